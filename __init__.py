@@ -1,0 +1,27 @@
+"""A nightly benchmark pipeline for ONNX models.
+
+The names in `__all__` are the public Python interface. Each loads on first use, so that importing
+the package, and `nightlap --help`, stay quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .engine.analysis.changes import Change, find_changes
+    from .engine.errors import UserError
+
+__version__ = "1.0.0"
+__all__ = ["Change", "UserError", "find_changes"]
+
+_MODULES = {
+    "Change": ".engine.analysis.changes",
+    "UserError": ".engine.errors",
+    "find_changes": ".engine.analysis.changes",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name], __name__), name)

@@ -1,0 +1,1 @@
+"""The `nightlap` command: one module per command, and terminal rendering."""

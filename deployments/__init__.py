@@ -1,0 +1,1 @@
+"""Work pools, schedules, automations and the processes that serve them."""

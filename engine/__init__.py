@@ -1,0 +1,1 @@
+"""Measuring in plain Python, with no Prefect, DuckDB or Great Expectations."""

@@ -1,0 +1,1 @@
+"""Environments, validation, timing and races."""

@@ -1,0 +1,1 @@
+"""Prefect tasks: retries, time-outs, artifacts and alerts around the layers below."""

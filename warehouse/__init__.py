@@ -1,0 +1,1 @@
+"""The DuckDB warehouse, its findings and its data-quality gate."""
