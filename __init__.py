@@ -7,6 +7,8 @@ the package, and `nightlap --help`, stay quick.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .engine.telemetry import turn_off_telemetry
+
 if TYPE_CHECKING:
     from .engine.analysis.changes import Change, find_changes
     from .engine.errors import UserError
@@ -19,6 +21,8 @@ _MODULES = {
     "UserError": ".engine.errors",
     "find_changes": ".engine.analysis.changes",
 }
+
+turn_off_telemetry()
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,1 @@
+"""Suites: from TOML files and command-line sources to workloads and targets."""

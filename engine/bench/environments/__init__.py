@@ -1,0 +1,1 @@
+"""Python environments that hold a runtime at a given version."""

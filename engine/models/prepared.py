@@ -1,0 +1,58 @@
+"""A workload that is ready to run: its model on disk, and its inputs in files."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..records.validation import TensorInfo
+from ..suite.workload import Recipe, Workload
+
+Oracle = Callable[[Mapping[str, Any]], dict[str, Any]]
+"""Outputs from inputs, computed with no ONNX runtime."""
+
+Progress = Callable[[str, int, int | None], None]
+"""Called during a download with the file's name, the bytes so far and the total."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    sha256: str
+    size_bytes: int
+    source: str
+    """Where it came from, with no credentials."""
+    revision: str | None = None
+    external_data: tuple[Path, ...] = ()
+    data_set_folders: tuple[Path, ...] = ()
+    """A test folder's `test_data_set_N`, in numeric order."""
+    recipes: Mapping[str, Recipe] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """With `recipes`, a generator's defaults. The workload's own come first."""
+    oracle: Oracle | None = None
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    inputs: Path
+    expected: Path | None = None
+    """Outputs that the user stored; they may be only some of the model's."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The paths of inputs and outputs are files that `probe.values` reads."""
+
+    workload: Workload
+    model: ModelFile
+    data_sets: tuple[DataSet, ...]
+    """All are validated."""
+    timed_inputs: tuple[Path, ...]
+    """Timing rotates through these."""
+    inputs: tuple[TensorInfo, ...]
+    inputs_sha256: str
+    dims: Mapping[str, int]
+    rows: int | None = None
+    """The length of the first axis, where the inputs agree on one."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,40 @@
+"""The machine and the device that a measurement ran on."""
+
+from .base import Record
+
+
+class Machine(Record):
+    host: str
+    processor: str
+    cores: int
+    memory_mb: float
+    system: str
+    kernel: str
+    governor: str | None = None
+    load_average: float | None = None
+    """The one-minute load average as the measurement began."""
+    other_cpu_share: float | None = None
+    """The share of all cores that other processes, or the hypervisor, took while timing."""
+
+
+class Device(Record):
+    name: str
+    driver: str | None = None
+    software: bool = False
+    """True for an adapter that the CPU emulates, whose times say nothing about a GPU."""
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    memory_total_mb: float | None = None
+    memory_used_mb: float | None = None
+    other_processes: int | None = None
+
+
+class Placement(Record):
+    """Where a model's nodes ran."""
+
+    provider: str
+    provider_options: dict[str, str] = {}
+    """The options in force, defaults included."""
+    device_nodes: int | None = None
+    cpu_nodes: dict[str, int] = {}
+    """Operator types left on the CPU, with their counts."""

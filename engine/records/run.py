@@ -1,0 +1,36 @@
+"""What a run set out to measure. It is stored first, so a run that dies is still known."""
+
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from .base import Record, new_id, utc_now
+
+
+class ExpectedSeries(Record):
+    workload: str
+    target: str
+    workload_was: str | None = None
+    target_was: str | None = None
+    optional: bool = False
+    threshold: float | None = None
+    """The workload's own smallest change worth a finding, for races and history alike."""
+    budget_ms: float | None = None
+
+
+class Run(Record):
+    kind: Literal["run"] = "run"
+    id: str = Field(default_factory=new_id, pattern=r"^[0-9a-f]{32}$")
+    started_at: AwareDatetime = Field(default_factory=utc_now)
+    agent: str
+    suite: str
+    ad_hoc: bool = False
+    narrowed: bool = False
+    """True if only a part of `expected` was asked for."""
+    expected: list[ExpectedSeries] = []
+    """Every series that the suite gives this agent. The suite's latest run replaces earlier lists."""
+    cron: str | None = None
+    """When the series are due. Without it they are never stale."""
+    timezone: str = "UTC"
+    history_change: float = 0.05
+    nightlap_version: str

@@ -1,0 +1,44 @@
+"""How a build's outputs were judged."""
+
+from typing import Literal
+
+from .base import Record
+
+Reference = Literal["stored", "numpy", "onnx.reference", "frozen", "none"]
+
+
+class TensorInfo(Record):
+    name: str
+    type: str
+    """A NumPy type's name, or `string`, `sequence`, `map` or `optional`."""
+    shape: list[int] | None = None
+    size_bytes: int | None = None
+
+
+class OutputCheck(Record):
+    """One output's worst errors over all data sets."""
+
+    name: str
+    passed: bool
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    rel_l2_error: float | None = None
+    tolerance: str = ""
+    problem: str | None = None
+
+
+class Divergence(Record):
+    """Where a mismatch begins."""
+
+    node: str | None = None
+    op_type: str | None = None
+    optimisation: bool = False
+    """True if the outputs are right once graph optimisation is off."""
+
+
+class Validation(Record):
+    reference: Reference
+    independent: bool
+    data_sets: int
+    outputs: list[OutputCheck] = []
+    divergence: Divergence | None = None

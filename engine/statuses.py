@@ -1,0 +1,41 @@
+"""What became of a measurement, and the exit status that follows."""
+
+from collections.abc import Iterable
+from typing import Literal, Protocol
+
+Status = Literal[
+    "ok",
+    "unvalidated",
+    "unsupported",
+    "unavailable",
+    "mismatch",
+    "fallback",
+    "crashed",
+    "timeout",
+    "fetch_failed",
+    "invalid",
+]
+TIMED: tuple[Status, ...] = ("ok", "unvalidated")
+
+EXIT_OK = 0
+EXIT_FAILED = 1
+EXIT_USAGE = 2
+EXIT_INTERNAL = 3
+
+
+class Outcome(Protocol):
+    @property
+    def status(self) -> Status: ...
+
+    @property
+    def optional(self) -> bool: ...
+
+
+def exit_status(outcomes: Iterable[Outcome]) -> int:
+    """The highest exit status among the outcomes. `unsupported` fails only if nothing could run."""
+    statuses = {o.status for o in outcomes if not (o.optional and o.status == "unavailable")}
+    if "invalid" in statuses:
+        return EXIT_USAGE
+    if statuses - {*TIMED, "unsupported"} or statuses == {"unsupported"}:
+        return EXIT_FAILED
+    return EXIT_OK

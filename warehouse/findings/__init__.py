@@ -1,0 +1,1 @@
+"""Findings: changes in a series, with their evidence, cause and state."""
