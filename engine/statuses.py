@@ -31,11 +31,14 @@ class Outcome(Protocol):
     def optional(self) -> bool: ...
 
 
+def status_exit(status: Status) -> int:
+    """The exit status when this is the only outcome."""
+    if status in TIMED:
+        return EXIT_OK
+    return EXIT_USAGE if status == "invalid" else EXIT_FAILED
+
+
 def exit_status(outcomes: Iterable[Outcome]) -> int:
     """The highest exit status among the outcomes. `unsupported` fails only if nothing could run."""
     statuses = {o.status for o in outcomes if not (o.optional and o.status == "unavailable")}
-    if "invalid" in statuses:
-        return EXIT_USAGE
-    if statuses - {*TIMED, "unsupported"} or statuses == {"unsupported"}:
-        return EXIT_FAILED
-    return EXIT_OK
+    return max(map(status_exit, statuses - {"unsupported"} or statuses), default=EXIT_OK)

@@ -46,6 +46,8 @@ class Workload(Table):
     generate: str | None = None
     params: dict[str, Any] = {}
     dims: dict[str, Annotated[int, Field(ge=0)]] = {}
+    spare_dims: list[str] = []
+    """Those of `dims` that `--dim` gave to several workloads at once; this model may lack them."""
     inputs: dict[str, Recipe] = {}
     outputs: dict[str, Expected] = {}
     tolerance: Tolerance = Tolerance()

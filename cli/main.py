@@ -1,0 +1,101 @@
+"""The entry point: the list of commands, and the one place where errors become exit statuses."""
+
+import errno
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from .. import __version__
+from ..engine.errors import NotMeasured, UserError
+from ..engine.redaction import redact
+from ..engine.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
+
+COMMANDS = {
+    "Measure": {
+        "run": "Fetch, validate, time, store and check a suite.",
+        "bench": "Validate and time models now, storing nothing.",
+        "validate": "Check outputs only, and name the first node that diverges.",
+        "compare": "Race two models, or one model on two targets.",
+        "bisect": "Find the first release that is slower or wrong.",
+    },
+    "Read the history": {
+        "check": "Run detection and the data-quality checks.",
+        "findings": "List, accept or dismiss findings.",
+        "report": "Write the dashboard.",
+        "sql": "Query the warehouse.",
+    },
+    "Run every night": {
+        "up": "Serve the schedules and workers on this machine.",
+        "deploy": "Put a suite's schedules on a Prefect server.",
+        "agent": "Work for a Prefect server.",
+    },
+    "Set up and maintain": {
+        "init": "Write a starter suite.",
+        "doctor": "Say what can run here, and what makes this machine noisy.",
+        "export": "Write workloads as ONNX backend-test folders.",
+        "import": "Append outside history, or bundles from another machine.",
+        "exclude": "Leave a bad run out of detection.",
+        "rebuild": "Make the warehouse again from the home's files.",
+    },
+}
+_ENTRIES = {"import": "import_:command", "findings": "findings:app"}
+
+
+def make_app() -> App:
+    """Commands are registered by name, so only the one that runs is imported."""
+    app = App(
+        name="nightlap",
+        help="Nightly benchmarks for ONNX models: what got slower or wrong, and why.",
+        version=__version__,
+        help_format="plaintext",
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for position, (title, commands) in enumerate(COMMANDS.items()):
+        group = Group(title, sort_key=position)
+        for order, (name, summary) in enumerate(commands.items()):
+            entry = _ENTRIES.get(name, f"{name}:command")
+            app.command(f"{__package__}.{entry}", name=name, help=summary, group=group, sort_key=order)
+    return app
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    try:
+        return int(make_app()(arguments, exit_on_error=False, print_error=False) or EXIT_OK)
+    except (CycloptsError, UserError) as error:
+        return _fail(str(error), EXIT_USAGE)
+    except NotMeasured as error:
+        return _fail(f"{error.status}: {error.reason}", status_exit(error.status))
+    except KeyboardInterrupt:
+        return _fail("interrupted.", 128 + signal.SIGINT)
+    except BrokenPipeError:
+        # Python would complain once more as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        return _explain(error)
+
+
+def main() -> None:
+    sys.exit(run_command(sys.argv[1:]))
+
+
+def _explain(error: Exception) -> int:
+    if isinstance(error, OSError):
+        where = f" ({error.filename})" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            mend = "What was already stored is safe. Free some space and run the command again."
+            return _fail(f"The disk is full{where}. {mend}", EXIT_INTERNAL)
+        if error.errno in (errno.EACCES, errno.EROFS):
+            return _fail(f"{error.strerror}{where}. Grant access, or choose another path.", EXIT_USAGE)
+    print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+    return _fail("This is a fault in nightlap. Please report it with the traceback above.", EXIT_INTERNAL)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"nightlap: {redact(message)}", file=sys.stderr)
+    return status

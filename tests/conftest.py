@@ -1,0 +1,28 @@
+import os
+
+import pytest
+
+from nightlap.engine.home import Home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """Keep the tests away from the user's home, cache, alerts and Prefect server."""
+    root = tmp_path_factory.mktemp("nightlap")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("NIGHTLAP_AGENT", "NIGHTLAP_ALERT_URLS", "PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
+            patch.delenv(name, raising=False)
+        patch.setenv("NIGHTLAP_HOME", str(root / "home"))
+        patch.setenv("NIGHTLAP_CACHE", str(root / "cache"))
+        patch.setenv("NIGHTLAP_HOST_LOCK", str(root / "host.lock"))
+        patch.setenv("PREFECT_HOME", str(root / "prefect"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(own_folders, tmp_path):
+    """Each test has a home of its own, which commands find through NIGHTLAP_HOME."""
+    shared = os.environ["NIGHTLAP_HOME"]
+    os.environ["NIGHTLAP_HOME"] = str(tmp_path / "home")
+    yield Home.locate()
+    os.environ["NIGHTLAP_HOME"] = shared
