@@ -1,0 +1,98 @@
+"""What the probe asks of a runtime.
+
+Each runtime has a module with a function `load(model: Path, settings: Settings) -> Adapter`. The module
+imports its runtime at the top, so that the import is no part of the load time.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from .values import Value
+
+MODULES = {
+    "onnxruntime": "ort.adapter",
+    "opencv": "opencv",
+    "openvino": "openvino",
+    "reference": "reference",
+}
+
+Call = Callable[[], object]
+"""One inference, with all set-up done. When it returns, the work is finished."""
+
+
+class Refusal(Exception):
+    """The measurement stops with this status. Any other error from a runtime means `unsupported`."""
+
+    def __init__(self, status: str, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "cpu"
+    threads: int = 1
+    options: dict[str, Any] = field(default_factory=dict)
+    provider_options: dict[str, Any] = field(default_factory=dict)
+    optimise: bool = True
+    racing: bool = False
+    """Idle threads must sleep: spinning would take the other side's turn."""
+    profiling: bool = False
+
+
+class Adapter(ABC):
+    """A loaded model. Only `run` is required."""
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """All of the outputs, by name."""
+
+    def bind(self, inputs: Mapping[str, Value]) -> Call:
+        """The call to time, from inputs in host memory to outputs in host memory."""
+        return partial(self.run, inputs)
+
+    def bind_on_device(self, inputs: Mapping[str, Value]) -> Call | None:
+        """The same call with its tensors kept on the device, where that can be done."""
+        return None
+
+    def caller(self) -> Adapter:
+        """What one more thread calls. A runtime whose models can't be shared loads another."""
+        return self
+
+    def placement(self) -> dict[str, Any] | None:
+        """Where the nodes run, as the fields of the record `Placement`."""
+        return None
+
+    def device(self) -> dict[str, Any] | None:
+        """What the runtime knows of its device, as fields of the record `Device`."""
+        return None
+
+    def operator_times(self, skipped_calls: int, calls: int) -> list[dict[str, Any]]:
+        """Each node's time per call, as fields of `OperatorTime`, for a model loaded with `profiling`.
+
+        The first `skipped_calls` were warm-ups, and `calls` more have been made since.
+        """
+        return []
+
+
+def unknown_option(table: str, key: str, valid: Iterable[str]) -> Refusal:
+    choices = sorted(valid)
+    if nearest := get_close_matches(key, choices, n=1):
+        mend = f'Did you mean "{nearest[0]}"?'
+    else:
+        mend = f"Choose from: {', '.join(choices)}." if choices else "It takes none: remove the table."
+    return Refusal("invalid", f"The target's {table} have \"{key}\", which this runtime doesn't know. {mend}")
+
+
+def choose(key: str, value: object, choices: Mapping[str, Any]) -> Any:
+    """The runtime's constant for an option that is given as a word."""
+    word = str(value).lower()
+    if word not in choices:
+        raise Refusal("invalid", f'The option {key} can\'t be "{value}". Choose from: {", ".join(choices)}.')
+    return choices[word]

@@ -1,0 +1,76 @@
+"""The timing loops. Every runtime is timed by these, on one clock."""
+
+from __future__ import annotations
+
+import gc
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from itertools import cycle
+
+from .adapter import Call
+
+HEARTBEAT_SECONDS = 0.5
+"""How often a long loop tells the parent that it isn't hung."""
+
+
+def time_calls(
+    calls: Iterator[Call],
+    runs: int,
+    min_seconds: float,
+    heartbeat: Callable[[], None],
+    clock: Callable[[], int] = time.perf_counter_ns,
+) -> list[float]:
+    """Each call's milliseconds, until there are `runs` of them and they add up to `min_seconds`."""
+    samples_ns: list[int] = []
+    spent_ns, wanted_ns = 0, int(min_seconds * 1e9)
+    next_beat_ns = beat_ns = int(HEARTBEAT_SECONDS * 1e9)
+    # As in timeit: a collection is the harness's cost, not the model's.
+    gc.disable()
+    try:
+        while len(samples_ns) < runs or spent_ns < wanted_ns:
+            call = next(calls)
+            start = clock()
+            call()
+            elapsed = clock() - start
+            samples_ns.append(elapsed)
+            spent_ns += elapsed
+            if spent_ns >= next_beat_ns:
+                heartbeat()
+                next_beat_ns = spent_ns + beat_ns
+    finally:
+        gc.enable()
+    return [sample / 1e6 for sample in samples_ns]
+
+
+def calls_per_second(
+    callers: Sequence[Sequence[Call]], runs: int, min_seconds: float, heartbeat: Callable[[], None]
+) -> float:
+    """Throughput with one thread for each caller, until each has made `runs` calls and the time is up."""
+    counts = [0] * len(callers)
+    go, stop = threading.Event(), threading.Event()
+
+    def keep_calling(index: int) -> None:
+        calls = cycle(callers[index])
+        go.wait()
+        while not stop.is_set():
+            next(calls)()
+            counts[index] += 1
+
+    with ThreadPoolExecutor(len(callers)) as pool:
+        threads = [pool.submit(keep_calling, index) for index in range(len(callers))]
+        start, seen = time.perf_counter(), 0
+        go.set()
+        while min(counts) < runs or time.perf_counter() - start < min_seconds:
+            if wait(threads, timeout=0.05, return_when=FIRST_EXCEPTION).done:
+                break
+            if min(counts) > seen:
+                seen = min(counts)
+                heartbeat()
+        stop.set()
+    # The calls under way at the stop are counted, and so is the time that they took to end.
+    seconds = time.perf_counter() - start
+    for thread in threads:
+        thread.result()
+    return sum(counts) / seconds

@@ -1,0 +1,1 @@
+"""onnxruntime, from 1.16.3 on."""

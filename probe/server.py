@@ -1,0 +1,44 @@
+"""The probe's end of the pipe: a line of JSON in, a line of JSON out, and any arrays after it."""
+
+from __future__ import annotations
+
+import json
+import socket
+from io import BufferedIOBase
+from typing import Any
+
+from .adapter import Refusal
+from .values import dump_values
+from .worker import Worker
+
+
+def serve(channel: int) -> None:
+    with socket.socket(fileno=channel).makefile("rwb") as stream:
+        worker = Worker(heartbeat=lambda: _send(stream, {"working": True}))
+        for line in stream:
+            _answer(stream, worker, json.loads(line))
+
+
+def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any]) -> None:
+    method = request.pop("method")
+    try:
+        result = getattr(worker, method)(**request)
+    except Refusal as refusal:
+        _send(stream, {"status": refusal.status, "reason": str(refusal)})
+    except MemoryError:
+        _send(stream, {"status": "crashed", "reason": "The process ran out of memory."})
+    except Exception as error:
+        # Each runtime has error classes of its own, and they change between releases.
+        _send(stream, {"status": "unsupported", "reason": str(error) or type(error).__name__})
+    else:
+        if method == "run":
+            _send(stream, {"values": True})
+            dump_values(stream, result)
+            stream.flush()
+        else:
+            _send(stream, {"result": result})
+
+
+def _send(stream: BufferedIOBase, reply: dict[str, Any]) -> None:
+    stream.write(json.dumps(reply).encode() + b"\n")
+    stream.flush()

@@ -1,0 +1,103 @@
+"""All that the parent can ask of a probe. Each public method is one request."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module
+from itertools import cycle
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import chunks, clock
+from .adapter import MODULES, Adapter, Call, Refusal, Settings
+from .values import Value, read_values
+
+
+class Worker:
+    def __init__(self, heartbeat: Callable[[], None]) -> None:
+        self._heartbeat = heartbeat
+        self._runtimes: dict[str, ModuleType] = {}
+        self.unload()
+
+    def start(self, runtime: str) -> None:
+        try:
+            self._runtimes[runtime] = import_module(f".{MODULES[runtime]}", __package__)
+        except Exception as error:
+            raise Refusal("unavailable", f"{sys.executable} can't import {runtime}: {error}") from error
+
+    def load(self, runtime: str, model: str, settings: dict[str, Any]) -> dict[str, Any]:
+        self.unload()
+        start = time.perf_counter()
+        adapter: Adapter = self._runtimes[runtime].load(Path(model), Settings(**settings))
+        load_ms = (time.perf_counter() - start) * 1e3
+        self._loaded = adapter
+        return {"load_ms": load_ms, "placement": adapter.placement(), "device": adapter.device()}
+
+    def unload(self) -> None:
+        self._loaded: Adapter | None = None
+        self._fed: list[list[Mapping[str, Value]]] = []
+        self._calls: Iterator[Call] = iter(())
+        self._runs = 0
+
+    def run(self, inputs: str, chunk_rows: int | None) -> dict[str, Value]:
+        parts = chunks.split(read_values(Path(inputs)), chunk_rows)
+        return chunks.join([self._adapter.run(part) for part in parts])
+
+    def feed(self, inputs: list[str], chunk_rows: int | None) -> None:
+        self._fed = [chunks.split(read_values(Path(path)), chunk_rows) for path in inputs]
+        self._calls = cycle(self._bind(self._adapter))
+
+    def time(self, runs: int, min_seconds: float) -> dict[str, Any]:
+        start = time.process_time()
+        samples_ms = clock.time_calls(self._calls, runs, min_seconds, self._heartbeat)
+        self._runs += len(samples_ms)
+        return {"samples_ms": samples_ms, "cpu_ms": (time.process_time() - start) * 1e3}
+
+    def time_on_device(self, warmup: int, runs: int, min_seconds: float) -> list[float]:
+        calls = []
+        for parts in self._fed:
+            bound = [call for part in parts if (call := self._adapter.bind_on_device(part))]
+            if len(bound) < len(parts):
+                return []
+            calls.append(chunks.in_turn(bound))
+        clock.time_calls(cycle(calls), warmup, 0, self._heartbeat)
+        return clock.time_calls(cycle(calls), runs, min_seconds, self._heartbeat)
+
+    def throughput(self, callers: int, runs: int, min_seconds: float) -> float:
+        bound = []
+        for _ in range(callers):
+            bound.append(self._bind(self._adapter.caller()))
+            bound[-1][0]()
+            self._heartbeat()
+        clock.calls_per_second(bound, 1, 0, self._heartbeat)
+        return clock.calls_per_second(bound, runs, min_seconds, self._heartbeat)
+
+    def operator_times(self, skipped_runs: int) -> list[dict[str, Any]]:
+        per_run = len(self._fed[0])
+        nodes = self._adapter.operator_times(skipped_runs * per_run, (self._runs - skipped_runs) * per_run)
+        return [
+            {**node, "time_ms": node["time_ms"] * per_run, "calls": node["calls"] * per_run} for node in nodes
+        ]
+
+    def peak_memory_mb(self) -> float:
+        # On Linux ru_maxrss starts from the parent's size at the fork; VmHWM starts afresh at the exec.
+        status = Path("/proc/self/status")
+        for line in status.read_text().splitlines() if status.exists() else []:
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) / 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+            2**20 if sys.platform == "darwin" else 1024
+        )
+
+    @property
+    def _adapter(self) -> Adapter:
+        if self._loaded is None:
+            raise Refusal("crashed", "No model is loaded.")
+        return self._loaded
+
+    def _bind(self, adapter: Adapter) -> list[Call]:
+        return [chunks.in_turn([adapter.bind(part) for part in parts]) for parts in self._fed]
