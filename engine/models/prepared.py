@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..records.validation import TensorInfo
+from ..suite.settings import Tolerance
 from ..suite.workload import Recipe, Workload
 
 Oracle = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -30,6 +31,9 @@ class ModelFile:
     dims: Mapping[str, int] = field(default_factory=dict)
     """With `recipes`, a generator's defaults. The workload's own come first."""
     oracle: Oracle | None = None
+    tolerance: Tolerance | None = None
+    """A generator's error budget, for where the workload and the target set no tolerance."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""Reading a test folder's `input_N.pb` and `output_N.pb`, and matching them to the model."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from ...probe.values import Value
+from ..errors import NotMeasured
+from .model_file import read_model
+from .pb_files import read_pb, stored_name
+from .prepared import ModelFile
+
+
+def read_data_set(model: ModelFile, folder: Path) -> tuple[dict[str, Value], dict[str, Value]]:
+    """One data set's inputs and expected outputs, by name. Outputs may be missing; inputs may not."""
+    graph = read_model(model.path).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    weights |= {sparse.values.name for sparse in graph.sparse_initializer}
+    needed = [info for info in graph.input if info.name not in weights]
+
+    files = _numbered_files(folder, "input")
+    # Old exporters list the weights as inputs, and some of them store a file for each.
+    positions = list(graph.input) if len(files) == len(graph.input) else needed
+    matched = _match(files, graph.input, positions)
+    for index, info in enumerate(needed):
+        if info.name not in matched and not info.type.HasField("optional_type"):
+            held = ", ".join(file.name for file in files.values()) or "no input file"
+            raise NotMeasured(
+                "invalid",
+                f'{folder} has no value for the input "{info.name}": it holds {held}. '
+                f"Store it as input_{index}.pb, or under its name; the numbers start at 0.",
+            )
+    inputs = _read(files, matched, graph.input)
+    for info in needed:
+        if isinstance(value := inputs.setdefault(info.name, None), np.ndarray):
+            _check_shape(matched[info.name], value.shape, info)
+
+    files = _numbered_files(folder, "output")
+    return inputs, _read(files, _match(files, graph.output, graph.output), graph.output)
+
+
+def _numbered_files(folder: Path, role: str) -> dict[int, Path]:
+    found = ((re.fullmatch(rf"{role}_?([0-9]+)\.pb", file.name), file) for file in folder.iterdir())
+    return dict(sorted((int(match[1]), file) for match, file in found if match))
+
+
+def _match(
+    files: dict[int, Path], declared: Sequence[ValueInfoProto], positions: Sequence[ValueInfoProto]
+) -> dict[str, Path]:
+    """A file goes to the value whose name it alone holds, or else to the value at its number."""
+    names = {index: stored_name(file, declared) for index, file in files.items()}
+    unique = {index: name for index, name in names.items() if name and [*names.values()].count(name) == 1}
+    matched = {name: files[index] for index, name in unique.items()}
+    for index, file in files.items():
+        if index not in unique and index < len(positions):
+            matched.setdefault(positions[index].name, file)
+    return matched
+
+
+def _read(
+    files: dict[int, Path], matched: dict[str, Path], declared: Sequence[ValueInfoProto]
+) -> dict[str, Value]:
+    # A graph may list one output twice, and then has a file for each.
+    repeated = {index for index, info in enumerate(declared) if info in declared[:index]}
+    for index, file in files.items():
+        if file not in matched.values() and index not in repeated:
+            names = ", ".join(info.name for info in declared) or "none"
+            raise NotMeasured(
+                "invalid",
+                f"{file} matches nothing in the model, by name or by number (the model has: {names}). "
+                f"Remove or rename it; the numbers start at {re.sub(r'[0-9]+', '0', file.name)}.",
+            )
+    return {info.name: read_pb(matched[info.name], info.type) for info in declared if info.name in matched}
+
+
+def _check_shape(file: Path, shape: tuple[int, ...], info: ValueInfoProto) -> None:
+    if not info.type.tensor_type.HasField("shape"):
+        return
+    dims = info.type.tensor_type.shape.dim
+    if len(dims) != len(shape) or any(0 < d.dim_value != size for d, size in zip(dims, shape, strict=True)):
+        wanted = ", ".join(str(dim.dim_param or dim.dim_value or "?") for dim in dims)
+        raise NotMeasured(
+            "invalid",
+            f'{file} has the shape {list(shape)}, but the model\'s input "{info.name}" is [{wanted}]. '
+            "Store it again in that shape.",
+        )

@@ -1,0 +1,52 @@
+"""A small dense network on a big batch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+from ...suite.workload import Recipe
+from .design import Array, Design, floats, make_model, sigmoid, weights
+from .params import Dense
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": np.tanh,
+    "relu": partial(np.maximum, 0),
+    "sigmoid": sigmoid,
+}
+
+
+def design(params: Dense, seed: int) -> Design:
+    return Design(
+        build=partial(_build, params, seed),
+        oracle=partial(_oracle, params, seed),
+        recipes={"x": Recipe(distribution="uniform", low=0.0, high=1.0)},
+        dims={"rows": params.rows},
+    )
+
+
+def _layers(params: Dense, seed: int) -> Iterator[tuple[Array, Array]]:
+    for index, (before, after) in enumerate(pairwise(params.widths)):
+        yield weights((seed, index, 1), (before, after), before), weights((seed, index, 2), (after,), before)
+
+
+def _build(params: Dense, seed: int) -> ModelProto:
+    inputs, outputs = [floats("x", ["rows", params.widths[0]])], [floats("y", ["rows", params.widths[-1]])]
+    graph, value = helper.make_graph([], "dense", inputs, outputs), "x"
+    for index, (matrix, bias) in enumerate(_layers(params, seed)):
+        w, b, total, activated = (f"layer{index}_{part}" for part in ("w", "b", "gemm", params.activation))
+        graph.initializer.extend([numpy_helper.from_array(matrix, w), numpy_helper.from_array(bias, b)])
+        graph.node.append(helper.make_node("Gemm", [value, w, b], [total], total))
+        graph.node.append(helper.make_node(params.activation.title(), [total], [activated], activated))
+        value = activated
+    graph.node[-1].output[0] = "y"
+    return make_model(graph)
+
+
+def _oracle(params: Dense, seed: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    value = inputs["x"].astype(np.float64)
+    for matrix, bias in _layers(params, seed):
+        value = _ACTIVATIONS[params.activation](value @ matrix + bias)
+    return {"y": value.astype(np.float32)}

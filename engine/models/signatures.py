@@ -1,0 +1,47 @@
+"""Telling from a file's first bytes that it is not what its name says."""
+
+from pathlib import Path
+
+from ..errors import NotMeasured
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint. Name an archive .zip; export a checkpoint to ONNX",
+    b"\x1f\x8b": "compressed with gzip. Unpack it or, if it holds a folder, name it .tar.gz",
+    b"\x89HDF": "an HDF5 (Keras) file. Export it to ONNX",
+    b"GGUF": "a GGUF file. Give the ONNX export of the model",
+    b"\x93NUMPY": "a NumPy array",
+}
+_FLATBUFFERS = {b"ORTM": "onnxruntime's own .ort format", b"TFL3": "TensorFlow Lite's format"}
+
+
+def refuse_placeholder(path: Path) -> None:
+    """Refuse what a failed checkout or download leaves in place of a file of any kind."""
+    head = _head(path)
+    if head.startswith(b"version https://git-lfs"):
+        cause = "is a Git LFS pointer, not the file that it points to. Run  git lfs pull  in its repository"
+    elif head.lstrip().lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
+        cause = (
+            "is a web page. Use the address of the raw file, not of a page that shows it or asks to log in"
+        )
+    else:
+        return
+    raise NotMeasured("invalid", f"{path} {cause}.")
+
+
+def refuse_empty(path: Path) -> None:
+    if not _head(path):
+        raise NotMeasured("invalid", f"{path} is empty (0 bytes). Export, copy or download it again.")
+
+
+def refuse_other_format(path: Path) -> None:
+    head = _head(path)
+    for magic, description in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise NotMeasured("invalid", f"{path} is not an ONNX model: it is {description}.")
+    if other := _FLATBUFFERS.get(head[4:8]):
+        raise NotMeasured("invalid", f"{path} is in {other}. Give the model as an .onnx file.")
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(256)
