@@ -62,6 +62,9 @@ class Measuring:
         )
 
 
+DEFAULTS = Measuring()
+
+
 def _dimension(text: str) -> tuple[str, int]:
     name, _, size = (part.strip() for part in text.rpartition("="))
     if not name or not size.isdecimal():

@@ -1,13 +1,25 @@
 """A target: a named runtime with a version rule, a device and options."""
 
+import re
 from typing import Any, Literal
 
+from packaging.version import InvalidVersion, Version
 from pydantic import Field
 
+from ..errors import UserError
+from .mistakes import checked
 from .settings import Table, Tolerance
 
 Runtime = Literal["onnxruntime", "opencv", "openvino", "reference"]
 DeviceKind = Literal["cpu", "cuda", "tensorrt", "webgpu", "opencl"]
+
+DEVICES: dict[Runtime, tuple[DeviceKind, ...]] = {
+    "onnxruntime": ("cpu", "cuda", "tensorrt", "webgpu"),
+    "opencv": ("cpu", "cuda", "opencl"),
+    "openvino": ("cpu",),
+    "reference": ("cpu",),
+}
+DEFAULT_TARGET = "onnxruntime"
 
 
 class Target(Table):
@@ -33,3 +45,42 @@ class Target(Table):
     @property
     def pool(self) -> Literal["cpu", "gpu"]:
         return "cpu" if self.device == "cpu" else "gpu"
+
+
+def parse_target(text: str) -> Target:
+    """A target from `RUNTIME[==VERSION][:DEVICE]`, named as typed."""
+    where = f'The target "{text}"'
+    match = re.fullmatch(r"(?P<runtime>[\w-]+)(==(?P<version>[^:]+))?(:(?P<device>\w+))?", text)
+    if not match:
+        raise UserError(f"{where} isn't RUNTIME[==VERSION][:DEVICE], such as onnxruntime==1.27.0:cuda.")
+    given = {key: value for key, value in match.groupdict().items() if value}
+    target = checked(Target, {"name": text, **given}, where)
+    check_target(target, where)
+    return target
+
+
+def check_target(target: Target, where: str) -> None:
+    """Refuse keys that don't go together, and text that an installer could take for an option."""
+    if target.device not in (devices := DEVICES[target.runtime]):
+        raise UserError(
+            f'{where}: {target.runtime} has no device "{target.device}". Use {" or ".join(devices)}.'
+        )
+    if target.python and (target.version or target.packages):
+        raise UserError(
+            f"{where}: python names an interpreter that is used as it is. Remove version and packages."
+        )
+    if target.version not in (None, "latest") and not _is_version(str(target.version)):
+        raise UserError(
+            f'{where}: version "{target.version}" is neither "latest" nor a release, such as "1.27.0".'
+        )
+    for package in target.packages:
+        if not package.strip() or package.lstrip().startswith("-") or not package.isprintable():
+            raise UserError(f'{where}: packages holds "{package}". Give a requirement, a wheel or a git URL.')
+
+
+def _is_version(text: str) -> bool:
+    try:
+        Version(text)
+    except InvalidVersion:
+        return False
+    return True

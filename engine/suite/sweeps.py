@@ -1,0 +1,109 @@
+"""From a suite's `[[workload]]` and `[[target]]` tables to every point of their sweeps."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import UserError
+from .mistakes import INTERNAL_KEYS, checked, refuse_unknown_keys
+from .names import full_name
+from .target import Target, check_target
+from .workload import Expected, Recipe, Workload
+
+MOST_POINTS = 10_000
+"""Per table and per suite. At a few seconds each, this many fill a night."""
+
+_Key = tuple[str, ...]
+_Named = TypeVar("_Named", Workload, Target)
+_WithFile = TypeVar("_WithFile", Recipe, Expected)
+
+
+def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterator[Workload]:
+    refuse_unknown_keys(table, set(Workload.model_fields) - INTERNAL_KEYS, where)
+    keys: list[_Key] = [("chunk_rows",), ("callers",)]
+    for group in ("dims", "params"):
+        keys += [(group, key) for key in table[group]] if isinstance(table.get(group), dict) else []
+    for point, _ in _points(table, keys, where):
+        workload = checked(Workload, point, where)
+        _check_source(workload, where)
+        paths = {
+            "model": workload.model and locate(workload.model, root),
+            "inputs": _with_files_located(workload.inputs, root),
+            "outputs": _with_files_located(workload.outputs, root),
+        }
+        yield _named(workload, workload.named_params).model_copy(update=paths)
+
+
+def expand_target(table: Mapping[str, Any], root: Path, where: str) -> Iterator[Target]:
+    refuse_unknown_keys(table, set(Target.model_fields), where)
+    table = {"name": table.get("runtime", "onnxruntime"), **table}
+    for point, swept in _points(table, [("version",), ("threads",), ("device",)], where):
+        target = checked(Target, point, where)
+        check_target(target, where)
+        paths = {
+            "python": target.python
+            and (locate(target.python, root) if "/" in target.python else target.python),
+            "packages": [locate(p, root) if _is_path(p) else p for p in target.packages],
+        }
+        yield _named(target, swept).model_copy(update=paths)
+
+
+def locate(source: str, root: Path) -> str:
+    """An absolute path, or the URL as it is. Links stay, since one may point elsewhere tomorrow."""
+    return source if "://" in source else str((root / Path(source).expanduser()).absolute())
+
+
+def _points(
+    table: Mapping[str, Any], keys: list[_Key], where: str
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """The table once for each combination of the lists found at `keys`, with that combination."""
+    values = {key: table.get(key[0]) if len(key) == 1 else table[key[0]][key[1]] for key in keys}
+    lists = {key: value for key, value in values.items() if isinstance(value, list)}
+    for key, value in lists.items():
+        if not value:
+            raise UserError(f"{where}: {'.'.join(key)} is an empty list. Give it a value, or remove it.")
+    if (count := math.prod(map(len, lists.values()))) > MOST_POINTS:
+        raise UserError(
+            f"{where}: the sweep has {count:,} points; the limit is {MOST_POINTS:,}. Shorten a list."
+        )
+    for combination in product(*lists.values()):
+        point = dict(table)
+        for key, value in zip(lists, combination, strict=True):
+            point[key[0]] = value if len(key) == 1 else {**point[key[0]], key[1]: value}
+        yield point, {key[-1]: value for key, value in zip(lists, combination, strict=True)}
+
+
+def _named(item: _Named, params: Mapping[str, Any]) -> _Named:
+    """Add the bracketed part to the name, and to a former name that doesn't spell its own."""
+    was = item.was if not item.was or "[" in item.was else full_name(item.was, params)
+    return item.model_copy(update={"name": full_name(item.name, params), "was": was})
+
+
+def _check_source(workload: Workload, where: str) -> None:
+    if bool(workload.model) == bool(workload.generate):
+        raise UserError(f'{where}: set exactly one of  model = "path or URL"  and  generate = "generator".')
+    if workload.generate:
+        # Generators import onnx, which a suite of model files needn't wait for.
+        from ..models.generators import check_params
+
+        try:
+            check_params(workload.generate, workload.params)
+        except UserError as error:
+            raise UserError(f"{where}: {error}") from None
+    elif workload.params:
+        raise UserError(f"{where}: params belong to a generator. To size a model's inputs, use dims.")
+
+
+def _with_files_located(tables: Mapping[str, _WithFile], root: Path) -> dict[str, _WithFile]:
+    return {
+        name: table.model_copy(update={"file": locate(table.file, root)}) if table.file else table
+        for name, table in tables.items()
+    }
+
+
+def _is_path(package: str) -> bool:
+    return "@" not in package and (
+        package.endswith((".whl", ".tar.gz")) or package.startswith((".", "/", "~"))
+    )
