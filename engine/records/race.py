@@ -2,10 +2,13 @@
 
 from typing import Literal
 
+from ..statuses import Status
 from .base import Record
 from .build import Build, Cause
+from .validation import Divergence
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
+Change = Literal["slower", "faster", "wrong_output", "broken"]
 
 
 class OperatorChange(Record):
@@ -19,6 +22,7 @@ class OperatorChange(Record):
 class Side(Record):
     build: Build
     median_ms: float
+    """The new side's is the old side's times the ratio, which is far surer than either time alone."""
     load_ms: float
     first_run_ms: float
     peak_memory_mb: float
@@ -31,13 +35,15 @@ class Race(Record):
     low: float
     high: float
     min_change: float
+    comparisons: int = 1
+    """How many races the 95% holds for together. The interval is wider for more."""
     old: Side
     new: Side
     pair_ratios: list[float]
     """One ratio for each fresh pair of processes."""
     seconds: float
     operators: list[OperatorChange] = []
-    """The largest slowdown first."""
+    """The largest slowdown first. Empty where the verdict is `same`."""
 
 
 class BaselineRace(Record):
@@ -53,3 +59,37 @@ class BaselineRace(Record):
     """Whether tonight's build became the baseline."""
     note: str | None = None
     """Why there was no race, or what else the reader should know."""
+
+
+class Step(Record):
+    """What a bisection learnt about one release."""
+
+    version: str
+    status: Status
+    reason: str | None = None
+    against: str | None = None
+    """The release that it was raced against."""
+    ratio: float | None = None
+
+
+class Bisection(Record):
+    """Where between two releases a change came in. With no change found, both ends are null."""
+
+    last_good: str | None = None
+    first_bad: str | None = None
+    change: Change | None = None
+    confirmed: bool = False
+    """Whether the two, tried again in fresh processes, showed the change."""
+    mended_in: str | None = None
+    """For a fault that came and went, the first release without it."""
+    race: Race | None = None
+    """`last_good` against `first_bad`."""
+    reason: str | None = None
+    """How `first_bad` fails, where it is wrong or broken."""
+    divergence: Divergence | None = None
+    untested: list[str] = []
+    """Releases between the two that couldn't be judged. The change may have come with any of them."""
+    note: str | None = None
+    releases: int
+    """How many there are from the good end to the bad one."""
+    steps: list[Step] = []
