@@ -57,6 +57,15 @@ class Noise:
         return exact + len(self.strays) * _cauchy(values - middle, spread)
 
 
+@dataclass(frozen=True)
+class Shifts:
+    """By starting night: the best shift, its log likelihood ratio, and what remains of that after doubts."""
+
+    sizes: Floats
+    gains: Floats
+    evidence: Floats
+
+
 def fit_noise(residuals: Floats) -> Noise:
     """Fit the noise of nights that share one level."""
     centre, sigma = _densest_mode(residuals)
@@ -72,8 +81,8 @@ def fit_noise(residuals: Floats) -> Noise:
     return Noise(centre, sigma, *_correlation(centred * inside, len(core)), centred[~inside], len(residuals))
 
 
-def weigh_shifts(noise: Noise, values: Floats, level_nights: int) -> tuple[Floats, Floats]:
-    """For each start, the best shift of `values[start + 1 :]` and its log likelihood ratio.
+def weigh_shifts(noise: Noise, values: Floats, level_nights: int) -> Shifts:
+    """For each start, the best shift of `values[start + 1 :]` and the evidence for it.
 
     `values` are relative to the old level, which `level_nights` nights established; `values[0]` is
     the last night that is taken to be at that level.
@@ -92,7 +101,7 @@ def weigh_shifts(noise: Noise, values: Floats, level_nights: int) -> tuple[Float
     rho = noise.correlation
     normal_gain = (best / noise.sigma) ** 2 / 2 * (1 + (held - 1) * (1 - rho) ** 2) / (1 - rho**2)
     plain = np.minimum(PLAIN_SHARE * gain, _discount(normal_gain / 2, noise, held, level_nights))
-    return best, np.maximum(_discount(gain, noise, held, level_nights), plain)
+    return Shifts(best, gain, np.maximum(_discount(gain, noise, held, level_nights), plain))
 
 
 def _discount(gain: Floats, noise: Noise, held: NDArray[np.int64], level_nights: int) -> Floats:

@@ -106,21 +106,23 @@ class _Level:
         assert self.earlier is not None
         old = self.earlier
         nights = self.logs[self.start - 1 : min(end, self.start + SETTLING_NIGHTS)] - old.offset
-        shifts, evidence = weigh_shifts(old.noise, nights, old.level_nights)
-        return Step(self.start, old.offset + old.noise.centre, float(shifts[0]), float(evidence[0]))
+        shifts = weigh_shifts(old.noise, nights, old.level_nights)
+        return Step(
+            self.start, old.offset + old.noise.centre, float(shifts.sizes[0]), float(shifts.evidence[0])
+        )
 
     def _test(self, early: int, end: int, *, is_past: bool) -> tuple[int, _Reference] | None:
         """The likeliest start, from `early` on, of a shift that lasts until `end`, if it is credible."""
         reference = self._reference(early)
         values = self.logs[early - 1 : end] - reference.offset
-        shifts, evidence = weigh_shifts(reference.noise, values, reference.level_nights)
-        evidence = evidence[: 1 - MIN_LEVEL_NIGHTS]
+        shifts = weigh_shifts(reference.noise, values, reference.level_nights)
+        evidence = shifts.evidence[: 1 - MIN_LEVEL_NIGHTS]
         helds = range(end - early, MIN_LEVEL_NIGHTS - 1, -1)
         needed = PAST_EVIDENCE if is_past else [NEEDED_EVIDENCE.get(held, RECENT_EVIDENCE) for held in helds]
         if not (evidence >= needed).any():
             return None
-        best = int(evidence.argmax())
-        shift, nights = float(shifts[best]), values[best + 1 :] - reference.noise.centre
+        best = int(shifts.gains[: len(evidence)].argmax())
+        shift, nights = float(shifts.sizes[best]), values[best + 1 :] - reference.noise.centre
         if abs(shift) < MIN_SHIFT or not _has_lasted(nights / shift > 0.5, is_past=is_past):
             return None
         return early + best, reference
