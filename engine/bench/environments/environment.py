@@ -20,6 +20,7 @@ class Environment:
     """Exact versions by name. For a wheel or a git URL: the version, ` @ `, and where it came from."""
     requirements: tuple[str, ...] = ()
     """What makes the same environment again. It may hold credentials, so it stays on the agent."""
+    warnings: tuple[str, ...] = ()
 
 
 @cache
