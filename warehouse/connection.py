@@ -1,0 +1,87 @@
+"""Opening DuckDB the same way everywhere, and moving rows in and out."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+Row = dict[str, Any]
+
+
+def connect(path: Path | None = None, *, read_only: bool = False) -> DuckDBPyConnection:
+    """Open a file, or with no path an empty database in memory."""
+    # A process can't open one file under two configurations, and a user's script may hold the published
+    # copy open with the default one. So a reader sets its options afterwards.
+    db = duckdb.connect(
+        path or ":memory:",
+        read_only=read_only,
+        config={} if read_only else {"storage_compatibility_version": "v1.4.0"},
+    )
+    db.execute("SET autoinstall_known_extensions = false; SET enable_progress_bar = false")
+    db.execute("SET TimeZone = 'UTC'")
+    return db
+
+
+@contextmanager
+def transaction(db: DuckDBPyConnection) -> Iterator[None]:
+    db.begin()
+    try:
+        yield
+    except BaseException:
+        # After a failed write DuckDB refuses every statement, and the first error is the one that matters.
+        with suppress(duckdb.Error):
+            db.rollback()
+        raise
+    db.commit()
+
+
+def literal(value: object) -> str:
+    """`value` as an SQL string, for the statements that take no parameters."""
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def columns_of(db: DuckDBPyConnection, table: str) -> dict[str, str]:
+    """Each column's name and type."""
+    return {name: kind for name, kind, *_ in db.execute(f"DESCRIBE {table}").fetchall()}
+
+
+def fetch_rows(db: DuckDBPyConnection, query: str, parameters: object = None) -> list[Row]:
+    result = db.execute(query, parameters)
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def fetch_value(db: DuckDBPyConnection, query: str, parameters: object = None) -> Any:
+    return db.execute(query, parameters).fetchall()[0][0]
+
+
+def append_rows(db: DuckDBPyConnection, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Append by column name. The rows travel as one JSON text, which is far quicker than binding values."""
+    if not rows:
+        return
+    columns = columns_of(db, table)
+    text = json.dumps([{name: row.get(name) for name in columns} for row in rows], default=_timestamp)
+    structure = literal(json.dumps([columns]))
+    db.execute(f"INSERT INTO {table} SELECT unnest(from_json_strict(?, {structure}), max_depth := 2)", [text])
+
+
+def replace_rows(db: DuckDBPyConnection, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
+    with transaction(db):
+        db.execute(f"DELETE FROM {table}")
+        append_rows(db, table, rows)
+
+
+def naive_utc(moment: datetime) -> datetime:
+    """A moment as the TIMESTAMP columns hold it."""
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+def _timestamp(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"a {type(value).__name__} can't be stored")
+    return naive_utc(value).isoformat()

@@ -1,0 +1,1 @@
+"""The database's files: the writer's private one, and the read-only copies that clients open."""

@@ -1,0 +1,1 @@
+"""The gate: a Great Expectations suite over the warehouse's rows."""

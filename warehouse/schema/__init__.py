@@ -1,0 +1,1 @@
+"""The database's shape: numbered migrations for the tables, and the views with their comments."""

@@ -1,0 +1,2 @@
+CREATE OR REPLACE VIEW findings AS
+SELECT * FROM stored.findings;

@@ -1,0 +1,2 @@
+CREATE OR REPLACE VIEW expected_series AS
+SELECT * FROM stored.expected_series;
