@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO
 
@@ -19,7 +19,7 @@ from ..files import sha256_of
 from .external_data import leaves_folder
 from .folders import find_models, is_archive
 from .model_cache import cached_entry
-from .signatures import refuse_empty, refuse_placeholder
+from .signatures import is_compressed, refuse_empty, refuse_placeholder
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_MEMBERS = 100_000
@@ -31,6 +31,11 @@ class _Member:
     name: str
     size_bytes: int
     open: Callable[[], IO[bytes] | None]
+
+
+def is_packed(file: Path) -> bool:
+    """By its name or, for a download whose address gave it none, by its content."""
+    return is_archive(file) or (not file.suffix and is_compressed(file))
 
 
 def unpack(archive: Path, inner: str | None = None) -> Path:
@@ -66,7 +71,7 @@ def _extract(archive: Path, folder: Path) -> None:
                     "unpacked. Unpack it yourself and give the folder.",
                 )
             _write(member, folder)
-    except (*_DAMAGE, KeyError, RecursionError, FileExistsError, NotADirectoryError) as error:
+    except (*_DAMAGE, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise NotMeasured(
             "invalid", f"The archive {archive} is truncated or damaged ({error}). Copy or download it again."
         ) from error
@@ -87,7 +92,8 @@ def _write(member: _Member, folder: Path) -> None:
 
 
 def _members(archive: Path) -> Iterator[_Member]:
-    return _zip_members(archive) if archive.suffix.lower() == ".zip" else _tar_members(archive)
+    is_zip = archive.suffix.lower() == ".zip" or (not archive.suffix and zipfile.is_zipfile(archive))
+    return _zip_members(archive) if is_zip else _tar_members(archive)
 
 
 def _zip_members(archive: Path) -> Iterator[_Member]:
@@ -104,15 +110,19 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
 
 def _tar_members(archive: Path) -> Iterator[_Member]:
     with tarfile.open(archive) as opened:
+        by_name = cache(lambda: {posixpath.normpath(info.name): info for info in opened.getmembers()})
         for info in opened:
             _refuse_outside(archive, info.name)
             source = info
             if info.issym() or info.islnk():
                 # A hard link's target is relative to the archive's top, a symbolic link's to its own folder.
                 target = _link_target(archive, info.name, info.linkname, from_top=info.islnk())
-                source = {posixpath.normpath(other.name): other for other in opened.getmembers()}[target]
+                source = by_name().get(target, info)
             if source.isfile():
                 yield _Member(info.name, source.size, partial(opened.extractfile, source))
+        # tarfile takes a cut-off header for the end, and a checksum is only tested at the true end.
+        while opened.fileobj.read(2**20):
+            pass
 
 
 def _link_target(archive: Path, name: str, link: str, *, from_top: bool = False) -> str:

@@ -17,6 +17,8 @@ from ..home import cache_folder
 
 KEEP_DAYS = 30
 KEEP_BYTES = 20 * 2**30
+_IN_USE_DAYS = 2
+"""What the last night used stays, however large it is."""
 _DAY_SECONDS = 86_400
 _SIZES = ".sizes.json"
 
@@ -35,6 +37,11 @@ def find_entry(key: str) -> Path | None:
     entry = _root() / key
     with _lock():
         return entry if _touch_if_whole(entry) else None
+
+
+def note_path(key: str) -> Path:
+    """Where to keep a few facts about an entry. Like an entry, the file goes when it is long untouched."""
+    return _root() / f"{key}.json"
 
 
 @contextmanager
@@ -70,21 +77,22 @@ def _touch_if_whole(entry: Path) -> bool:
 
 
 def _prune() -> None:
-    """Drop what is long unused, then the least recently used while over size. Today's entries stay."""
+    """Drop what is long unused, then the least recently used while over size."""
     now, total_bytes = time.time(), 0
     used = {}
-    for entry in _root().iterdir():
+    for entry in _root().glob("[!.]*"):
         # Another process may drop its draft at any moment.
         with suppress(FileNotFoundError):
-            if entry.is_dir():
-                used[entry] = entry.stat().st_mtime
+            used[entry] = entry.stat().st_mtime
     for entry in sorted(used, key=used.__getitem__, reverse=True):
         idle_days, size = (now - used[entry]) / _DAY_SECONDS, _size_bytes(entry)
-        abandoned = entry.name.startswith("draft-")
-        if idle_days > KEEP_DAYS or (idle_days > 1 and (abandoned or total_bytes + size > KEEP_BYTES)):
+        spare = entry.name.startswith("draft-") or (size and total_bytes + size > KEEP_BYTES)
+        if idle_days <= (_IN_USE_DAYS if spare else KEEP_DAYS):
+            total_bytes += size
+        elif entry.is_dir():
             shutil.rmtree(entry, ignore_errors=True)
         else:
-            total_bytes += size
+            entry.unlink(missing_ok=True)
 
 
 def _size_bytes(entry: Path) -> int:

@@ -43,11 +43,11 @@ def weight_files(path: Path) -> dict[str, int]:
     return _while_unchanged(_read_weight_files, path)
 
 
-def check_sha256(path: Path, expected: str | None, shown: object) -> None:
+def check_sha256(path: Path, expected: str | None) -> None:
     if expected and (actual := _while_unchanged(sha256_of, path)) != expected.lower():
         raise NotMeasured(
             "invalid",
-            f"The checksum of {shown} differs: its sha256 is {actual}, and the suite says "
+            f"The checksum of {path} differs: its sha256 is {actual}, and the suite says "
             f'{expected.lower()}. If the file was meant to change, set  sha256 = "{actual}".',
         )
 

@@ -93,13 +93,13 @@ def _array(tensor: TensorProto, declared: int, path: Path) -> Any:
     if declared and tensor.data_type != declared:
         raise NotMeasured(
             "invalid",
-            f"{path} holds the type {_type_name(tensor.data_type)}, but the model declares "
-            f"{_type_name(declared)}. Store it again as {_type_name(declared)}.",
+            f"{path} holds the type {type_name(tensor.data_type)}, but the model declares "
+            f"{type_name(declared)}. Store it again as {type_name(declared)}.",
         )
     return array
 
 
-def _type_name(data_type: int) -> str:
+def type_name(data_type: int) -> str:
     return "string" if data_type == TensorProto.STRING else helper.tensor_dtype_to_np_dtype(data_type).name
 
 

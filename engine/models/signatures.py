@@ -1,12 +1,15 @@
-"""Telling from a file's first bytes that it is not what its name says."""
+"""Naming what is wrong with a file, from its first bytes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import NotMeasured
 
+_ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint. Name an archive .zip; export a checkpoint to ONNX",
-    b"\x1f\x8b": "compressed with gzip. Unpack it or, if it holds a folder, name it .tar.gz",
+    _ZIP: "a zip archive or a PyTorch checkpoint. Name an archive .zip; export a checkpoint to ONNX",
+    _GZIP: "compressed with gzip. Unpack it or, if it holds a folder, name it .tar.gz",
     b"\x89HDF": "an HDF5 (Keras) file. Export it to ONNX",
     b"GGUF": "a GGUF file. Give the ONNX export of the model",
     b"\x93NUMPY": "a NumPy array",
@@ -40,6 +43,19 @@ def refuse_other_format(path: Path) -> None:
             raise NotMeasured("invalid", f"{path} is not an ONNX model: it is {description}.")
     if other := _FLATBUFFERS.get(head[4:8]):
         raise NotMeasured("invalid", f"{path} is in {other}. Give the model as an .onnx file.")
+
+
+def is_compressed(path: Path) -> bool:
+    return _head(path).startswith((_ZIP, _GZIP))
+
+
+@contextmanager
+def calling(path: Path, name: str) -> Iterator[None]:
+    """Make reasons say `name`, which the user knows, in place of a path in the cache."""
+    try:
+        yield
+    except NotMeasured as error:
+        raise NotMeasured(error.status, error.reason.replace(str(path), name)) from None
 
 
 def _head(path: Path) -> bytes:

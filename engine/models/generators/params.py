@@ -1,4 +1,4 @@
-"""Each generator's params. The suite loader checks them, so this imports neither NumPy nor ONNX."""
+"""Each generator's params. The suite loader checks them, so only `op` may import NumPy or ONNX."""
 
 import math
 import re
@@ -43,6 +43,12 @@ def _has_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
     if len(widths) < 2:
         raise ValueError("give the input's width and then each layer's, like \"39x22x22x2\"")
     return widths
+
+
+def _as_text(shapes: object) -> object:
+    if isinstance(shapes, dict):
+        return {name: _as_text(shape) for name, shape in shapes.items()}
+    return str(shapes) if isinstance(shapes, int) else shapes
 
 
 Shape = Annotated[tuple[int, ...], BeforeValidator(_read_shape)]
@@ -99,13 +105,30 @@ class Rnn(Table):
         return self
 
 
-PARAMS: dict[str, type[Table]] = {"topk": TopK, "dense": Dense, "rnn": Rnn}
+class Op(Table):
+    """What depends on the operator is checked against its ONNX schema, in the package `op`."""
+
+    op: str = Field(min_length=1)
+    shapes: Annotated[str | dict[str, str], BeforeValidator(_as_text)] = ""
+    constants: dict[str, Any] = {}
+    attributes: dict[str, Any] = {}
+    dtype: str | None = None
+    outputs: int | None = Field(None, ge=1, le=1024)
+    opset: int | None = Field(None, ge=1, le=1000)
+    domain: str = ""
+
+
+PARAMS: dict[str, type[Table]] = {"topk": TopK, "dense": Dense, "rnn": Rnn, "op": Op}
 """By the generator's name, which is also its module's."""
 
 
 def check_params(generate: str, params: Mapping[str, Any]) -> None:
     """Raise `UserError` unless one point of a sweep is valid for the generator."""
-    parse_params(generate, params)
+    parsed = parse_params(generate, params)
+    if isinstance(parsed, Op):
+        from .op.plan import plan_node
+
+        plan_node(parsed)
 
 
 def parse_params(generate: str, params: Mapping[str, Any]) -> Table:

@@ -1,0 +1,1 @@
+"""Downloading models from URLs and from the Hugging Face Hub."""

@@ -1,0 +1,50 @@
+"""The recurrent networks in float64 NumPy, from the equations of ONNX's operator specification.
+
+No runtime can stand in for this: several agree with each other on `sequence_lens`, and are wrong.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..design import Array, sigmoid
+from ..params import Rnn
+from .cells import Cell, layer_cells
+
+
+def oracle(params: Rnn, seed: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    value = inputs["x"].astype(np.float64)
+    sequence, batch, _ = value.shape
+    lengths = np.clip(inputs.get("sequence_lens", np.full(batch, sequence)), 0, sequence)
+    for layer in range(params.layers):
+        cells = enumerate(layer_cells(params, seed, layer))
+        passes = [_one_pass(params, cell, value, lengths, backward=bool(index)) for index, cell in cells]
+        value = np.concatenate(passes, axis=2)
+    return {"y": value.astype(np.float32)}
+
+
+def _one_pass(params: Rnn, cell: Cell, x: Array, lengths: Array, *, backward: bool) -> Array:
+    """A backward pass starts at each row's own last step. Past its length, a row's output is zero."""
+    from_input = x @ cell.input_weights.T.astype(np.float64) + cell.input_bias
+    state_weights = cell.state_weights.T.astype(np.float64)
+    y = np.zeros((*x.shape[:2], params.hidden))
+    h, c = np.zeros((2, *y.shape[1:]))
+    for step in range(lengths.max(initial=0)):
+        rows = np.flatnonzero(lengths > step)
+        times = lengths[rows] - 1 - step if backward else step
+        from_state = h[rows] @ state_weights + cell.state_bias
+        h[rows], c[rows] = _step(params.cell, from_input[times, rows], from_state, h[rows], c[rows])
+        y[times, rows] = h[rows]
+    return y
+
+
+def _step(cell: str, from_input: Array, from_state: Array, h: Array, c: Array) -> tuple[Array, Array]:
+    if cell == "lstm":
+        i, o, f, g = np.split(from_input + from_state, 4, axis=1)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        return sigmoid(o) * np.tanh(c), c
+    if cell == "gru":
+        (xz, xr, xh), (hz, hr, hh) = np.split(from_input, 3, axis=1), np.split(from_state, 3, axis=1)
+        z, r = sigmoid(xz + hz), sigmoid(xr + hr)
+        return (1 - z) * np.tanh(xh + r * hh) + z * h, c
+    return np.tanh(from_input + from_state), c
