@@ -73,7 +73,7 @@ class Step(Record):
 
 
 class Bisection(Record):
-    """Where between two releases a change came in. With no change found, both ends are null."""
+    """Where between two releases a change came in. Unless a change was confirmed, the versions are null."""
 
     last_good: str | None = None
     first_bad: str | None = None
@@ -83,13 +83,13 @@ class Bisection(Record):
     mended_in: str | None = None
     """For a fault that came and went, the first release without it."""
     race: Race | None = None
-    """`last_good` against `first_bad`."""
+    """The race that confirmed the change, or failed to."""
     reason: str | None = None
     """How `first_bad` fails, where it is wrong or broken."""
     divergence: Divergence | None = None
     untested: list[str] = []
     """Releases between the two that couldn't be judged. The change may have come with any of them."""
     note: str | None = None
-    releases: int
+    releases: int = 0
     """How many there are from the good end to the bad one."""
     steps: list[Step] = []

@@ -7,7 +7,7 @@ from statistics import median
 from time import monotonic
 
 from ...analysis.operators import operator_changes
-from ...analysis.ratios import FEWEST_PAIRS, Estimate, estimate, settled
+from ...analysis.ratios import FEWEST_PAIRS, estimate, settled
 from ...errors import NotMeasured
 from ...records.race import Race, Side
 from ..host_lock import host_lock
@@ -17,12 +17,14 @@ from .pair import Lane, Pair, profile_pair, run_pair
 _PAIRS_IN_BUDGET = 6
 """One pair's turns may take this part of the budget, so that a slow model still gets several pairs."""
 
+_GLANCE_SECONDS = 0.25
+
 _PLAIN_CHANGE = 1.25
 _PROFILED_PAIRS = 3
 """Below `_PLAIN_CHANGE`, one process's luck could shift the blame, so several are profiled."""
 
-Listener = Callable[[int, Estimate], None]
-"""Called with the number of pairs so far, and the estimate from them."""
+Listener = Callable[[str], None]
+"""Called, while nothing is being timed, with a few words on what is under way."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Effort:
         return enough_runs and sum(lane.seconds for lane in lanes) >= self.min_seconds
 
 
-_NO_EXTRA_EFFORT = Effort()
+NO_EXTRA_EFFORT = Effort()
 
 
 def race(
@@ -49,19 +51,20 @@ def race(
     budget_seconds: float,
     comparisons: int = 1,
     precise: bool = True,
-    effort: Effort = _NO_EXTRA_EFFORT,
-    listener: Listener | None = None,
+    effort: Effort = NO_EXTRA_EFFORT,
+    listener: Listener = lambda doing: None,
 ) -> Race:
     """Race two builds that have been validated. Raises `NotMeasured` if either stops running.
 
     `comparisons` is the number of races that share the 5% chance of a wrong interval. Unless `precise`,
     the race ends as soon as its verdict is clear, and names no operators.
     """
-    with host_lock():
+    with host_lock(listener):
         began = monotonic()
         pairs: list[Pair] = []
         ratios: list[float] = []
         while len(pairs) < FEWEST_PAIRS or _has_time(monotonic() - began, len(pairs), budget_seconds):
+            listener(_standing(ratios, comparisons))
             pair = run_pair(
                 old,
                 new,
@@ -71,13 +74,25 @@ def race(
             )
             pairs.append(pair)
             ratios.append(pair.ratio)
-            if listener and len(pairs) >= FEWEST_PAIRS:
-                listener(len(pairs), estimate(ratios, comparisons))
             done = effort.met([p.old for p in pairs]) and effort.met([p.new for p in pairs])
             if done and settled(ratios, min_change, comparisons, precise):
                 break
         result = _result(old, new, pairs, min_change, comparisons, seconds=monotonic() - began)
         return _with_operators(result, old, new) if precise and result.verdict != "same" else result
+
+
+def glance(old: ReadyBuild, new: ReadyBuild) -> float:
+    """One short pair's ratio. It has no interval, and serves to tell 1x from 2x."""
+    with host_lock():
+        return run_pair(old, new, new_first=False, most_seconds=_GLANCE_SECONDS).ratio
+
+
+def _standing(ratios: Sequence[float], comparisons: int) -> str:
+    doing = f"racing, pair {len(ratios) + 1}"
+    if len(ratios) < FEWEST_PAIRS:
+        return doing
+    found = estimate(ratios, comparisons)
+    return f"{doing}: {found.ratio:.3f}x so far ({found.low:.3f} to {found.high:.3f})"
 
 
 def _has_time(spent_seconds: float, pairs: int, budget_seconds: float) -> bool:

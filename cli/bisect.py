@@ -1,0 +1,135 @@
+"""nightlap bisect"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..engine.errors import UserError
+from ..engine.statuses import EXIT_OK
+from .options import DEFAULTS, HomeOption, JsonOption, Measuring
+from .output import out, print_json, table
+from .racing import (
+    BudgetOption,
+    MinChangeOption,
+    change_words,
+    checked_budget,
+    effort_of,
+    only_one,
+    parse_min_change,
+    print_race,
+    status_line,
+    suite_of,
+)
+
+if TYPE_CHECKING:
+    from ..engine.records.race import Bisection
+    from ..engine.suite.target import Target
+
+
+def command(
+    model: str,
+    /,
+    *,
+    good: str,
+    bad: str,
+    measuring: Measuring = DEFAULTS,
+    min_change: MinChangeOption = None,
+    budget: BudgetOption = None,
+    json: JsonOption = False,
+    home: HomeOption = None,
+) -> int:
+    """Find the first release that is slower or wrong.
+
+    Parameters
+    ----------
+    model
+        An .onnx file, a test folder, a URL, or a suite with --only.
+    good
+        A release without the fault, such as onnxruntime==1.26.0. A bare version is a release of --target.
+    bad
+        A release with the fault. If it has none, a fault that came and went is sought.
+    """
+    from ..engine.bench.races.bisect import bisect
+    from ..engine.home import Home
+
+    if len(measuring.target) > 1:
+        raise UserError("bisect searches the releases of one target. Give --target once.")
+    change, seconds = parse_min_change(min_change), checked_budget(budget)
+    suite = suite_of(model, measuring, next(iter(measuring.target), None))
+    workload = only_one(suite.workloads, model, "workloads", "--only")
+    ends = _ends(good, bad, suite.targets, model, measuring.threads)
+    with status_line() as listener:
+        bisection = bisect(
+            workload,
+            *ends,
+            Home.locate(home),
+            min_change=change,
+            budget_seconds=seconds or suite.detection.race_seconds,
+            effort=effort_of(measuring),
+            listener=listener,
+        )
+    if json:
+        print_json(bisection)
+    else:
+        _print(bisection)
+    return EXIT_OK
+
+
+def _ends(
+    good: str, bad: str, targets: Sequence["Target"], source: str, threads: int | None
+) -> list["Target"]:
+    """The two releases, with the threads and options of the source's target for their runtime."""
+    from ..engine.suite.target import parse_target
+
+    named = [parse_target(text) for text in (good, bad) if not _is_bare(text)]
+    kinds = {(target.runtime, target.device) for target in named}
+    fitting = [target for target in targets if not kinds or (target.runtime, target.device) in kinds]
+    # The points of a sweep over versions are all one target here.
+    distinct = {target.model_dump_json(exclude={"name", "was", "version"}): target for target in fitting}
+    candidates = list(distinct.values()) or [named[0].model_copy(update={"threads": threads or 1})]
+    base = only_one(candidates, source, "targets", "--target")
+    device = "" if base.device == "cpu" else f":{base.device}"
+    ends = [
+        parse_target(f"{base.runtime}=={text}{device}" if _is_bare(text) else text) for text in (good, bad)
+    ]
+    keys = {"name", "runtime", "version", "device"}
+    return [base.model_copy(update=end.model_dump(include=keys)) for end in ends]
+
+
+def _is_bare(text: str) -> bool:
+    return text[:1].isdigit() or text == "latest"
+
+
+def _print(bisection: "Bisection") -> None:
+    grid = table("release", "status", "ratio", "against", "reason", right=["ratio"])
+    for step in bisection.steps:
+        ratio = "" if step.ratio is None else f"{step.ratio:.3g}"
+        grid.add_row(step.version, step.status, ratio, step.against or "", step.reason or "")
+    out.print(grid)
+    out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} releases.")
+    out.print(_conclusion(bisection), style="bold")
+    for remark in _remarks(bisection):
+        out.print(remark)
+    if bisection.race and bisection.confirmed:
+        print_race(bisection.race)
+
+
+def _conclusion(bisection: "Bisection") -> str:
+    first_bad, last_good = bisection.first_bad, bisection.last_good
+    if not bisection.confirmed:
+        return "Found no release to blame."
+    if bisection.race:
+        return f"{first_bad} is {change_words(bisection.race.ratio)} than {last_good}."
+    if bisection.change == "wrong_output":
+        return f"{first_bad} gives a wrong output, and {last_good} doesn't."
+    return f"{first_bad} can't run it, and {last_good} can."
+
+
+def _remarks(bisection: "Bisection") -> list[str]:
+    untested = ", ".join(bisection.untested)
+    remarks = [
+        bisection.reason,
+        untested and f"The change may have come with {untested}, which couldn't be judged.",
+        bisection.mended_in and f"It is mended in {bisection.mended_in}.",
+        bisection.note,
+    ]
+    return [remark for remark in remarks if remark]

@@ -1,0 +1,105 @@
+"""A comparison for the terminal, for a pull request and for programs."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .output import out
+from .racing import Rows, change_words, cost_rows, evidence, operator_rows, print_race
+
+if TYPE_CHECKING:
+    from ..engine.bench.races.compare import Comparison
+
+_STYLES = {"slower": "bold red", "faster": "bold green", "same": "bold", "inconclusive": "bold yellow"}
+
+
+def comparison_json(comparison: "Comparison") -> dict[str, Any]:
+    """The keys are the same whether or not there was a race."""
+    from ..engine.records.race import Race, Side
+
+    unraced = {"pair_ratios": [], "operators": [], "old": dict.fromkeys(Side.model_fields)}
+    unraced["new"] = unraced["old"]
+    race = comparison.race.model_dump() if comparison.race else dict.fromkeys(Race.model_fields) | unraced
+    sides = {"old": comparison.old, "new": comparison.new}
+    return {
+        **race,
+        **{key: entrant.model_dump() | race[key] for key, entrant in sides.items()},
+        "reason": None if comparison.race else " ".join(_problems(comparison, str)),
+    }
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    verdict = comparison.race.verdict if comparison.race else "not raced"
+    out.print(f"{verdict}: {_sentence(comparison, str)}", style=_STYLES.get(verdict, "bold red"))
+    if comparison.race:
+        print_race(comparison.race)
+    for remark in _remarks(comparison, str):
+        out.print(f"\n{remark}")
+
+
+def comparison_markdown(comparison: "Comparison") -> str:
+    race = comparison.race
+    blocks = [f"**{race.verdict if race else 'not raced'}**: {_sentence(comparison, _code)}"]
+    if race:
+        blocks += [evidence(race), _markdown_table(cost_rows(race))]
+        if rows := operator_rows(race):
+            header, *body = rows
+            quoted = [(_code(row[0]), *row[1:-1], _code(row[-1])) for row in body]
+            blocks.append(_markdown_table([header, *quoted]))
+    return "\n\n".join([*blocks, *_remarks(comparison, _code)])
+
+
+Quote = Callable[[str], str]
+
+
+def _labels(comparison: "Comparison") -> tuple[str, str]:
+    """Each side's name, with only what tells it from the other."""
+    old, new = comparison.old, comparison.new
+    if old.target == new.target:
+        return old.workload, new.workload
+    if old.workload == new.workload:
+        return old.target, new.target
+    return f"{old.workload} on {old.target}", f"{new.workload} on {new.target}"
+
+
+def _sentence(comparison: "Comparison", quote: Quote) -> str:
+    race = comparison.race
+    old, new = map(quote, _labels(comparison))
+    if race is None:
+        return f"{old} and {new} must both run, and be right, before they are timed."
+    margin = f"{race.min_change * 100:g}%"
+    if race.verdict == "same":
+        return f"{new} is within {margin} of {old}."
+    if race.verdict == "inconclusive":
+        return f"time ran out before it was clear whether {new} is within {margin} of {old}. Raise --budget."
+    return f"{new} is {change_words(race.ratio)} than {old}."
+
+
+def _problems(comparison: "Comparison", quote: Quote) -> list[str]:
+    sides = zip(_labels(comparison), (comparison.old, comparison.new), strict=True)
+    lines = [
+        f"{quote(name)}: {side.status}. {quote(side.reason or '')}"
+        for name, side in sides
+        if side.status != "ok"
+    ]
+    return list(dict.fromkeys(lines))
+
+
+def _remarks(comparison: "Comparison", quote: Quote) -> list[str]:
+    warnings = dict.fromkeys([*comparison.old.warnings, *comparison.new.warnings])
+    return [*_problems(comparison, quote), *(f"Warning: {quote(warning)}" for warning in warnings)]
+
+
+def _code(text: str) -> str:
+    """A code span, in which no name can turn into markup or a mention."""
+    text = " ".join(text.split())
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
+
+
+def _markdown_table(rows: Rows) -> str:
+    header, *body = rows
+    rule = ["---:" if 1 <= column <= 3 else "---" for column in range(len(header))]
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in (header, rule, *body))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,0 +1,151 @@
+"""What `compare` and `bisect` share: their flags, and how a race reads."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from cyclopts import Parameter
+from rich.live import Live
+from rich.text import Text
+
+from ..engine.errors import UserError
+from .options import Measuring
+from .output import err, out, table
+
+if TYPE_CHECKING:
+    from ..engine.bench.races.race import Effort
+    from ..engine.records.race import Race
+    from ..engine.suite.suite import Suite
+    from ..engine.suite.target import Target
+    from ..engine.suite.workload import Workload
+
+MinChangeOption = Annotated[
+    str | None,
+    Parameter(name="--min-change", help="The smallest change that counts, as 5% or 0.05 (2%)."),
+]
+BudgetOption = Annotated[
+    float | None, Parameter(name="--budget", help="The most seconds that a race may take (30).")
+]
+
+Named = TypeVar("Named", "Workload", "Target")
+Rows = list[Sequence[str]]
+"""A table's header, then its body."""
+
+
+def parse_min_change(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise UserError(f'--min-change takes a share between 0 and 1, such as 0.05 or 5%, not "{text}".')
+    return share
+
+
+def checked_budget(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < math.inf:
+        raise UserError(f"--budget takes a number of seconds above 0, not {seconds:g}.")
+    return seconds
+
+
+def effort_of(measuring: Measuring) -> "Effort":
+    from ..engine.bench.races.race import Effort
+
+    return Effort(measuring.warmup, measuring.runs or 0, measuring.min_seconds or 0)
+
+
+def suite_of(source: str, measuring: Measuring, target: str | None) -> "Suite":
+    """A source with the flags applied, on this target alone if one is given."""
+    from ..engine.suite.sources import suite_from_sources
+
+    overrides = measuring.overrides().model_copy(update={"targets": [target] if target else []})
+    return suite_from_sources([source], overrides)
+
+
+def only_one(items: Sequence[Named], source: str, what: str, flag: str) -> Named:
+    if len(items) > 1:
+        names = some([item.name for item in items])
+        raise UserError(f"{source} has {len(items)} {what} ({names}). Pick one with {flag}.")
+    return items[0]
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """One line of progress on a terminal. No thread redraws it, which would disturb the timing."""
+    if not err.is_terminal:
+        yield lambda doing: None
+        return
+    with Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield lambda doing: live.update(Text(doing, style="dim"), refresh=True)
+
+
+def change_words(ratio: float) -> str:
+    """`3.1% slower`, or from twice the time on, `5.60x slower`."""
+    word = "slower" if ratio >= 1 else "faster"
+    factor = max(ratio, 1 / ratio)
+    if factor >= 2:
+        return f"{factor:,.{2 if factor < 10 else 0}f}x {word}"
+    return f"{abs(ratio - 1):.1%} {word}"
+
+
+def evidence(race: "Race") -> str:
+    digits = 3 if race.ratio >= 0.1 else 2 - math.floor(math.log10(race.ratio))
+    return (
+        f"Ratio {race.ratio:.{digits}f}, 95% interval {race.low:.{digits}f} to {race.high:.{digits}f}, "
+        f"from {len(race.pair_ratios)} pairs of processes in {race.seconds:.1f} s."
+    )
+
+
+def cost_rows(race: "Race") -> Rows:
+    costs = {
+        "median (ms)": "median_ms",
+        "load (ms)": "load_ms",
+        "first run (ms)": "first_run_ms",
+        "peak memory (MB)": "peak_memory_mb",
+    }
+    rows: Rows = [("", "old", "new")]
+    for label, key in costs.items():
+        old, new = getattr(race.old, key), getattr(race.new, key)
+        digits = _digits(min(old, new))
+        rows.append((label, f"{old:,.{digits}f}", f"{new:,.{digits}f}"))
+    return rows
+
+
+def operator_rows(race: "Race") -> Rows:
+    """Empty where no operator can be named."""
+    from ..engine.analysis.operators import leading_changes
+
+    digits = _digits(max(race.old.median_ms, race.new.median_ms))
+    body: Rows = [
+        (
+            change.op_type,
+            f"{change.old_ms:,.{digits}f}",
+            f"{change.new_ms:,.{digits}f}",
+            f"{change.delta_ms:+,.{digits}f}",
+            ", ".join(change.nodes[:3]),
+        )
+        for change in leading_changes(race.operators)
+    ]
+    return [("operator", "old (ms)", "new (ms)", "change (ms)", "nodes"), *body] if body else []
+
+
+def print_race(race: "Race") -> None:
+    out.print(evidence(race))
+    for header, *body in filter(None, (cost_rows(race), operator_rows(race))):
+        grid = table(*header, right=header[1:4])
+        for row in body:
+            grid.add_row(*row)
+        out.print()
+        out.print(grid)
+
+
+def _digits(value: float) -> int:
+    """The decimals that give four significant figures."""
+    return max(0, 3 - math.floor(math.log10(value))) if value > 0 else 0

@@ -1,0 +1,86 @@
+"""Comparing two builds on request: both are validated on the same inputs, then raced."""
+
+from dataclasses import dataclass
+
+from ...errors import NotMeasured
+from ...home import Home
+from ...models.prepare import prepare, prepare_on_inputs
+from ...models.prepared import Prepared
+from ...probes import close_shared_probes
+from ...records.base import Record
+from ...records.race import Race
+from ...statuses import TIMED, Status
+from ...suite.suite import Pair
+from ...suite.target import Target
+from ..environments.resolve import resolve_environment
+from ..ready import ReadyBuild
+from ..validation import validate
+from .race import NO_EXTRA_EFFORT, Effort, Listener, race
+
+
+class Entrant(Record):
+    """How one side fared in validation."""
+
+    workload: str
+    target: str
+    status: Status
+    reason: str | None = None
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Entrant
+    new: Entrant
+    race: Race | None
+    """None unless both sides may be timed."""
+
+
+def compare(
+    old: Pair,
+    new: Pair,
+    home: Home,
+    *,
+    min_change: float,
+    budget_seconds: float,
+    effort: Effort = NO_EXTRA_EFFORT,
+    listener: Listener = lambda doing: None,
+) -> Comparison:
+    """Raises `NotMeasured` if a model or its inputs can't be prepared, or a side dies in the race."""
+    listener("preparing the inputs")
+    first = prepare(old[0])
+    second = first if new[0] == old[0] else prepare_on_inputs(new[0], first)
+    old_entrant, old_ready = _enter(first, old[1], home, listener)
+    new_entrant, new_ready = _enter(second, new[1], home, listener)
+    if old_ready is None or new_ready is None:
+        return Comparison(old_entrant, new_entrant, None)
+    close_shared_probes()
+    result = race(
+        old_ready,
+        new_ready,
+        min_change=min_change,
+        budget_seconds=budget_seconds,
+        effort=effort,
+        listener=listener,
+    )
+    return Comparison(old_entrant, new_entrant, result)
+
+
+def _enter(
+    prepared: Prepared, target: Target, home: Home, listener: Listener
+) -> tuple[Entrant, ReadyBuild | None]:
+    workload = prepared.workload.name
+    listener(f"validating {workload} on {target.name}")
+    try:
+        ready = ReadyBuild(prepared, target, resolve_environment(target))
+    except NotMeasured as error:
+        return Entrant(workload=workload, target=target.name, status=error.status, reason=error.reason), None
+    judgement = validate(ready, home, diagnose=True)
+    entrant = Entrant(
+        workload=workload,
+        target=target.name,
+        status=judgement.status,
+        reason=judgement.reason,
+        warnings=list(dict.fromkeys([*prepared.warnings, *ready.environment.warnings, *judgement.warnings])),
+    )
+    return entrant, ready if judgement.status in TIMED else None
