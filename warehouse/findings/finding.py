@@ -1,15 +1,20 @@
 """A change in a series, with its evidence, cause and state."""
 
-from typing import Literal
+import math
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime
 
-from ...engine.records.base import Record
+from ...engine.records.base import Record, fingerprint
 from ...engine.records.build import Cause
 from ...engine.records.race import OperatorChange
 
 Kind = Literal["regression", "improvement", "over_budget", "wrong_output", "broken", "stale"]
 State = Literal["suspected", "open", "accepted", "dismissed", "recovered"]
+SeriesKey = tuple[str, str, str]
+
+_STATES: tuple[State, ...] = ("open", "suspected", "recovered", "accepted", "dismissed")
+_KINDS: tuple[Kind, ...] = ("wrong_output", "broken", "over_budget", "regression", "stale", "improvement")
 
 
 class Finding(Record):
@@ -22,6 +27,7 @@ class Finding(Record):
     cause: Cause
     state: State
     new: bool = False
+    """Whether the latest check raised it, or moved it to `open`."""
     group: str | None = None
     ratio: float | None = None
     low: float | None = None
@@ -40,7 +46,39 @@ class Finding(Record):
     found_at: AwareDatetime
     recovered_at: AwareDatetime | None = None
     note: str | None = None
+    gradual: bool = False
+    """True for drift, false for a step."""
+    command: str | None = None
+    """A command that narrows down the cause, where the builds suggest one."""
+
+    @property
+    def series(self) -> SeriesKey:
+        return self.workload, self.target, self.agent
+
+    @property
+    def shift(self) -> float:
+        """The ratio's logarithm, in which changes add up."""
+        return math.log(self.ratio) if self.ratio else 0.0
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("open", "suspected")
 
     @property
     def fails_gate(self) -> bool:
         return self.state == "open" and self.kind != "improvement"
+
+    def but(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+
+def finding_id(*origin: object) -> str:
+    """Made from where a finding first showed, so a home that lost its findings gets the same ids again."""
+    return fingerprint(origin)[:10]
+
+
+def worst_first(finding: Finding) -> tuple[int, int, float, float, str]:
+    size = abs(finding.shift) if finding.is_active else 0.0
+    kind = _KINDS.index(finding.kind) if finding.is_active else 0
+    moment = finding.recovered_at or finding.since
+    return _STATES.index(finding.state), kind, -size, -moment.timestamp(), finding.id
