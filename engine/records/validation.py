@@ -4,7 +4,7 @@ from typing import Literal
 
 from .base import Record
 
-Reference = Literal["stored", "numpy", "onnx.reference", "frozen", "none"]
+Reference = Literal["stored", "numpy", "onnx.reference", "onnxruntime", "frozen", "none"]
 
 
 class TensorInfo(Record):

@@ -20,6 +20,8 @@ class Recipe(Table):
     std: float | list[float] | None = None
     """With `mean`: the normal distribution's parameters, or how an image's channels are normalised."""
     values: list[Any] | None = None
+    choices: list[bool | int | float | str] | None = Field(None, min_length=1)
+    """Each element is drawn from these."""
     file: str | None = None
     """A `.npy`, `.npz` or `.pb` file, or an image."""
     key: str | None = None

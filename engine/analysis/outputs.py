@@ -1,0 +1,196 @@
+"""Comparing an output with what is expected: its type, its shape, its NaNs, then its values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...probe.values import Value
+from ..records.validation import OutputCheck, TensorInfo
+from .numbers import is_float, is_integer, is_text, type_name
+from .tolerances import LARGEST_BUDGET, Allowance
+
+# Rounding errors are about normal, and a few trials seldom show their full spread.
+SPREAD_FACTOR = 3
+
+
+def describe(name: str, value: Value) -> TensorInfo:
+    if isinstance(value, list):
+        size = sum(describe(name, item).size_bytes or 0 for item in value)
+        return TensorInfo(name=name, type="sequence", shape=[len(value)], size_bytes=size)
+    if value is None or isinstance(value, dict):
+        return TensorInfo(name=name, type="optional" if value is None else "map")
+    array = np.asarray(value)
+    size = (
+        sum(len(str(text).encode(errors="replace")) for text in array.flat)
+        if is_text(array.dtype)
+        else array.nbytes
+    )
+    return TensorInfo(name=name, type=type_name(array.dtype), shape=list(array.shape), size_bytes=size)
+
+
+def compare(
+    name: str,
+    actual: Value,
+    expected: Value,
+    allowance: Allowance,
+    wobble: Sequence[tuple[Value, Value]] = (),
+) -> OutputCheck:
+    """`wobble` holds pairs of right answers that differ only by rounding; their gaps are forgiven."""
+    if _kind(actual) != _kind(expected):
+        return _failed(name, f"is {_kind(actual)}, not {_kind(expected)}")
+    if expected is None:
+        return OutputCheck(name=name, passed=True, tolerance="exact")
+    if isinstance(expected, list):
+        return _compare_sequences(name, actual, expected, allowance)
+    if isinstance(expected, dict):
+        if actual.keys() != expected.keys():
+            return _failed(name, f"has the keys {list(actual)[:8]}, not {list(expected)[:8]}")
+        return compare(name, _map_values(actual, expected), _map_values(expected, expected), allowance)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if type_name(actual.dtype) != type_name(expected.dtype):
+        return _failed(name, f"has the type {type_name(actual.dtype)}, not {type_name(expected.dtype)}")
+    if actual.shape != expected.shape:
+        return _failed(name, f"has the shape {list(actual.shape)}, not {list(expected.shape)}")
+    pairs = [
+        pair for pair in wobble if all(getattr(value, "shape", None) == expected.shape for value in pair)
+    ]
+    with np.errstate(all="ignore"):
+        if is_float(expected.dtype) or (allowance.integers and is_integer(expected.dtype)):
+            return _compare_numbers(name, actual, expected, allowance, pairs)
+        return _compare_exactly(name, actual, expected, pairs)
+
+
+def worst(name: str, checks: Iterable[OutputCheck]) -> OutputCheck:
+    """One check for several parts of an output: the largest errors, and the first problem."""
+    parts = list(checks)
+    shown = next((part for part in parts if not part.passed), parts[0] if parts else None)
+    errors = {
+        key: max((error for part in parts if (error := getattr(part, key)) is not None), default=None)
+        for key in ("max_abs_error", "max_rel_error", "rel_l2_error")
+    }
+    return (shown or OutputCheck(name=name, passed=True)).model_copy(update={"name": name, **errors})
+
+
+def _kind(value: Value) -> str:
+    kinds = {list: "a sequence", dict: "a map", type(None): "absent"}
+    return kinds.get(type(value), "a tensor")
+
+
+def _failed(name: str, problem: str) -> OutputCheck:
+    return OutputCheck(name=name, passed=False, problem=problem)
+
+
+def _map_values(values: dict[Any, Value], order: Iterable[Any]) -> NDArray[Any]:
+    # A map's floats are float32 in ONNX, and come back from a runtime as Python's own.
+    array = np.array([values[key] for key in order])
+    return array.astype(np.float32) if is_float(array.dtype) else array
+
+
+def _compare_sequences(
+    name: str, actual: list[Value], expected: list[Value], allowance: Allowance
+) -> OutputCheck:
+    if len(actual) != len(expected):
+        return _failed(name, f"has {len(actual)} items, not {len(expected)}")
+    checks = (compare(name, *pair, allowance) for pair in zip(actual, expected, strict=True))
+    return worst(
+        name,
+        (
+            check if check.passed else check.model_copy(update={"problem": f"item {index} {check.problem}"})
+            for index, check in enumerate(checks)
+        ),
+    )
+
+
+def _compare_exactly(
+    name: str, actual: NDArray[Any], expected: NDArray[Any], pairs: Sequence[tuple[Value, Value]]
+) -> OutputCheck:
+    wrong = np.asarray(actual != expected)
+    for one, other in pairs:
+        wrong = wrong & ~((one != other) & ((actual == one) | (actual == other)))
+    errors = {} if is_text(expected.dtype) else _errors(_wide(actual), _wide(expected))
+    problem = _differences(wrong, actual, expected, wrong) if wrong.any() else None
+    tolerance = "exact but for near ties" if pairs else "exact"
+    return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
+
+
+def _compare_numbers(
+    name: str,
+    actual: NDArray[Any],
+    expected: NDArray[Any],
+    allowance: Allowance,
+    pairs: Sequence[tuple[Value, Value]],
+) -> OutputCheck:
+    ours, theirs = _wide(actual), _wide(expected)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    misplaced = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+    errors, spread = _errors(ours, theirs), _spread(pairs, expected.shape)
+
+    if allowance.rel_l2 is not None:
+        measured = min(LARGEST_BUDGET, float(np.divide(_norm(spread), _norm(np.abs(theirs)) or np.inf)))
+        budget, error = allowance.rel_l2 + measured, errors["rel_l2_error"]
+        tolerance = f"relative L2 error {budget:.3g}"
+        problem = (
+            f"has a relative L2 error of {error:.3g}, over the budget of {budget:.3g}"
+            if error > budget
+            else None
+        )
+    else:
+        rtol, atol = allowance.limits(theirs, expected.dtype)
+        if is_integer(expected.dtype):
+            rtol, atol = allowance.rtol or 0, allowance.atol or 0
+        tolerance = f"rtol {rtol:.3g}, atol {atol:.3g}{' and measured rounding' if pairs else ''}"
+        excess = np.abs(ours - theirs) - (atol + rtol * np.abs(theirs) + SPREAD_FACTOR * spread)
+        problem = (
+            f"{_differences(excess > 0, actual, expected, excess)} ({tolerance})"
+            if np.any(excess > 0)
+            else None
+        )
+    if misplaced.any():
+        problem = (
+            f"has NaN or infinity in other places: it {_differences(misplaced, actual, expected, misplaced)}"
+        )
+    return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
+
+
+def _wide(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def _spread(pairs: Sequence[tuple[Value, Value]], shape: tuple[int, ...]) -> NDArray[Any]:
+    spread = np.zeros(shape if pairs else ())
+    for one, other in pairs:
+        gap = np.abs(_wide(one) - _wide(other))
+        spread = np.maximum(spread, np.where(np.isfinite(gap), gap, 0))
+    return spread
+
+
+def _errors(actual: NDArray[Any], expected: NDArray[Any]) -> dict[str, Any]:
+    gap, size = np.abs(actual - expected).reshape(-1), np.abs(expected).reshape(-1)
+    largest_gap = float(gap.max(initial=0))
+    return {
+        "max_abs_error": largest_gap,
+        "max_rel_error": float((gap[size > 0] / size[size > 0]).max(initial=0)),
+        "rel_l2_error": float(np.divide(_norm(gap), _norm(size))) if largest_gap else 0.0,
+    }
+
+
+def _norm(sizes: NDArray[Any]) -> float:
+    """Scaled first, since the squares of large or tiny float64 values leave its range."""
+    largest = float(sizes.max(initial=0))
+    return largest * float(np.sqrt(np.square(sizes / largest).sum())) if 0 < largest < np.inf else largest
+
+
+def _differences(
+    wrong: NDArray[Any], actual: NDArray[Any], expected: NDArray[Any], badness: NDArray[Any]
+) -> str:
+    index = np.unravel_index(np.argmax(badness), expected.shape)
+    got, wanted = (
+        f'"{array[index]}"' if is_text(array.dtype) else str(array[index]) for array in (actual, expected)
+    )
+    return (
+        f"differs in {np.count_nonzero(wrong):,} of {expected.size:,} values; "
+        f"at {[int(i) for i in index]} it is {got}, not {wanted}"
+    )

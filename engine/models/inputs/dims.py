@@ -1,0 +1,122 @@
+"""Choosing sizes for the dimensions that a model leaves open."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..graph import attribute
+from .signature import Input, Shape
+from .usage import Usage
+
+SEQUENCE = 128
+IMAGE_SIDE = 224
+AUDIO_SAMPLES = 16_000
+# Tried in turn when the first guess doesn't run: powers of two for strided networks, then multiples of
+# 3, 5 and 7 for windows, then sizes that fit short tables and fixed channels.
+OTHER_SIZES = (256, 64, 32, 16, 8, 512, 640, 240, 420, 1024, 100, 4, 3, 2, 1)
+# A rank that the model leaves open, by the first operator that reads the input.
+RANKS = {"Conv": 4, "ConvTranspose": 4, "MaxPool": 4, "AveragePool": 4, "LSTM": 3, "GRU": 3, "RNN": 3}
+
+
+def open_dims(spec: Input, usage: Usage) -> tuple[int | str, ...]:
+    """The input's dimensions, with a rank supplied if the model declares none."""
+    if spec.dims is not None:
+        return spec.dims
+    if spec.type.HasField("map_type"):
+        return ()
+    rank = next((RANKS[n.op_type] for n, _ in usage.readers(spec.name) if n.op_type in RANKS), 2)
+    return tuple(f"{spec.name}:{axis}" for axis in range(rank))
+
+
+def settled_dims(
+    inputs: Sequence[Input], asked: Mapping[str, int], shapes: Mapping[str, Shape]
+) -> dict[str, int]:
+    """The sizes that the user asked for, and those that the given shapes imply."""
+    sizes = dict(asked)
+    for spec in inputs:
+        if (shape := shapes.get(spec.name)) is None:
+            continue
+        if not spec.fits(shape):
+            raise spec.invalid(f"has the shape {spec.spell_dims()}, but its recipe gives {list(shape)}")
+        for dim, size in zip(spec.dims or (), shape, strict=False):
+            if isinstance(dim, str) and sizes.setdefault(dim, size) != size and dim in asked:
+                raise spec.invalid(
+                    f'has a recipe of shape {list(shape)}, but its dimension "{dim}" is set to {asked[dim]}. '
+                    "Leave one of them out"
+                )
+    return sizes
+
+
+def dim_names(inputs: Sequence[Input], usage: Usage) -> set[str]:
+    return {dim for spec in inputs for dim in open_dims(spec, usage) if isinstance(dim, str)}
+
+
+def size_guesses(
+    inputs: Sequence[Input], settled: Mapping[str, int], usage: Usage
+) -> Iterator[dict[str, int]]:
+    """Sizes for every open dimension, the likeliest first."""
+    fixed, free = dict(settled), dict[str, int]()
+    places = [
+        (spec, dim, axis, len(dims))
+        for spec in inputs
+        for dims in [open_dims(spec, usage)]
+        for axis, dim in enumerate(dims)
+        if isinstance(dim, str)
+    ]
+    for spec, dim, axis, rank in places:
+        if size := _size_from_weights(spec, axis, rank, usage):
+            fixed.setdefault(dim, size)
+    for spec, dim, axis, rank in places:
+        if dim not in fixed:
+            free.setdefault(dim, _usual_size(spec, dim, axis, rank))
+    yield _with_sums(free, fixed)
+    long = [dim for dim, size in free.items() if size > 3]
+    # A leading dimension that was taken for a batch may be a length, and a name may hide channels.
+    for changed in filter(None, (long, [dim for dim in free if dim not in long])):
+        for size in OTHER_SIZES:
+            yield _with_sums(free | dict.fromkeys(changed, size), fixed)
+
+
+def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int | None:
+    for node, position in usage.readers(spec.name):
+        if position or len(node.input) < 2:
+            continue
+        weights, last = node.input[1], axis == rank - 1
+        if node.op_type == "Conv" and axis == 1:
+            size = (usage.size_of(weights, 1) or 0) * attribute(node, "group", 1)
+        elif node.op_type in ("MatMul", "Gemm") and last and not attribute(node, "transA"):
+            size = usage.size_of(weights, -1 if attribute(node, "transB") else -2)
+        else:
+            size = usage.size_of(weights, 2) if node.op_type in ("LSTM", "GRU", "RNN") and last else None
+        if size:
+            return int(size)
+    return None
+
+
+def _usual_size(spec: Input, dim: str, axis: int, rank: int) -> int:
+    by_name = (
+        ("batch|^(n|b|bs)$", 1),
+        ("past", 0),
+        ("channel|^c$", 3),
+        ("height|width|^[hw]$", IMAGE_SIDE),
+        ("seq|len|token|time|frame|step", SEQUENCE),
+        ("samples", AUDIO_SAMPLES if axis else 1),
+    )
+    for pattern, size in by_name if dim != f"{spec.name}:{axis}" else ():
+        if re.search(pattern, dim, re.IGNORECASE):
+            return size
+    if axis == 0:
+        return 1 if rank > 1 else SEQUENCE
+    if rank == 4:
+        channels_last = spec.dims is not None and spec.dims[3] in (1, 3, 4)
+        return 3 if axis == 1 and not channels_last else IMAGE_SIDE
+    return 32 if rank > 4 else SEQUENCE
+
+
+def _with_sums(free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
+    """A decoder's mask spans the past and the new tokens, whatever the exporter called that sum."""
+    sizes = {**free, **fixed}
+    totals = [dim for dim in sizes if re.search(r"total.*(seq|len)|past.*\+", dim)]
+    parts = [dim for dim in sizes if dim not in totals and re.search("seq|len", dim) and "encoder" not in dim]
+    past = next((sizes[dim] for dim in parts if "past" in dim), 0)
+    new = next((sizes[dim] for dim in parts if "past" not in dim), 1)
+    return sizes | {dim: past + new for dim in totals if dim in free}

@@ -1,0 +1,94 @@
+"""Input sets for a model that brings none, or whose own the suite overrides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ....probe.values import Value
+from ...errors import NotMeasured, suggest
+from ...files import sha256_of
+from ...suite.workload import Recipe, Workload
+from ..graph import fed_inputs, outline
+from ..prepared import ModelFile
+from ..value_cache import digest, keep_values, recall, remember
+from .dims import dim_names
+from .files import existing
+from .plans import plans
+from .recipes import Given, check_recipe, given_value
+from .signature import Input, size_bytes
+from .trial import first_that_runs
+from .usage import Usage
+
+# A reused input trains the branch predictor, so timing rotates through several. Large ones defeat it anyway.
+MOST_SETS = 8
+ROTATED_BYTES = 64 * 2**20
+LARGEST_ROTATED_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Made:
+    files: Sequence[Path]
+    dims: Mapping[str, int]
+
+
+def asked_dims(model: ModelFile, workload: Workload) -> dict[str, int]:
+    usage = Usage(outline(model), {})
+    names = dim_names([Input.declared(value) for value in fed_inputs(outline(model).graph)], usage)
+    for name in sorted(workload.dims.keys() - names - set(workload.spare_dims)):
+        hint = suggest(name, names) if names else "Its inputs have fixed shapes."
+        raise NotMeasured("invalid", f'The model has no dimension "{name}". {hint}')
+    return {name: size for name, size in {**model.dims, **workload.dims}.items() if name in names}
+
+
+def make_inputs(model: ModelFile, workload: Workload, stored: Mapping[str, Value]) -> Made:
+    """`stored` are values for the inputs that have no recipe."""
+    recipes, asked = _recipes(model, workload), asked_dims(model, workload)
+    described = {name: _identity(name, recipe) for name, recipe in recipes.items()}
+    key = ["inputs", model.sha256, described, asked, workload.seed, digest(dict(stored)), np.__version__]
+    if cached := recall(key):
+        return Made(cached[1], cached[0]["dims"])
+
+    inputs = _inputs(model, recipes)
+    values = {name: value for name, value in stored.items() if name not in recipes}
+    for spec in inputs:
+        if recipe := recipes.get(spec.name):
+            check_recipe(spec, recipe)
+            if recipe.file is not None or recipe.values is not None:
+                values[spec.name] = given_value(spec, recipe, asked)
+    candidates = plans(outline(model), inputs, Given(recipes, values), asked)
+    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload)
+
+    count = _set_count(size_bytes(inputs, plan.shapes))
+    files = list(dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(count)))
+    remember(key, {"dims": plan.dims}, files)
+    return Made(files, plan.dims)
+
+
+def _recipes(model: ModelFile, workload: Workload) -> dict[str, Recipe]:
+    recipes = dict(model.recipes)
+    for name, recipe in workload.inputs.items():
+        only_shape = name in recipes and recipe == Recipe(shape=recipe.shape)
+        recipes[name] = recipes[name].model_copy(update={"shape": recipe.shape}) if only_shape else recipe
+    return recipes
+
+
+def _identity(name: str, recipe: Recipe) -> dict[str, object]:
+    content = {"sha256": sha256_of(existing(recipe.file, name))} if recipe.file is not None else {}
+    return recipe.model_dump(exclude_none=True) | content
+
+
+def _inputs(model: ModelFile, recipes: Mapping[str, Recipe]) -> list[Input]:
+    """The inputs to feed. A weight that is listed as an input is one of them only if it has a recipe."""
+    graph = outline(model).graph
+    needed = [value.name for value in fed_inputs(graph)]
+    for name in sorted(recipes.keys() - {value.name for value in graph.input}):
+        raise NotMeasured("invalid", f'The model has no input "{name}". {suggest(name, needed)}')
+    return [Input.declared(value) for value in graph.input if value.name in {*needed, *recipes}]
+
+
+def _set_count(set_bytes: int) -> int:
+    if set_bytes > LARGEST_ROTATED_BYTES:
+        return 1
+    return max(2, min(MOST_SETS, ROTATED_BYTES // max(set_bytes, 1)))

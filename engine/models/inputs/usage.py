@@ -1,0 +1,114 @@
+"""Following an input through the graph, to the nodes that give its values a meaning."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx
+
+from ..graph import all_nodes, inferred_types, small_constants, subgraphs
+from .signature import Shape
+
+# These hand on every value of their data inputs, unchanged.
+REARRANGING = {
+    "Cast", "CastLike", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Split", "Squeeze", "Tile",
+    "Transpose", "Unsqueeze",
+}  # fmt: skip
+# These hand on some of the values.
+SELECTING = {
+    "Abs", "Clip", "Compress", "Gather", "GatherElements", "GatherND", "Max", "Min", "Pad", "ReduceMax",
+    "ReduceMin", "Slice", "Where",
+}  # fmt: skip
+DATA_POSITIONS = {"Concat": None, "Max": None, "Min": None, "Where": (1, 2)}
+
+
+@dataclass(frozen=True)
+class Use:
+    """A node reads `value * scale + offset` as its input number `position`."""
+
+    node: onnx.NodeProto
+    position: int
+    scale: int = 1
+    offset: int = 0
+    whole: bool = True
+    """False if only some of the input's values may get this far."""
+
+
+class Usage:
+    def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
+        self._model = model
+        self._input_shapes = shapes
+        self._constants = small_constants(model.graph)
+        self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
+        for node in all_nodes(model.graph):
+            for position, name in enumerate(node.input):
+                self._readers[name].append((node, position))
+
+    def readers(self, name: str) -> list[tuple[onnx.NodeProto, int]]:
+        return self._readers.get(name, [])
+
+    def uses(self, name: str) -> Iterator[Use]:
+        pending, seen = [(name, 1, 0, True)], {name}
+        while pending:
+            value, *path = pending.pop()
+            for node, position in self.readers(value):
+                use = Use(node, position, path[0], path[1], bool(path[2]))
+                yield use
+                onward = [step for step in self._onward(use) if step[0] not in seen]
+                seen.update(step[0] for step in onward)
+                pending += onward
+
+    def shape_of(self, name: str) -> list[int | None]:
+        """The sizes that are known once the inputs have their shapes; empty if the rank is not."""
+        dims = self._types.get(name, onnx.TypeProto()).tensor_type.shape.dim
+        return [dim.dim_value if dim.dim_value > 0 else None for dim in dims]
+
+    def size_of(self, name: str, axis: int) -> int | None:
+        shape = self.shape_of(name)
+        return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+    def constant(self, name: str) -> int | None:
+        """The value of a constant that is one whole number."""
+        array = self._constants.get(name)
+        if array is None or array.size != 1 or array.dtype.kind not in "iuf":
+            return None
+        return int(array.item()) if float(array.item()).is_integer() else None
+
+    def _onward(self, use: Use) -> list[tuple[str, int, int, bool]]:
+        node, op_type = use.node, use.node.op_type
+        if op_type in REARRANGING | SELECTING:
+            positions = DATA_POSITIONS.get(op_type, (0,))
+            names = node.output if positions is None or use.position in positions else []
+            return [(name, use.scale, use.offset, use.whole and op_type in REARRANGING) for name in names]
+        if op_type in ("Loop", "Scan"):
+            formal = subgraphs(node)[0].input[use.position : use.position + 1]
+            return [(value.name, use.scale, use.offset, False) for value in formal]
+        if op_type in ("Add", "Sub", "Mul"):
+            return self._through_arithmetic(use)
+        return []
+
+    def _through_arithmetic(self, use: Use) -> list[tuple[str, int, int, bool]]:
+        other = self.constant(use.node.input[1 - use.position])
+        result = use.node.output[0]
+        match use.node.op_type, other:
+            case _, None:
+                # Most often a mask or a bias, which leaves the table's size as a fair bound.
+                return [(result, use.scale, use.offset, False)]
+            case "Add", int(step):
+                return [(result, use.scale, use.offset + step, use.whole)]
+            case "Sub", int(step) if use.position == 0:
+                return [(result, use.scale, use.offset - step, use.whole)]
+            case "Mul", int(factor) if factor > 0:
+                return [(result, use.scale * factor, use.offset * factor, use.whole)]
+        return []
+
+    @cached_property
+    def _types(self) -> dict[str, onnx.TypeProto]:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        for value in model.graph.input:
+            if value.name in self._input_shapes and value.type.HasField("tensor_type"):
+                element_type, shape = value.type.tensor_type.elem_type, self._input_shapes[value.name]
+                value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element_type, shape))
+        return inferred_types(model)

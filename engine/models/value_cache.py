@@ -1,0 +1,95 @@
+"""Inputs and outputs in the cache, each file named by its content."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ... import __version__
+from ...probe.values import Value, write_values
+from ..files import replacing, write_atomically
+from ..home import cache_folder
+from ..records.base import fingerprint
+
+KEPT_DAYS = 14
+KEPT_BYTES = 10 * 2**30
+# A file used this recently may belong to a run that is still going.
+IN_USE_SECONDS = 12 * 3600
+
+
+def digest(value: Value) -> str:
+    """A sha256 of a value's types, shapes and elements."""
+    if isinstance(value, dict):
+        return fingerprint({str(key): digest(item) for key, item in value.items()})
+    if isinstance(value, list):
+        return fingerprint([digest(item) for item in value])
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        return fingerprint([array.shape, array.tolist()])
+    elements = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return fingerprint([array.dtype.name, array.shape, elements.hexdigest()])
+
+
+def keep_values(values: Mapping[str, Value]) -> Path:
+    path = _folder() / f"{digest(dict(values))}.values"
+    if not _touch(path):
+        with replacing(path) as draft:
+            write_values(draft, values)
+    return path
+
+
+def remember(key: object, facts: Mapping[str, Any], files: list[Path]) -> None:
+    """Keep `facts` for as long as the cached `files` that they speak of last."""
+    entry = {"facts": facts, "files": [file.name for file in files]}
+    write_atomically(_entry(key), json.dumps(entry))
+
+
+def recall(key: object) -> tuple[dict[str, Any], list[Path]] | None:
+    try:
+        entry = json.loads(_entry(key).read_text())
+    except (OSError, ValueError):
+        return None
+    files = [_folder() / name for name in entry["files"]]
+    return (entry["facts"], files) if all(map(_touch, [_entry(key), *files])) else None
+
+
+def prune(folder: Path) -> None:
+    """Delete what has long been unused, and the least recently used beyond the size limit."""
+    files = []
+    for path in folder.iterdir():
+        with suppress(FileNotFoundError):
+            files.append((path.stat(), path))
+    total_bytes = 0
+    for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total_bytes += stat.st_size
+        idle_seconds = time.time() - stat.st_mtime
+        if idle_seconds > (IN_USE_SECONDS if total_bytes > KEPT_BYTES else KEPT_DAYS * 86_400):
+            path.unlink(missing_ok=True)
+
+
+_prune_once = cache(prune)
+
+
+def _folder() -> Path:
+    folder = cache_folder("values")
+    _prune_once(folder)
+    return folder
+
+
+def _entry(key: object) -> Path:
+    return _folder() / f"{fingerprint([__version__, key])}.json"
+
+
+def _touch(path: Path) -> bool:
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    return True
