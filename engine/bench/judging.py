@@ -1,0 +1,152 @@
+"""Judging one data set's outputs, so that a runtime is blamed only for its own faults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ...probe.values import Value, read_values
+from ..analysis.outputs import compare
+from ..analysis.tolerances import Allowance, coarsest
+from ..errors import NotMeasured
+from ..home import Home
+from ..models.prepared import DataSet
+from ..models.references.audit import audit
+from ..models.references.expectation import Expectation
+from ..models.references.frozen import frozen
+from ..models.references.traits import Traits
+from ..models.references.trusted import computed, doubt, varying_outputs
+from ..models.references.wobble import wobble
+from ..models.witness import witness
+from ..records.validation import OutputCheck
+from .declared import check_declared
+from .ready import ReadyBuild
+
+AMPLIFIED = (
+    "The outputs are outside their tolerance, but every node is right given its inputs: "
+    "the model amplifies rounding."
+)
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What one reference says of some of one data set's outputs."""
+
+    data_set: DataSet
+    expectation: Expectation
+    checks: list[OutputCheck]
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def proves_nothing(self) -> bool:
+        return self.expectation.reference == "none" or self.expectation.provisional
+
+
+@dataclass(frozen=True)
+class Judge:
+    ready: ReadyBuild
+    home: Home
+    run_id: str | None
+    traits: Mapping[str, Traits]
+    allowances: Mapping[str, Allowance]
+
+    def rule(self, data_set: DataSet, outputs: Mapping[str, Value]) -> list[Ruling]:
+        """Stored outputs judge those that they cover, and a reference the rest, unless they are random."""
+        prepared, rulings = self.ready.prepared, []
+        stored = Expectation(read_values(data_set.expected) if data_set.expected else {}, "stored")
+        # A seeded random operator may well give what was stored.
+        suspects = {
+            name
+            for name, traits in self.traits.items()
+            if traits.random and not (name in stored.values and self._check(name, outputs, stored).passed)
+        }
+        random = varying_outputs(prepared, data_set, suspects) if suspects else set()
+        if names := [name for name in self.traits if name in stored.values and name not in random]:
+            rulings.append(self._against(stored, data_set, outputs, names))
+        if names := [name for name in self.traits if name not in stored.values and name not in random]:
+            rulings.append(self._against_reference(data_set, outputs, names))
+        if random:
+            why = f'The model is random: output "{min(random)}" changes from run to run.'
+            rulings.append(self._against(Expectation({}, "none", why), data_set, outputs, sorted(random)))
+        return rulings
+
+    def agrees(self, ruling: Ruling, outputs: Mapping[str, Value]) -> bool:
+        """Whether other outputs would have passed where these were judged."""
+        names = [check.name for check in ruling.checks]
+        return self._against(ruling.expectation, ruling.data_set, outputs, names).passed
+
+    def _against_reference(self, data_set: DataSet, outputs: Mapping[str, Value], names: list[str]) -> Ruling:
+        prepared = self.ready.prepared
+        if self.ready.target.runtime == "reference" and not prepared.model.oracle:
+            return self._against_onnxruntime(data_set, outputs, names)
+        ruling = self._against(computed(prepared, data_set, self.home, self.run_id), data_set, outputs, names)
+        if ruling.passed or ruling.expectation.reference != "onnx.reference":
+            return ruling
+        if self._only_rounding(ruling, outputs):
+            checks = [
+                check
+                if check.passed
+                else check.model_copy(update={"passed": True, "problem": None, "tolerance": "node by node"})
+                for check in ruling.checks
+            ]
+            return replace(ruling, checks=checks, warnings=[AMPLIFIED])
+        if why := doubt(prepared, data_set):
+            return self._against(
+                frozen(prepared, data_set, self.home, why, self.run_id), data_set, outputs, names
+            )
+        return ruling
+
+    def _against_onnxruntime(
+        self, data_set: DataSet, outputs: Mapping[str, Value], names: list[str]
+    ) -> Ruling:
+        """The evaluator can't be its own judge."""
+        prepared = self.ready.prepared
+        try:
+            with witness(prepared.model.path, prepared.workload) as probe:
+                expectation = Expectation(probe.run(data_set.inputs), "onnxruntime")
+        except NotMeasured as error:
+            expectation = Expectation(
+                {}, "none", f"Only onnxruntime can judge the evaluator, and: {error.reason}"
+            )
+        return self._against(expectation, data_set, outputs, names)
+
+    def _against(
+        self, expectation: Expectation, data_set: DataSet, outputs: Mapping[str, Value], names: list[str]
+    ) -> Ruling:
+        checks = {name: self._check(name, outputs, expectation) for name in names}
+        near = [name for name in names if not checks[name].passed and self._may_be_rounding(checks[name])]
+        if near:
+            precisions = (
+                "bfloat16" if self.traits[name].roundings else self.allowances[name].precision
+                for name in near
+            )
+            pairs = wobble(self.ready.prepared, data_set, coarsest(*precisions))
+            for name in pairs.keys() & near:
+                second = compare(
+                    name, outputs[name], expectation.values[name], self.allowances[name], pairs[name]
+                )
+                checks[name] = second if second.passed else checks[name]
+        return Ruling(data_set, expectation, list(checks.values()))
+
+    def _check(self, name: str, outputs: Mapping[str, Value], expectation: Expectation) -> OutputCheck:
+        if name not in outputs:
+            return OutputCheck(name=name, passed=False, problem="is missing")
+        if name not in expectation.values:
+            return check_declared(self.ready.prepared.model, name, outputs[name])
+        return compare(name, outputs[name], expectation.values[name], self.allowances[name])
+
+    def _may_be_rounding(self, check: OutputCheck) -> bool:
+        return check.max_abs_error is not None and self.allowances[check.name].fitted
+
+    def _only_rounding(self, ruling: Ruling, outputs: Mapping[str, Value]) -> bool:
+        """True if the target gives the same outputs with its inner values on show, and each node is right."""
+        failed = [check.name for check in ruling.checks if not check.passed]
+        if not all(name in outputs and self.allowances[name].fitted for name in failed):
+            return False
+        audited = audit(self.ready, ruling.data_set, optimise=True)
+        if not audited or audited.first_wrong:
+            return False
+        shown = Expectation(audited.values, "onnx.reference")
+        return all(name in audited.values and self._check(name, outputs, shown).passed for name in failed)

@@ -1,0 +1,109 @@
+"""Checking a runtime node by node: the reference redoes each node from that runtime's own values.
+
+No error carries from one node to the next, so a node that differs is itself the cause.
+"""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ....probe.values import Value, read_values, write_values
+from ...analysis.numbers import is_float
+from ...analysis.outputs import compare
+from ...analysis.tolerances import FITTED, Allowance, coarsest, precision_of, typical_size
+from ...bench.ready import ReadyBuild
+from ...errors import NotMeasured
+from ...probes import shared_probe
+from ...records.validation import OutputCheck
+from ..graph import names_read
+from ..model_file import read_model
+from ..prepared import DataSet
+from .allowances import target_precision
+from .evaluator import evaluator
+from .rewiring import OWN, copy_weights, exposed, severed
+from .sound_operators import is_sound
+from .traits import Traits
+
+# One node is allowed this share of a whole model's tolerance, or small faults would add up unseen.
+NODE_SHARE = 0.25
+# At most this share of values lie so near halfway between two quantised steps that they may go either way.
+HALFWAY_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class WrongNode:
+    name: str
+    op_type: str
+    problem: str
+    certain: bool
+    """True if the reference is known to be right on this node, so that the runtime is at fault."""
+
+
+@dataclass(frozen=True)
+class Audit:
+    values: Mapping[str, Value]
+    """Those of the runtime's values that the reference redid."""
+    first_wrong: WrongNode | None
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return node.name or next(name for name in node.output if name)
+
+
+def audit(ready: ReadyBuild, data_set: DataSet, *, optimise: bool) -> Audit | None:
+    """None if the runtime won't show its inner values, or the reference can't redo them."""
+    model, workload = ready.prepared.model, ready.prepared.workload
+    with tempfile.TemporaryDirectory(prefix="nightlap-") as name:
+        folder = Path(name)
+        try:
+            copy_weights(model, folder)
+            with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
+                probe.load(exposed(model, folder), ready.target, optimise=optimise)
+                seen = probe.run(data_set.inputs)
+            path, read = severed(model, seen, folder)
+            inputs = read_values(data_set.inputs)
+            write_values(folder / "nightlap-inputs", inputs | {name: seen[name] for name in read})
+            with evaluator(path, workload) as probe:
+                redone = probe.run(folder / "nightlap-inputs")
+        except (NotMeasured, OSError):
+            return None
+    checked = {name: value for name, value in seen.items() if name + OWN in redone}
+    return Audit(checked, _first_wrong(ready, inputs | seen, redone))
+
+
+def _first_wrong(
+    ready: ReadyBuild, seen: Mapping[str, Value], redone: Mapping[str, Value]
+) -> WrongNode | None:
+    for node in read_model(ready.prepared.model.path).graph.node:
+        traits = Traits.of([node], {}, constant=False)
+        for name in [] if traits.random else [name for name in node.output if name + OWN in redone]:
+            check = _check(name, seen[name], redone[name + OWN], traits, ready)
+            if not check.passed:
+                involved = [redone[name + OWN], *(seen.get(read) for read in names_read(node))]
+                certain = is_sound(node) and not any(map(_has_nan, involved))
+                return WrongNode(node_name(node), node.op_type, f'"{name}" {check.problem}', certain)
+    return None
+
+
+def _check(name: str, actual: Value, expected: Value, traits: Traits, ready: ReadyBuild) -> OutputCheck:
+    if not isinstance(expected, np.ndarray):
+        return compare(name, actual, expected, Allowance())
+    if not is_float(expected.dtype):
+        steps = traits.roundings > 0 and actual.shape == expected.shape
+        rare = steps and np.count_nonzero(actual != expected) <= max(1, HALFWAY_SHARE * expected.size)
+        return compare(name, actual, expected, Allowance(atol=1, integers=bool(rare)))
+    precision = coarsest(precision_of(expected.dtype), traits.precision, target_precision(ready.target))
+    rtol, share = FITTED[precision]
+    size = typical_size(np.abs(expected[np.isfinite(expected)]).astype(np.float64))
+    return compare(
+        name, actual, expected, Allowance(rtol=NODE_SHARE * rtol, atol=NODE_SHARE * share * size or None)
+    )
+
+
+def _has_nan(value: Value) -> bool:
+    """ONNX leaves open what most operators make of a NaN."""
+    return isinstance(value, np.ndarray) and is_float(value.dtype) and bool(np.isnan(value).any())

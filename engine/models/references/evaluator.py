@@ -1,0 +1,68 @@
+"""Outputs from the mended reference evaluator, within a time limit and through the cache."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from ....probe.values import Value, read_values
+from ...bench.environments.environment import host_environment
+from ...errors import NotMeasured
+from ...probes import Probe, shared_probe
+from ...suite.target import Target
+from ...suite.workload import Workload
+from ..prepared import DataSet, Prepared
+from ..value_cache import keep_values, recall, remember
+from .expectation import Expectation
+
+EVALUATOR = Target(name="onnx.reference", runtime="reference", options={"mended": True})
+USUAL_SECONDS = 60
+SHARE_OF_TIMEOUT = 0.2
+
+
+def evaluator_seconds(workload: Workload) -> float:
+    timeout = workload.timing.timeout_seconds
+    return max(min(timeout, USUAL_SECONDS), SHARE_OF_TIMEOUT * timeout)
+
+
+@contextmanager
+def evaluator(model: Path, workload: Workload) -> Iterator[Probe]:
+    with shared_probe(host_environment("reference"), evaluator_seconds(workload)) as probe:
+        probe.load(model, EVALUATOR)
+        yield probe
+
+
+def evaluation_key(purpose: str, prepared: Prepared, data_set: DataSet) -> list[object]:
+    seconds = evaluator_seconds(prepared.workload)
+    return [purpose, prepared.model.sha256, data_set.inputs.name, onnx.__version__, seconds]
+
+
+def evaluated(prepared: Prepared, data_set: DataSet) -> Expectation:
+    """Its failures are remembered too, or each night would wait for the same time-out."""
+    key = evaluation_key("evaluated", prepared, data_set)
+    if not (cached := recall(key)):
+        try:
+            cached = {}, [keep_values(_evaluate(prepared, data_set))]
+        except NotMeasured as error:
+            seconds = evaluator_seconds(prepared.workload)
+            why = (
+                f"took over {seconds:g} s."
+                if error.status == "timeout"
+                else f"can't run it: {error.reason[:200]}"
+            )
+            cached = {"note": f"onnx.reference {why}"}, []
+            if error.status not in ("timeout", "unsupported"):
+                return Expectation({}, "none", cached[0]["note"])
+        remember(key, *cached)
+    facts, files = cached
+    return (
+        Expectation(read_values(files[0]), "onnx.reference")
+        if files
+        else Expectation({}, "none", facts["note"])
+    )
+
+
+def _evaluate(prepared: Prepared, data_set: DataSet) -> dict[str, Value]:
+    with evaluator(prepared.model.path, prepared.workload) as probe:
+        return probe.run(data_set.inputs)

@@ -1,0 +1,97 @@
+"""What lies between a model's inputs and each of its outputs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import onnx
+
+from ...analysis.tolerances import Precision, coarsest
+from ..graph import all_nodes, attribute, fed_inputs, inferred_types, names_read, subgraphs
+
+RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Sampling",
+}
+# These round activations to 8 bits, or (MatMulNBits) let the runtime do so.
+ROUNDING = (
+    "QuantizeLinear",
+    "DynamicQuantize",
+    "QLinear",
+    "QGemm",
+    "QAttention",
+    "QOrdered",
+    "QEmbed",
+    "MatMulNBits",
+)
+PRODUCTS = ("MatMul", "Gemm")
+PRECISIONS: dict[int, Precision] = {
+    onnx.TensorProto.FLOAT: "float32",
+    onnx.TensorProto.FLOAT16: "float16",
+    onnx.TensorProto.BFLOAT16: "bfloat16",
+}
+
+
+@dataclass(frozen=True)
+class Traits:
+    random: bool = False
+    """It comes from a random operator, though that may be scaled by zero."""
+    roundings: int = 0
+    """How many times values are quantised on the way."""
+    precision: Precision = "float64"
+    constant: bool = False
+    """No input reaches it."""
+
+    @classmethod
+    def of(cls, nodes: Iterable[onnx.NodeProto], types: Mapping[str, onnx.TypeProto], constant: bool) -> Self:
+        outer = list(nodes)
+        flat = [*outer, *(inner for node in outer for body in subgraphs(node) for inner in all_nodes(body))]
+        dequantised = {node.output[0] for node in flat if node.op_type == "DequantizeLinear"}
+        return cls(
+            random=any(map(is_random, flat)),
+            roundings=sum(_rounds(node, dequantised) for node in flat),
+            precision=coarsest("float64", *(_precision(node, types) for node in flat)),
+            constant=constant,
+        )
+
+
+def output_traits(model: onnx.ModelProto) -> dict[str, Traits]:
+    graph, types = model.graph, inferred_types(model)
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output}
+    reads = [names_read(node) for node in graph.node]
+    fed = {value.name for value in fed_inputs(graph)}
+    traits = {}
+    for output in graph.output:
+        reached, pending = {output.name}, [output.name]
+        while pending:
+            if (name := pending.pop()) in makers:
+                pending += set(reads[makers[name]]) - reached
+                reached.update(reads[makers[name]])
+        nodes = (graph.node[index] for index in {makers[name] for name in reached & makers.keys()})
+        traits[output.name] = Traits.of(nodes, types, constant=bool(fed) and not fed & reached)
+    return traits
+
+
+def is_random(node: onnx.NodeProto) -> bool:
+    may_train = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] != ""
+    return node.op_type in RANDOM or may_train
+
+
+def _rounds(node: onnx.NodeProto, dequantised: set[str]) -> bool:
+    # onnxruntime fuses a product with dequantised weights into one that quantises the activations too.
+    fused = node.op_type in PRODUCTS and node.input[1] in dequantised and node.input[0] not in dequantised
+    return fused or node.op_type.startswith(ROUNDING)
+
+
+def _precision(node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]) -> Precision:
+    elements = [types[name].tensor_type.elem_type for name in node.output if name in types]
+    if node.op_type == "Cast":
+        elements.append(attribute(node, "to"))
+    if node.op_type == "Constant":
+        return "float64"
+    return coarsest("float64", *(PRECISIONS[element] for element in elements if element in PRECISIONS))

@@ -1,0 +1,52 @@
+"""A model in ONNX's reference evaluator: as it is for a target, or mended for judging others."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from .adapter import Adapter, Refusal, Settings, unknown_option
+from .reference_mends import mended_evaluator
+from .values import Value
+
+OPTIONS = ("mended",)
+
+
+def load(model: Path, settings: Settings) -> Adapter:
+    if settings.device != "cpu":
+        raise Refusal("unavailable", "The reference evaluator runs only on the CPU. Leave the device out.")
+    for key in settings.options.keys() - set(OPTIONS):
+        raise unknown_option("options", key, OPTIONS)
+    for key in settings.provider_options:
+        raise unknown_option("provider_options", key, ())
+    return Evaluator(model, mended=bool(settings.options.get("mended")))
+
+
+class Evaluator(Adapter):
+    def __init__(self, path: Path, *, mended: bool) -> None:
+        warnings.simplefilter("ignore")
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+        _refuse_newer_opset(model)
+        self._evaluator = (
+            mended_evaluator(model, path) if mended else ReferenceEvaluator(onnx.load(path, "protobuf"))
+        )
+        self._outputs = [output.name for output in model.graph.output]
+
+    def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        with np.errstate(all="ignore"):
+            return dict(zip(self._outputs, self._evaluator.run(self._outputs, dict(inputs)), strict=False))
+
+
+def _refuse_newer_opset(model: onnx.ModelProto) -> None:
+    """The evaluator would run it by the newest rules that it knows, which may not be the model's."""
+    newest = onnx.defs.onnx_opset_version()
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version > newest:
+            raise Refusal(
+                "unsupported", f"The model has opset {opset.version}, and onnx knows up to {newest}."
+            )
