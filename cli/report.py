@@ -1,0 +1,25 @@
+"""`nightlap report`."""
+
+from pathlib import Path
+
+from .options import HomeOption, JsonOption
+from .output import out, print_json
+
+
+def command(*, to: Path | None = None, json: JsonOption = False, home: HomeOption = None) -> int:
+    """Write the dashboard, one HTML file that needs no server or network.
+
+    Parameters
+    ----------
+    to
+        The file, or a folder for it. By default report.html in the home.
+    """
+    from ..dashboards.report import write_report
+    from ..engine.home import Home
+
+    path = write_report(Home.locate(home), to)
+    if json:
+        print_json({"report": path, "size_bytes": path.stat().st_size})
+    else:
+        out.print(f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB). Open it in a browser.", soft_wrap=True)
+    return 0

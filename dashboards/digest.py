@@ -1,0 +1,58 @@
+"""Findings as short text: the counts, the groups and the evidence that alerts, CI and the report share."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ..warehouse.findings.finding import Finding, Kind
+from ..warehouse.findings.sentences import level
+
+_NOUNS: dict[Kind, tuple[str, str]] = {
+    "wrong_output": ("wrong output", "wrong outputs"),
+    "broken": ("broken series", "broken series"),
+    "over_budget": ("series over budget", "series over budget"),
+    "regression": ("regression", "regressions"),
+    "stale": ("stale series", "stale series"),
+    "improvement": ("improvement", "improvements"),
+}
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """Counts by kind, the gravest first: `1 wrong output, 2 regressions`."""
+    counts = Counter(finding.kind for finding in findings)
+    return ", ".join(
+        f"{counts[kind]:,} {one if counts[kind] == 1 else many}"
+        for kind, (one, many) in _NOUNS.items()
+        if counts[kind]
+    )
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings that changed together, each group at the place of its first member."""
+    groups: dict[tuple[str, Kind], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.group or finding.id, finding.kind), []).append(finding)
+    return list(groups.values())
+
+
+def companions(group: Sequence[Finding], named: int = 3) -> str:
+    """The members after the first, such as `a on ort (+12%), b on ort (+9%) and 4 more`."""
+    names = [
+        f"{finding.workload} on {finding.target}" + (f" ({finding.ratio - 1:+.0%})" if finding.ratio else "")
+        for finding in group[1 : named + 1]
+    ]
+    left = len(group) - 1 - named
+    return ", ".join(names) + (f" and {left:,} more" if left > 0 else "")
+
+
+def evidence(finding: Finding) -> str:
+    """The cause and the numbers behind a finding, on one line."""
+    parts = [f"Cause: {finding.cause}."]
+    if finding.ratio and finding.evidence in ("race", "history"):
+        proof = f"{'Raced' if finding.evidence == 'race' else 'From history'}: {finding.ratio:.3f}x"
+        if finding.low and finding.high:
+            proof += f" (95% interval {finding.low:.3f} to {finding.high:.3f})"
+        if finding.before and finding.after:
+            proof += f", {level(finding.before, finding.metric)} to {level(finding.after, finding.metric)}"
+        parts.append(f"{proof}.")
+    parts.append(f"Agent: {finding.agent}.")
+    return " ".join(parts)

@@ -1,0 +1,63 @@
+"""The report's index: all that the page shows before a series is opened."""
+
+from datetime import datetime
+
+from duckdb import DuckDBPyConnection
+
+from ..engine.home import Home
+from ..engine.redaction import redact
+from ..warehouse.connection import Row, fetch_rows
+from ..warehouse.findings.finding import Finding
+from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.findings.store import load_findings
+from .history import FIGURE_COLUMNS
+from .query import query_text
+from .series import collect_series
+from .verdict import State
+
+_GRACE_SECONDS = 6 * 3600
+_FINDING_FIELDS = {
+    *("id", "workload", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
+    *("ratio", "low", "high", "before", "after", "evidence"),
+}
+
+
+def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, list[str]]:
+    """The index, and each series' packed details. Moments in both are whole seconds since 1970."""
+    findings = load_findings(home)
+    series, packed = collect_series(db, findings)
+    numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
+    agents = [row | {"freshness": _freshness(row, now)} for row in fetch_rows(db, query_text("agents"))]
+    checks = fetch_rows(db, query_text("checks"))
+    state = State(series, findings, agents, checks)
+    named = {"{} on {} ({})".format(*key): number for key, number in numbers.items()}
+    index = {
+        "written_at": int(now.timestamp()),
+        "verdict": state.verdict(),
+        "failures": state.failures(),
+        "agents": agents,
+        "checks": [
+            check | {"series": [{"name": name, "series": named.get(name)} for name in check["series"] or []]}
+            for check in checks
+        ],
+        "findings": [_finding_entry(f, numbers.get(f.series)) for f in findings],
+        "series": series,
+        "figure_columns": list(FIGURE_COLUMNS),
+    }
+    return index, packed
+
+
+def _finding_entry(finding: Finding, series_number: int | None) -> Row:
+    return finding.model_dump(include=_FINDING_FIELDS) | {
+        "series": series_number,
+        "since": int(finding.since.timestamp()),
+        "recovered_at": finding.recovered_at and int(finding.recovered_at.timestamp()),
+        "sentence": redact(sentence(finding)),
+        "next_step": redact(next_step(finding)) if finding.is_active else None,
+    }
+
+
+def _freshness(agent: Row, now: datetime) -> str:
+    if agent["due_at"] is None:
+        return "imported" if agent["imported"] else "no schedule"
+    return "late" if now.timestamp() > agent["due_at"] + _GRACE_SECONDS else "on time"

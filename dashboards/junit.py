@@ -1,0 +1,54 @@
+"""A check's result as JUnit XML: one test case for each of the gate's checks and each open finding."""
+
+import re
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ..warehouse.check import Checked
+from ..warehouse.findings.finding import Finding
+from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.gate.results import CheckResult
+from .digest import evidence
+
+# XML 1.0 has no way to write these, and a runtime's errors hold colour codes.
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def check_junit(checked: Checked) -> str:
+    root = Element("testsuites", name="nightlap")
+    suites = {
+        "gate": [_check_case(result) for result in checked.gate.results],
+        "findings": [_finding_case(finding) for finding in checked.findings if finding.state == "open"],
+    }
+    timestamp = f"{checked.gate.checked_at:%Y-%m-%dT%H:%M:%S}"
+    for name, cases in suites.items():
+        if cases:
+            SubElement(root, "testsuite", _counts(cases), name=name, timestamp=timestamp).extend(cases)
+    root.attrib |= _counts(list(root.iter("testcase")))
+    indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_XML.sub("?", tostring(root, "unicode"))}\n'
+
+
+def _counts(cases: Sequence[Element]) -> dict[str, str]:
+    failures, errors = (sum(case.find(tag) is not None for case in cases) for tag in ("failure", "error"))
+    return {"tests": str(len(cases)), "failures": str(failures), "errors": str(errors)}
+
+
+def _check_case(result: CheckResult) -> Element:
+    case = Element("testcase", classname="gate", name=result.name)
+    if result.outcome != "passed":
+        tag = "error" if result.outcome == "broken" else "failure"
+        problem = SubElement(case, tag, message=result.detail or result.description, type=result.outcome)
+        problem.text = "\n".join([result.description, *result.series])
+    return case
+
+
+def _finding_case(finding: Finding) -> Element:
+    name = f"{finding.workload} on {finding.target}: {finding.kind} {finding.id}"
+    case = Element("testcase", classname=f"findings.{finding.agent}", name=name)
+    if finding.fails_gate:
+        report = SubElement(case, "failure", message=sentence(finding), type=finding.kind)
+    else:
+        report = SubElement(case, "system-out")
+    report.text = "\n".join([sentence(finding), evidence(finding), f"Next: {next_step(finding)}"])
+    return case

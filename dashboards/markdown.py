@@ -1,0 +1,77 @@
+"""A check's result as Markdown, for a CI job's summary or a pull request."""
+
+import re
+from collections.abc import Sequence
+
+from ..warehouse.check import Checked
+from ..warehouse.findings.finding import Finding
+from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.gate.results import CheckResult
+from .digest import companions, evidence, grouped, tally
+
+# With these limits a comment stays well within the 65,536 characters that GitHub takes.
+_MOST_GROUPS = 25
+_MOST_SERIES = 5
+_LONGEST_TEXT = 600
+# `@` and `#` would mention a person or an issue. A zero-width space after them stops that.
+_MENTION = re.compile(r"([@#])(?=\w)")
+_SPECIAL = re.compile(r"([\\`*_\[\]<>|~&$#!])")
+
+
+def check_markdown(checked: Checked) -> str:
+    gate = checked.gate
+    opened = [finding for finding in checked.findings if finding.state == "open"]
+    suspected = sum(finding.state == "suspected" for finding in checked.findings)
+    outcome = "passed" if gate.passed else "is broken" if gate.broken else "failed"
+    blocks = [
+        f"## nightlap: the gate {outcome}",
+        f"Open: {tally(opened)}." if opened else "No open findings.",
+        _findings(opened),
+        f"Suspected, and not yet open: {suspected:,}." if suspected else "",
+        _checks(gate.results),
+        *(
+            f"> Set aside {_text(str(file.path))}: {_text(file.reason)}"
+            for file in checked.set_aside[:_MOST_SERIES]
+        ),
+        *(f"> {_text(warning)}" for warning in checked.warnings[:_MOST_SERIES]),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _findings(findings: Sequence[Finding]) -> str:
+    groups = grouped(findings)
+    lines = []
+    for group in groups[:_MOST_GROUPS]:
+        worst = group[0]
+        lines += [f"- **{_text(sentence(worst))}**{' (new)' if worst.new else ''}"]
+        lines += [f"  - {_text(evidence(worst))}"]
+        lines += [f"  - With it: {_text(companions(group))}"] if len(group) > 1 else []
+        lines += [f"  - Next: {_code(next_step(worst))}"]
+    if left := sum(map(len, groups[_MOST_GROUPS:])):
+        lines.append(f"- And {left:,} more: `nightlap findings` lists them.")
+    return "\n".join(lines)
+
+
+def _checks(results: Sequence[CheckResult]) -> str:
+    rows = ["| Check | Result | Detail |", "| --- | --- | --- |"]
+    for result in sorted(results, key=lambda result: result.outcome == "passed"):
+        named = ", ".join(result.series[:_MOST_SERIES])
+        if (left := len(result.series) - _MOST_SERIES) > 0:
+            named += f" and {left:,} more"
+        detail = "<br>".join(map(_text, filter(None, [result.detail or result.description, named])))
+        outcome = result.outcome if result.outcome == "passed" else f"**{result.outcome}**"
+        rows.append(f"| {_text(result.name)} | {outcome} | {detail} |")
+    return "\n".join(rows)
+
+
+def _text(text: str) -> str:
+    """One line that shows as it was typed."""
+    line = " ".join(text.split())
+    line = line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}..."
+    return _SPECIAL.sub(r"\\\1", _MENTION.sub("\\1\u200b", line))
+
+
+def _code(command: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
+    padding = " " if "`" in command else ""
+    return f"{fence}{padding}{' '.join(command.splitlines())}{padding}{fence}"

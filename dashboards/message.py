@@ -1,0 +1,50 @@
+"""The text of an alert."""
+
+from collections.abc import Sequence
+from textwrap import shorten
+
+from ..engine.redaction import redact
+from ..warehouse.findings.finding import Finding
+from ..warehouse.findings.sentences import next_step, sentence
+from .digest import companions, evidence, grouped, tally
+
+# As many groups as fit on a laptop's screen. The rest are counted.
+MOST_GROUPS = 10
+# A runtime's error can run to pages.
+_LONGEST_SENTENCE = 400
+
+
+def alert_title(findings: Sequence[Finding]) -> str:
+    recovered = sum(finding.state == "recovered" for finding in findings)
+    opened = tally(finding for finding in findings if finding.state == "open")
+    return "nightlap: " + ", ".join(filter(None, [opened, f"{recovered:,} recovered" if recovered else ""]))
+
+
+def alert_body(findings: Sequence[Finding], report_url: str | None, max_length: int) -> str:
+    """What is new, then what recovered. Groups are left off the end until a service's limit is met."""
+    groups = [
+        *grouped(finding for finding in findings if finding.state == "open"),
+        *grouped(finding for finding in findings if finding.state == "recovered"),
+    ]
+    for shown in range(min(len(groups), MOST_GROUPS), 0, -1):
+        paragraphs = [_paragraph(group) for group in groups[:shown]]
+        if left := sum(len(group) for group in groups[shown:]):
+            paragraphs.append(f"And {left:,} more. List them with: nightlap findings")
+        if report_url:
+            paragraphs.append(f"Dashboard: {report_url}")
+        body = "\n\n".join(paragraphs)
+        if len(body) <= max_length:
+            break
+    return body
+
+
+def _paragraph(group: Sequence[Finding]) -> str:
+    worst = group[0]
+    said = shorten(sentence(worst), _LONGEST_SENTENCE, placeholder=" ...")
+    recovered = worst.state == "recovered"
+    lines = [f"Recovered: {said}"] if recovered else [said, evidence(worst)]
+    if len(group) > 1:
+        lines.append(f"With it: {companions(group)}")
+    if not recovered:
+        lines.append(f"Next: {next_step(worst)}")
+    return redact("\n".join(lines))

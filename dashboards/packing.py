@@ -1,0 +1,48 @@
+"""A series' details and history as one compressed text, which `unpack` in page/data.js reads.
+
+The JSON is followed by a zero byte and the columns. A column is stored as the differences between its rows,
+zigzag-coded, with the first bytes of all rows together, then the second bytes, and so on. Neighbouring nights
+are close, so three of those four planes are nearly all zero, and a measurement takes about eight bytes.
+"""
+
+import json
+import math
+import zlib
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+def pack(details: Mapping[str, Any], columns: Sequence[Integers]) -> str:
+    steps = np.diff(np.stack(columns), prepend=0).astype(np.int32)
+    zigzag = ((steps << 1) ^ (steps >> 31)).astype("<i4")
+    planes = zigzag.view(np.uint8).reshape(len(columns), -1, 4).transpose(0, 2, 1)
+    text = json.dumps(compact(details), separators=(",", ":"))
+    return b64encode(zlib.compress(text.encode() + b"\0" + planes.tobytes())).decode()
+
+
+def figure_codes(values: Floats) -> Integers:
+    """Positive values to four significant digits, as integers in the same order. Any other value is 0."""
+    known = (values > 1e-15) & (values < 1e30)
+    safe = np.where(known, values, 1.0)
+    exponents = np.floor(np.log10(safe)) - 3
+    # A mantissa that rounds up to 10,000 gives the same code as the next exponent's 1,000.
+    codes = (exponents + 20) * 9000 + np.rint(safe / 10**exponents) - 1000
+    return np.where(known, codes, 0).astype(np.int64)
+
+
+def compact(value: Any) -> Any:
+    """The same data without null entries, with floats to six digits, and with NaN and infinity as text."""
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else str(value)
+    if isinstance(value, dict):
+        return {key: compact(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [compact(item) for item in value]
+    return value

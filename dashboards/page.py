@@ -1,0 +1,63 @@
+"""The page as one file: the template, the styles, the scripts and the chart library."""
+
+import hashlib
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from .. import __version__
+from ..warehouse.connection import Row
+from .packing import compact
+from .verdict import spell_moment
+
+_SOURCES = Path(__file__).with_name("page")
+_MODULE_SYNTAX = re.compile(r"^import [^;]+;\n|^export ", re.MULTILINE)
+_PREVIEWED_FINDINGS = 30
+
+
+def render_page(index: Row, packed: Sequence[str]) -> str:
+    script, plotly = _script(), _plotly()
+    jinja = Environment(autoescape=True, undefined=StrictUndefined)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return jinja.from_string(_read(_SOURCES / "report.html")).render(
+        index=compact(index),
+        packed=packed,
+        verdict=index["verdict"],
+        preview=[finding for finding in index["findings"] if finding["state"] == "open"][
+            :_PREVIEWED_FINDINGS
+        ],
+        styles="\n".join(map(_read, sorted(_SOURCES.glob("styles/*.css")))),
+        script=script,
+        plotly=plotly,
+        script_hashes=" ".join(map(_policy_hash, (script, plotly))),
+        written=spell_moment(index["written_at"]),
+        version=__version__,
+    )
+
+
+def _script() -> str:
+    """The modules as one, since a page on disk can't import.
+
+    So top-level names must differ between modules, and only main.js, which comes last, may use another
+    module's names while it loads.
+    """
+    paths = sorted(_SOURCES.rglob("*.js"), key=lambda path: (path.name == "main.js", path))
+    return "\n".join(_MODULE_SYNTAX.sub("", _read(path)) for path in paths)
+
+
+def _plotly() -> str:
+    """The script that plotly's wheel carries, with nothing in it that could end its element."""
+    script = _read(Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js"))))
+    return re.sub(r"<(?=/script|!--)", r"\\x3c", script, flags=re.IGNORECASE)
+
+
+def _policy_hash(script: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

@@ -1,0 +1,68 @@
+// Numbers, times and names as text. Moments are seconds since 1970, and are shown in UTC.
+
+export const METRICS = {
+  median_ms: { label: "Median latency", unit: "ms" },
+  p95_ms: { label: "p95 latency", unit: "ms" },
+  load_ms: { label: "Load time", unit: "ms" },
+  peak_memory_mb: { label: "Peak memory", unit: "MB" },
+};
+export const DAY_SECONDS = 86400;
+
+const THREE_DIGITS = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const DATE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
+
+export function figure(value) {
+  if (value === 0) return "0";
+  return Math.abs(value) >= 1000 ? WHOLE.format(value) : THREE_DIGITS.format(value);
+}
+
+export function amount(value, unit = "ms") {
+  return value == null ? "–" : `${figure(value)}\u00a0${unit}`;
+}
+
+export function count(number, one, many = `${one}s`) {
+  return `${WHOLE.format(number)} ${number === 1 ? one : many}`;
+}
+
+/** A ratio of new over old: `+12%` or `−3.1%`, and `5.6×` from double upwards. */
+export function change(ratio) {
+  if (ratio >= 2) return times(ratio);
+  const percent = Math.abs(ratio - 1) * 100;
+  const sign = percent < 0.05 ? "" : ratio > 1 ? "+" : "−";
+  return `${sign}${percent.toFixed(percent < 9.95 ? 1 : 0)}%`;
+}
+
+export function times(ratio) {
+  return `${figure(ratio)}×`;
+}
+
+export function errorSize(value) {
+  if (value == null) return "–";
+  return typeof value === "string" || value === 0 ? String(value) : value.toExponential(1);
+}
+
+export function day(moment) {
+  return DATE.format(moment * 1000);
+}
+
+export function isoTime(moment) {
+  return new Date(moment * 1000).toISOString().slice(0, 19);
+}
+
+export function dayAndTime(moment) {
+  return `${day(moment)}, ${isoTime(moment).slice(11, 16)}\u00a0UTC`;
+}
+
+export function ago(moment) {
+  const minutes = Math.floor((Date.now() / 1000 - moment) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${count(minutes, "minute")} ago`;
+  if (minutes < 48 * 60) return `${count(Math.floor(minutes / 60), "hour")} ago`;
+  return `${count(Math.floor(minutes / 60 / 24), "day")} ago`;
+}
+
+/** `wrong_output` as `Wrong output`. */
+export function words(identifier) {
+  return identifier[0].toUpperCase() + identifier.slice(1).replaceAll("_", " ");
+}

@@ -1,0 +1,51 @@
+// A finding: one sentence, its evidence, and the command for the next step.
+
+import { link } from "../address.js";
+import { h } from "../dom.js";
+import { METRICS, amount, change, count, day } from "../format.js";
+import { groupBy } from "../lists.js";
+import { findingBadge, findingTone } from "./badges.js";
+import { copyable } from "./layout.js";
+import { sparkline } from "./sparkline.js";
+
+export function findingLink(finding) {
+  return link(["findings", finding.id]);
+}
+
+/** Findings that changed together, each group at the place of its worst. */
+export function findingGroups(findings) {
+  return [...groupBy(findings, (f) => `${f.group ?? f.id} ${f.kind} ${f.state}`).values()];
+}
+
+export function findingCard([finding, ...others], { onItsPage = false } = {}) {
+  const needsAction = ["open", "suspected"].includes(finding.state);
+  return h("article", { class: `card finding ${findingTone(finding)}` },
+    h("div", { class: "finding-text" },
+      h("div", { class: "tags" }, findingBadge(finding), finding.new && h("span", { class: "tag" }, "New"),
+        h("span", { class: "muted id" }, finding.id)),
+      h("p", { class: "sentence" }, onItsPage ? finding.sentence : h("a", { href: findingLink(finding) }, finding.sentence)),
+      h("ul", { class: "evidence" }, evidenceOf(finding).map((item) => item && h("li", {}, item))),
+      finding.note && h("p", { class: "muted" }, `Note: ${finding.note}`)),
+    h("div", { class: "finding-size" },
+      finding.ratio && h("strong", {}, change(finding.ratio)),
+      !onItsPage && finding.series && finding.metric === "median_ms" && needsAction && sparkline(finding.series)),
+    needsAction && copyable(finding.next_step),
+    others.length > 0 && companions(others));
+}
+
+function evidenceOf(finding) {
+  const unit = METRICS[finding.metric]?.unit;
+  const interval = finding.low && finding.high ? `, 95% interval ${change(finding.low)} to ${change(finding.high)}` : "";
+  return [
+    `Cause: ${finding.cause}`,
+    finding.before && finding.after && `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
+    { race: `Raced${interval}`, history: `From history${interval}` }[finding.evidence],
+    `Agent ${finding.agent}`,
+    finding.recovered_at && `Recovered ${day(finding.recovered_at)}`,
+  ];
+}
+
+function companions(others) {
+  return h("details", {}, h("summary", {}, `${count(others.length, "more finding")} in this group`),
+    h("ul", { class: "companions" }, others.map((other) => h("li", {}, h("a", { href: findingLink(other) }, other.sentence)))));
+}

@@ -1,0 +1,79 @@
+// Workloads by targets, or by the releases that one target has run, with speed-ups over a baseline.
+
+import { seriesLink } from "../address.js";
+import { isTimed, report } from "../data.js";
+import { h } from "../dom.js";
+import { amount, count, dayAndTime, times } from "../format.js";
+import { distinct, groupBy, matches } from "../lists.js";
+import { badge, statusBadge } from "../parts/badges.js";
+import { filterMenu, liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
+import { emptyState, heading, note } from "../parts/layout.js";
+import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
+
+// Identical processes differ by up to this much, so a smaller gap between separate measurements proves nothing.
+const NOISE_RATIO = 1.1;
+
+export function compareView(query) {
+  const current = report.series.filter((series) => series.current);
+  const columnOf = columnNamer(current);
+  const upgraded = distinct(current.filter((series) => series.releases).map(columnOf));
+  const entriesFor = ({ releases, agent }) => (upgraded.includes(releases)
+    ? current.filter((series) => columnOf(series) === releases).flatMap(releaseEntries)
+    : current.filter((series) => !agent || series.agent === agent).map((series) => ({ ...series, series, column: columnOf(series) })));
+  const [results, redraw] = liveRegion(query, (amended, again) => comparison(entriesFor(amended), amended, again));
+  return [
+    heading("Compare", "The median latency of each workload, target beside target or release by release."),
+    toolbar(searchBox("Workload", query, redraw),
+      menu("Columns", "releases", [["", "Targets"], ...upgraded.map((name) => [name, `Releases of ${name}`])], query.releases, redraw),
+      filterMenu("Agent", "agent", distinct(current.map((series) => series.agent)), query, redraw)),
+    results,
+  ];
+}
+
+function releaseEntries(series) {
+  if (!series.releases) return series.runtime_version ? [{ ...series, series, column: series.runtime_version }] : [];
+  return series.releases.map((release) => ({
+    ...release, series, workload: series.workload, column: release.version, median_ms: isTimed(release.status) && release.median_ms,
+  }));
+}
+
+function comparison(entries, query, redraw) {
+  const found = entries.filter((entry) => matches(query.search, entry.workload));
+  if (!found.length) return emptyState("No workload matches", h("a", { href: "#/compare" }, "Clear the search and filters"));
+  const byColumn = groupBy(found, (entry) => entry.column);
+  const names = distinct(byColumn.keys());
+  const timedIn = (name) => byColumn.get(name).filter((entry) => entry.median_ms).length;
+  const baseline = names.includes(query.baseline) ? query.baseline : names.toSorted((a, b) => timedIn(b) - timedIn(a))[0];
+  const [rows, more] = paged(matrixRows(found), query, redraw);
+  const subtitle = (name) => [name === baseline && names.length > 1 && "baseline", runsOn(byColumn.get(name)[0], name)].filter(Boolean).join(" · ");
+  return [
+    names.length > 1 && h("div", { class: "toolbar compact" }, menu("Speed-up over", "baseline", names, baseline, redraw)),
+    matrix("Median latency by workload", rows, names, (entry, row) => comparedCell(entry, row.cells.get(baseline)), subtitle),
+    more,
+    names.length > 1
+      ? note("These were measured apart, not raced: a gap under 10%, or within their intervals, counts as similar. ",
+        h("code", {}, "nightlap compare"), " settles a close call.")
+      : note("Add a second target to the suite to see speed-ups."),
+  ];
+}
+
+function runsOn({ series }, columnName) {
+  if (columnName === series.runtime_version || series.releases?.some((release) => release.version === columnName)) return null;
+  return [series.runtime_version, series.device_software ? `${series.device} (software adapter)` : series.device].filter(Boolean).join(", ");
+}
+
+function comparedCell(entry, base) {
+  const title = entry.reason ?? (entry.measurements ? `The median of ${count(entry.measurements, "measurement")}` : dayAndTime(entry.at));
+  return h("a", { class: "cell", href: seriesLink(entry.series), title },
+    entry.median_ms ? [h("span", { class: "latency" }, amount(entry.median_ms)), entry !== base && speedup(entry, base)] : statusBadge(entry));
+}
+
+function speedup(entry, base) {
+  if (!base?.median_ms) return null;
+  if (entry.model !== base.model) return h("span", { class: "muted" }, "other model or settings");
+  const ratio = base.median_ms / entry.median_ms;
+  const size = Math.max(ratio, 1 / ratio);
+  const overlap = entry.median_low_ms <= base.median_high_ms && base.median_low_ms <= entry.median_high_ms;
+  if (size < NOISE_RATIO || overlap) return h("span", { class: "muted" }, `similar (${ratio.toFixed(2)}×)`);
+  return ratio > 1 ? badge("good", `${times(size)} faster`, "down") : badge("warn", `${times(size)} slower`, "up");
+}

@@ -1,0 +1,12 @@
+-- The newest $most measurements of each series, in order.
+SELECT
+    number,
+    epoch(measured_at)::BIGINT AS at,
+    outcomes.code AS outcome,
+    CASE WHEN excluded THEN 2 WHEN ad_hoc THEN 1 ELSE 0 END AS mark,
+    median_ms, median_low_ms, median_high_ms, p95_ms, load_ms, peak_memory_mb
+FROM measurements AS m
+JOIN report_series USING (workload, target, agent)
+JOIN report_outcomes AS outcomes ON outcomes.status = m.status AND outcomes.reason IS NOT DISTINCT FROM m.reason
+QUALIFY row_number() OVER (PARTITION BY number ORDER BY measured_at DESC, measurement_id DESC) <= $most
+ORDER BY number, measured_at, measurement_id

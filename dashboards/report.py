@@ -1,0 +1,28 @@
+"""Writing the dashboard."""
+
+from datetime import datetime
+from pathlib import Path
+
+from ..engine.errors import UserError
+from ..engine.files import write_atomically
+from ..engine.home import Home
+from ..engine.records.base import utc_now
+from ..warehouse.store import reading
+from .index import collect
+from .page import render_page
+
+
+def write_report(home: Home, to: Path | None = None, now: datetime | None = None) -> Path:
+    """Write the published warehouse as one HTML file: `to`, a folder's report.html, or else the home's."""
+    path = to.expanduser().absolute() if to else home.report
+    if path.is_dir():
+        path /= home.report.name
+    with reading(home) as db:
+        index, packed = collect(db, home, now or utc_now())
+    try:
+        write_atomically(path, render_page(index, packed))
+    except OSError as error:
+        raise UserError(
+            f"Can't write the report to {path}: {error.strerror}. Give --to a place that you can write to."
+        ) from error
+    return path

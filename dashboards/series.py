@@ -1,0 +1,115 @@
+"""Every series: its entry in the report's index, and the packed details behind its page."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from duckdb import DuckDBPyConnection
+
+from ..engine.redaction import redact
+from ..engine.suite.names import _split as split_name
+from ..warehouse.connection import Row, fetch_rows
+from ..warehouse.findings.finding import Finding
+from .builds import build_histories
+from .distribution import histograms
+from .history import histories
+from .profiles import Profiles
+from .query import by_series, query_text
+
+_MOST_RELEASES = 12
+_INDEXED = """
+    workload target agent current length at status reason optional imported ad_hoc run_id
+    median_ms median_low_ms median_high_ms peak_memory_mb rows_per_second calls_per_second
+    runtime_version device device_software reference independent max_abs_error
+""".split()  # noqa: SIM905
+_ON_ITS_PAGE = """
+    median_ms median_low_ms median_high_ms p95_ms p99_ms device_median_ms load_ms first_run_ms peak_memory_mb
+    callers calls_per_second runtime runtime_version device device_name device_software threads
+    model_sha256 processor cores load_average run_id
+""".split()  # noqa: SIM905
+_LATEST = """
+    SELECT m.*, epoch(measured_at)::BIGINT AS at, number, length, current, timed_id
+    FROM measurements AS m JOIN report_series ON measurement_id = latest_id ORDER BY number
+"""
+_TIMED = """
+    SELECT number, epoch(measured_at)::BIGINT AS at, median_ms, p95_ms, max_ms, runs, processes
+    FROM measurements JOIN report_series ON measurement_id = timed_id
+"""
+_OUTPUTS = """
+    SELECT number, unnest(output_checks, max_depth := 2)
+    FROM stored.measurements JOIN report_series ON measurement_id = latest_id
+"""
+
+
+def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple[list[Row], list[str]]:
+    """The index entries and the packed details, in the same order."""
+    db.execute(f"CREATE OR REPLACE TEMP TABLE report_series AS {query_text('series')}")
+    latest = fetch_rows(db, _LATEST)
+    releases = by_series(fetch_rows(db, query_text("releases"), {"most": _MOST_RELEASES}))
+    details = _details(db, latest, findings)
+    entries, packed = [], []
+    for number, history in enumerate(histories(db, [row["length"] for row in latest])):
+        row = latest[number]
+        entries.append(_entry(row) | history.glance() | {"releases": releases.get(number)})
+        packed.append(history.packed_with(details[number] | {"left_off": row["length"] - len(history.at)}))
+    return entries, packed
+
+
+def _entry(row: Row) -> Row:
+    return {key: row[key] for key in _INDEXED} | {
+        "reason": row["reason"] and redact(row["reason"]),
+        "model": row["model_sha256"] and row["model_sha256"][:8],
+        "sweep": _sweep(row),
+    }
+
+
+def _sweep(row: Row) -> Row | None:
+    """The workload's bare name, and the settings that its name and its target's spell out in brackets."""
+    workload, of_workload = _name_and_settings(row["workload"])
+    target, of_target = _name_and_settings(row["target"])
+    settings = of_workload | of_target
+    if not settings:
+        return None
+    return {"workload": workload, "settings": settings | {"target": target, "agent": row["agent"]}}
+
+
+def _name_and_settings(name: str) -> tuple[str, dict[str, str]]:
+    bare, settings = split_name(name)
+    pairs = (setting.partition("=") for setting in settings)
+    return bare, {key: value for key, _, value in pairs if value}
+
+
+def _details(db: DuckDBPyConnection, latest: list[Row], findings: Sequence[Finding]) -> list[Row]:
+    builds = build_histories(db, len(latest))
+    previous_ids = {number: [build.pop("previous_id") for build in own][-1] for number, own in builds.items()}
+    findings_of = defaultdict(list)
+    for finding in findings:
+        findings_of[finding.series].append(finding)
+    around_findings = [id_ for f in findings for id_ in (f.previous_measurement_id, f.measurement_id)]
+    profiles = Profiles(db, [*(row["timed_id"] for row in latest), *previous_ids.values(), *around_findings])
+    timed, outputs = by_series(fetch_rows(db, _TIMED)), by_series(fetch_rows(db, _OUTPUTS))
+    distributions = histograms(db)
+    return [
+        {
+            "latest": _latest_facts(row),
+            "timed": next(iter(timed[number]), None),
+            "outputs": outputs[number],
+            "histogram": distributions.get(number),
+            "builds": builds.get(number, []),
+            "profiles": profiles.of_series(
+                row["timed_id"],
+                previous_ids.get(number),
+                findings_of[row["workload"], row["target"], row["agent"]],
+            ),
+        }
+        for number, row in enumerate(latest)
+    ]
+
+
+def _latest_facts(row: Row) -> Row:
+    return {
+        **{key: row[key] for key in _ON_ITS_PAGE},
+        **{key: json.loads(row[key] or "{}") for key in ("dims", "options", "provider_options")},
+        "model_source": row["model_source"] and redact(row["model_source"]),
+        "warnings": [redact(warning) for warning in row["warnings"] or []],
+    }
