@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..records.race import Verdict
 
 ERROR_RATE = 0.05
@@ -19,6 +21,10 @@ _PAIRS_FOR_SMALL_CHANGE = 5
 # ones are trimmed, with the standard error of Tukey and McLaughlin (1963).
 _PAIRS_FOR_TRIMMING = 8
 _TRIMMED_SHARE = 0.15
+
+_PAIR_ERROR = 0.003
+"""About what two identical processes differ by in any case."""
+_MAD_TO_STDEV = 1.4826
 
 _LARGE_CHANGE = 1.05
 _LARGE_CHANGE_PRECISION = 0.15
@@ -46,10 +52,21 @@ class Estimate:
         return "same" if self.low > 1 / limit and self.high < limit else "inconclusive"
 
 
-def round_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> float:
-    """One pair's ratio. A burst of other work spoils some rounds, and the median passes them over."""
-    rounds = zip(old_turns_ms, new_turns_ms, strict=True)
-    return math.exp(statistics.median(math.log(new / old) for old, new in rounds))
+def pair_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> float:
+    """One pair's ratio: the Hodges-Lehmann estimate over its rounds.
+
+    Like the median it passes over the rounds that a burst of other work spoilt, and it wastes fewer.
+    """
+    logs = np.log(new_turns_ms) - np.log(old_turns_ms)
+    return math.exp(np.median(np.add.outer(logs, logs)[np.triu_indices(len(logs))]) / 2)
+
+
+def pair_is_steady(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> bool:
+    """Whether the time would be better spent on a fresh pair than on more rounds of this one."""
+    logs = np.log(new_turns_ms) - np.log(old_turns_ms)
+    centre = np.median(logs)
+    error = _MAD_TO_STDEV * np.median(abs(logs - centre)) / math.sqrt(len(logs))
+    return bool(error <= max(_PAIR_ERROR, abs(centre) * _LARGE_CHANGE_PRECISION / 5))
 
 
 def estimate(pair_ratios: Sequence[float], comparisons: int = 1) -> Estimate:

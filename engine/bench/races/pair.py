@@ -1,28 +1,31 @@
 """One fresh pair of processes taking turns. A pair is one sample: its two processes have their own luck."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median_low
 from time import monotonic
 
-from ...analysis.ratios import round_ratio
+from ...analysis.ratios import pair_is_steady, pair_ratio
 from ...probes import Probe
 from ...records.timing import OperatorTime
 from ..ready import ReadyBuild
 
-_TURN_MS = 4.0
+_TURN_MS = 2.0
 """Short, so that both turns of a round meet the machine in the same state."""
-_TURN_RUNS = 3
-"""A turn's first run finds the caches full of the other side's data. The median of three leaves it out."""
+_TURN_RUNS = 2
+"""A turn's first run finds the caches full of the other side's data. The lower median leaves it out."""
 _LONG_RUN_MS = 25.0
 """Beside a run this long cold caches are nothing, and a turn is one run."""
 
-_PAIR_SECONDS = 0.4
 _PAIR_ROUNDS = 8
-_FEWEST_ROUNDS = 2
+_QUIET_PAIR_SECONDS = 0.2
+_NOISY_PAIR_SECONDS = 1.0
+_PROFILE_SECONDS = 0.4
+_PROFILE_ROUNDS = 16
 _WARM_TURNS = 3
 
 
@@ -46,7 +49,11 @@ class Pair:
 
     @property
     def ratio(self) -> float:
-        return round_ratio(self.old.turns_ms, self.new.turns_ms)
+        return pair_ratio(self.old.turns_ms, self.new.turns_ms)
+
+    @property
+    def steady(self) -> bool:
+        return pair_is_steady(self.old.turns_ms, self.new.turns_ms)
 
 
 def run_pair(
@@ -55,13 +62,18 @@ def run_pair(
     """Start both builds, warm them, and have them take turns for at most `most_seconds`, or two rounds."""
     began = monotonic()
     with _started(old, new, new_first) as runners:
+        pair = Pair(*(runner.lane for runner in runners))
         order = runners[::-1] if new_first else runners
         runs = _warm(order, warmup)
         # A pair that was costly to start earns its keep with more rounds.
-        _take_turns(order, runs, max(_PAIR_SECONDS, (monotonic() - began) / 2), most_seconds)
+        noisy_seconds = max(_NOISY_PAIR_SECONDS, monotonic() - began)
+        for rounds, spent in _take_turns(order, runs, most_seconds):
+            long_enough = rounds >= _PAIR_ROUNDS and spent >= _QUIET_PAIR_SECONDS
+            if long_enough and (spent >= noisy_seconds or pair.steady):
+                break
         for runner in runners:
             runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
-        return Pair(*(runner.lane for runner in runners))
+        return pair
 
 
 def profile_pair(old: ReadyBuild, new: ReadyBuild, *, new_first: bool) -> list[list[OperatorTime]]:
@@ -70,7 +82,9 @@ def profile_pair(old: ReadyBuild, new: ReadyBuild, *, new_first: bool) -> list[l
         run_ms = [runner.probe.time(1)[0] for runner in runners]
         # The profiler writes an event for each node of each run, so the runs are few.
         runs = [min(count, _TURN_RUNS) for count in runs_per_turn(run_ms)]
-        _take_turns(runners, runs, wanted_seconds=0, most_seconds=_PAIR_SECONDS)
+        for rounds, _ in _take_turns(runners, runs, _PROFILE_SECONDS):
+            if rounds >= _PROFILE_ROUNDS:
+                break
         return [runner.probe.operator_times(skipped_runs=2) for runner in runners]
 
 
@@ -108,7 +122,7 @@ class _Runner:
 
     def turn(self, runs: int) -> None:
         samples_ms = self.probe.time(runs)
-        self.lane.turns_ms.append(median(samples_ms))
+        self.lane.turns_ms.append(median_low(samples_ms))
         self.lane.runs += runs
         self.lane.seconds += sum(samples_ms) / 1e3
 
@@ -141,16 +155,18 @@ def _warm(runners: Sequence[_Runner], warmup: int | None) -> list[int]:
 
 
 def _take_turns(
-    runners: Sequence[_Runner], runs: Sequence[int], wanted_seconds: float, most_seconds: float
-) -> None:
-    """Rounds come in twos, A B then B A, which cancels any steady drift and any gain from going first."""
+    runners: Sequence[_Runner], runs: Sequence[int], most_seconds: float
+) -> Iterator[tuple[int, float]]:
+    """Yield the rounds and the seconds so far, for as long as there is time for more.
+
+    Rounds come in twos, A B then B A, which cancels any steady drift and any gain from going first.
+    """
     turns = list(zip(runners, runs, strict=True))
-    began, rounds = monotonic(), 0
-    while True:
+    began = monotonic()
+    for rounds in itertools.count(2, 2):
         for runner, count in (*turns, *reversed(turns)):
             runner.turn(count)
-        rounds += _FEWEST_ROUNDS
         spent = monotonic() - began
-        enough = rounds >= _PAIR_ROUNDS and spent >= wanted_seconds
-        if enough or spent * (rounds + _FEWEST_ROUNDS) / rounds > most_seconds:
+        if spent * (rounds + 2) / rounds > most_seconds:
             return
+        yield rounds, spent
