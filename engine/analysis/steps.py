@@ -125,7 +125,7 @@ class _Level:
         shift, nights = float(shifts.sizes[best]), values[best + 1 :] - reference.noise.centre
         if abs(shift) < MIN_SHIFT or not _has_lasted(nights / shift > 0.5, is_past=is_past):
             return None
-        return early + best, reference
+        return early + best, self._reference(early + best) if best else reference
 
     def _reference(self, end: int) -> _Reference:
         first = max(self.start, end - REFERENCE_NIGHTS)

@@ -39,6 +39,17 @@ def next_step(finding: Finding) -> str:
     return "nightlap sql " + (f'"{query}"' if is_plain else shlex.quote(query))
 
 
+def evidence_line(finding: Finding) -> str:
+    """The cause and the numbers behind the sentence."""
+    parts = [f"Cause: {finding.cause}."]
+    if finding.ratio and finding.before and finding.after and finding.evidence in ("race", "history"):
+        source = "Raced" if finding.evidence == "race" else "From history"
+        interval = f" (95% interval {finding.low:.3f} to {finding.high:.3f})" if finding.low else ""
+        levels = f"{level(finding.before, finding.metric)} to {level(finding.after, finding.metric)}"
+        parts.append(f"{source}: {finding.ratio:.3f}x{interval}, {levels}.")
+    return " ".join([*parts, f"Agent: {finding.agent}."])
+
+
 def amount(ratio: float) -> str:
     """The size of a change: 2.5%, 29%, or 3.1x from a doubling or a halving on."""
     if max(ratio, 1 / ratio) >= 2:
@@ -48,7 +59,7 @@ def amount(ratio: float) -> str:
 
 
 def level(value: float, metric: str) -> str:
-    return f"{value:,.0f} {_UNITS[metric]}" if value >= 99.95 else f"{value:.3g} {_UNITS[metric]}"
+    return f"{value:,.0f} {_UNITS[metric]}" if value >= 999.5 else f"{value:.4g} {_UNITS[metric]}"
 
 
 def _claim(finding: Finding) -> str:

@@ -1,0 +1,162 @@
+"""nightlap findings"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+from rich.text import Text
+
+from ..engine.statuses import EXIT_OK
+from .options import HomeOption, JsonOption
+from .output import out, plain, print_json
+
+if TYPE_CHECKING:
+    from ..engine.home import Home
+    from ..warehouse.findings.finding import Finding
+
+# After a check, as many entries as fit on a screen. `findings` itself shows them all.
+MOST_AFTER_CHECK = 12
+MOST_COMPANIONS = 5
+_STYLES = {"open": "bold red", "suspected": "yellow", "recovered": "green"}
+_INDENT = " " * 4
+
+StateOption = Annotated[
+    tuple[Literal["open", "suspected", "recovered", "accepted", "dismissed"], ...],
+    Parameter(name="--state", help="Only findings in this state. Repeatable.", show_default=False),
+]
+AllOption = Annotated[
+    bool, Parameter(name="--all", help="Show every state, and every member of a group.", show_default=False)
+]
+NoteOption = Annotated[str | None, Parameter(name="--note", help="Why, for whoever reads the finding later.")]
+
+app = App(name="findings", help="List, accept or dismiss findings.", help_format="plaintext")
+
+
+@app.default
+def show(
+    *,
+    state: StateOption = (),
+    everything: AllOption = False,
+    json: JsonOption = False,
+    home: HomeOption = None,
+) -> int:
+    """List the findings of the latest check, worst first: open and suspected ones or, as JSON, all."""
+    from ..engine.home import Home
+    from ..warehouse.findings.store import load_findings
+
+    findings = [
+        finding for finding in load_findings(Home.locate(home)) if not state or finding.state in state
+    ]
+    if json:
+        print_json({"findings": [finding_json(finding) for finding in findings]})
+    elif not findings:
+        out.print(
+            f"No {' or '.join(state)} findings." if state else "No findings. `nightlap check` looks for them."
+        )
+    elif state or everything:
+        for finding in findings:
+            _print_entry([finding])
+    else:
+        print_findings(findings, most=None)
+    return EXIT_OK
+
+
+@app.command
+def accept(*ids: str, note: NoteOption = None, json: JsonOption = False, home: HomeOption = None) -> int:
+    """Accept findings: the new level is normal, and no longer fails the gate.
+
+    Parameters
+    ----------
+    ids
+        The ids of findings or groups, or enough of their start.
+    """
+    from ..warehouse.findings.triage import decide
+
+    return _triage(lambda place: decide(place, ids, "accepted", note), json, home)
+
+
+@app.command
+def dismiss(*ids: str, note: NoteOption = None, json: JsonOption = False, home: HomeOption = None) -> int:
+    """Dismiss findings: they weren't real, and aren't raised again.
+
+    Parameters
+    ----------
+    ids
+        The ids of findings or groups, or enough of their start.
+    """
+    from ..warehouse.findings.triage import decide
+
+    return _triage(lambda place: decide(place, ids, "dismissed", note), json, home)
+
+
+@app.command
+def reopen(*ids: str, json: JsonOption = False, home: HomeOption = None) -> int:
+    """Take back an accept or a dismiss.
+
+    Parameters
+    ----------
+    ids
+        The ids of findings or groups, or enough of their start.
+    """
+    from ..warehouse.findings import triage
+
+    return _triage(lambda place: triage.reopen(place, ids), json, home)
+
+
+def finding_json(finding: "Finding") -> dict[str, Any]:
+    from ..warehouse.findings.sentences import next_step, sentence
+
+    told = {"sentence": sentence(finding), "next_step": next_step(finding)}
+    return dict(plain(finding.model_dump(exclude={"command"}) | told))
+
+
+def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_CHECK) -> None:
+    """The open and suspected findings, a group as one entry, and then the count in each state."""
+    entries: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        if finding.is_active:
+            entries.setdefault((finding.group or finding.id, finding.state), []).append(finding)
+    for entry in list(entries.values())[:most]:
+        _print_entry(entry)
+    counts = Counter(finding.state for finding in findings)
+    tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    shown = sum(min(len(entry), 1 + MOST_COMPANIONS) for entry in list(entries.values())[:most])
+    more = " To list them all:  nightlap findings --all" if shown < len(findings) else ""
+    out.print(f"Findings: {tally}.{more}" if findings else "No findings.")
+
+
+def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOption) -> int:
+    from ..engine.home import Home
+    from ..warehouse.store import writing
+
+    with writing(Home.locate(path)) as warehouse:
+        findings = act(warehouse.home)
+    if json:
+        print_json({"findings": [finding_json(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            _print_entry([finding])
+    return EXIT_OK
+
+
+def _print_entry(entry: Sequence["Finding"]) -> None:
+    from ..warehouse.findings.sentences import evidence_line, next_step, sentence
+
+    worst, *others = entry
+    style = "green" if worst.kind == "improvement" and worst.is_active else _STYLES.get(worst.state, "dim")
+    label = f"{worst.state} (new)" if worst.new else worst.state
+    out.print(Text.assemble((worst.id, "bold"), "  ", (label, style), "  ", sentence(worst)))
+    lines = [evidence_line(worst)]
+    if others:
+        lines.append(f"Group {worst.group}, with {len(others):,} more:")
+    for other in others[:MOST_COMPANIONS]:
+        change = f" ({other.ratio - 1:+.1%})" if other.ratio else ""
+        lines.append(f"  {other.id}  {other.workload} on {other.target}{change}")
+    if worst.note:
+        lines.append(f"Note: {worst.note}")
+    if worst.state == "open":
+        lines.append(f"Next: {next_step(worst)}")
+    for line in lines:
+        out.print(_INDENT + line, soft_wrap=True)
+    out.print()

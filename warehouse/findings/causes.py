@@ -1,0 +1,92 @@
+"""Saying what differs between two builds or two machines."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...engine.records.build import Build, Cause
+from .facts import MACHINE_FIELDS, Facts
+from .series import Rows, typical
+
+_NAMED_AT_MOST = 3
+_LOAD_NIGHTS = 10
+# The least by which the typical load must move to be worth naming.
+_MIN_LOAD_AVERAGE = 0.5
+_MIN_OTHER_CPU_SHARE = 0.05
+
+
+def only_cause(old: Build, new: Build) -> Cause:
+    """The one thing that differs; the machine if nothing does, and `unknown` if several do."""
+    differences = old.differences(new) or ["machine"]
+    return differences[0] if len(differences) == 1 else "unknown"
+
+
+def build_changes(old: Build, new: Build) -> dict[Cause, str]:
+    describe = {"model": _model, "runtime": _runtime, "settings": _settings}
+    return {cause: describe[cause](old, new) for cause in old.differences(new)}
+
+
+def machine_changes(old: Facts, new: Facts) -> list[str]:
+    known = {name: word for name, word in MACHINE_FIELDS.items() if old.row[name] and new.row[name]}
+    return _changed(*({word: facts.row[name] for name, word in known.items()} for facts in (old, new)))
+
+
+def load_changes(nights: Rows, start: int, end: int) -> list[str]:
+    """How busy the machine was before `start`, against from `end` on."""
+    changes = []
+    for column, least, text in (
+        ("other_cpu_share", _MIN_OTHER_CPU_SHARE, "other processes' load {:.0%} to {:.0%} of the CPU"),
+        ("load_average", _MIN_LOAD_AVERAGE, "load average {:.1f} to {:.1f}"),
+    ):
+        old = typical(nights[column][max(start - _LOAD_NIGHTS, 0) : start])
+        new = typical(nights[column][end : end + _LOAD_NIGHTS])
+        if old is not None and new is not None and abs(new - old) >= least:
+            changes.append(text.format(old, new))
+    return changes
+
+
+def imported_changes(old: Facts, new: Facts) -> list[str]:
+    if bool(old.imported_at) != bool(new.imported_at):
+        return ["imported history meets nightlap's own measurements here"]
+    versions = [facts.row["runtime_version"] for facts in (old, new)]
+    return (
+        [f"runtime version {versions[0]} to {versions[1]}"]
+        if all(versions) and len(set(versions)) > 1
+        else []
+    )
+
+
+def _model(old: Build, new: Build) -> str:
+    if old.model_revision and new.model_revision and old.model_revision != new.model_revision:
+        return f"model revision {old.model_revision[:8]} to {new.model_revision[:8]}"
+    return f"model {old.model_sha256[:8]} to {new.model_sha256[:8]}"
+
+
+def _runtime(old: Build, new: Build) -> str:
+    if old.runtime != new.runtime:
+        return f"{old.runtime} {old.runtime_version} to {new.runtime} {new.runtime_version}"
+    if old.runtime_version != new.runtime_version:
+        return f"{old.runtime} {old.runtime_version} to {new.runtime_version}"
+    return _some(_changed(*({**build.packages, "Python": build.python_version} for build in (old, new))))
+
+
+def _settings(old: Build, new: Build) -> str:
+    plain = {"threads", "device", "chunk_rows", "seed"}
+    flat = [b.model_dump(include=plain) | b.dims | b.options | b.provider_options for b in (old, new)]
+    return _some(_changed(*flat)) or "other inputs"
+
+
+def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name} {_shown(old.get(name))} to {_shown(new.get(name))}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+
+
+def _shown(value: object) -> str:
+    return "none" if value is None else str(value)
+
+
+def _some(changes: list[str]) -> str:
+    more = f" and {len(changes) - _NAMED_AT_MOST} more" if len(changes) > _NAMED_AT_MOST else ""
+    return ", ".join(changes[:_NAMED_AT_MOST]) + more

@@ -1,0 +1,95 @@
+"""Findings from statuses: wrong outputs, and series that used to run."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...engine.records.build import Cause
+from ...engine.records.validation import Divergence
+from .causes import build_changes, machine_changes, only_cause
+from .commands import bisect_command, validate_command
+from .facts import Facts
+from .finding import Finding, Kind
+from .series import Series
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Failures of one kind, between one good measurement and the next. Positions are in `attempts`."""
+
+    kind: Kind
+    good: int | None
+    first: int
+    last: int
+    mended: int | None
+
+    def witnesses(self, series: Series) -> list[str]:
+        return [series.attempts.id(at) for at in (self.good, self.first, self.last) if at is not None]
+
+
+def find_failures(series: Series) -> list[Failure]:
+    timed, wrong = series.attempts["timed"], series.attempts["wrong"]
+    if timed.all():
+        return []
+    edges = np.flatnonzero(np.diff(np.concatenate([[True], timed, [True]]))).tolist()
+    has_run = np.logical_or.accumulate(timed | wrong)
+    kinds: dict[Kind, NDArray[np.bool_]] = {"wrong_output": wrong, "broken": has_run & ~wrong}
+    failures = []
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        good, mended = start - 1 if start else None, end if end < len(timed) else None
+        for kind, failed in kinds.items():
+            if at := (start + np.flatnonzero(failed[start:end])).tolist():
+                failures.append(Failure(kind, good, at[0], at[-1], mended))
+    return failures
+
+
+def failure_finding(series: Series, failure: Failure, facts: dict[str, Facts], now: datetime) -> Finding:
+    attempts = series.attempts
+    good = None if failure.good is None else facts[attempts.id(failure.good)]
+    first, last = facts[attempts.id(failure.first)], facts[attempts.id(failure.last)]
+    cause, changes = _blame(good, first)
+    old, new = good.build if good else None, first.build
+    command = bisect_command(series, old, new) if old and new and cause == "runtime" else None
+    return series.finding(
+        attempts,
+        failure.first,
+        "status",
+        failure.kind,
+        cause,
+        now,
+        state="open" if failure.mended is None else "recovered",
+        recovered_at=None if failure.mended is None else attempts.moment(failure.mended),
+        previous_measurement_id=None if failure.good is None else attempts.id(failure.good),
+        evidence="status",
+        detail="; ".join(filter(None, [*changes, _reason(last), _divergence(last)])),
+        command=None if first.imported_at else command or validate_command(series, new or old),
+    )
+
+
+def _blame(good: Facts | None, failed: Facts) -> tuple[Cause, list[str]]:
+    old, new = good.build if good else None, failed.build
+    if good is None or old is None:
+        return "unknown", []
+    if new is None:
+        return "model" if failed.row["status"] == "fetch_failed" else "unknown", []
+    changes = list(build_changes(old, new).values()) or machine_changes(good, failed)
+    # With the same build on the same machine, it may as well be a tolerance, a time-out or a flaky runtime.
+    return only_cause(old, new) if changes else "unknown", changes
+
+
+def _reason(failed: Facts) -> str:
+    status, reason = failed.row["status"], (failed.row["reason"] or "").rstrip(".")
+    return reason if status == "mismatch" else f"{status} ({reason})" if reason else status
+
+
+def _divergence(failed: Facts) -> str:
+    found = json.loads(failed.row["divergence"] or "null")
+    divergence = Divergence.model_validate(found or {})
+    if divergence.optimisation and "optimisation" not in _reason(failed):
+        return "graph optimisation causes it"
+    if divergence.op_type and divergence.op_type not in _reason(failed):
+        return f"first wrong at {divergence.op_type} {divergence.node or ''}".rstrip()
+    return ""

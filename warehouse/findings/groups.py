@@ -1,0 +1,48 @@
+"""Grouping the findings of series that changed together, so that one cause is one message."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+
+from .finding import Finding, finding_id
+
+# A shift's first night is known to within a night or two.
+MAX_GAP = timedelta(hours=60)
+MAX_SPAN = timedelta(hours=132)
+
+
+def with_groups(findings: list[Finding]) -> list[Finding]:
+    """The findings, each with its group's id or none. A group keeps the id that most of its members had."""
+    alike: dict[tuple[str, ...], list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda finding: (finding.since, finding.id)):
+        alike[_likeness(finding)].append(finding)
+    grouped, taken = [], set[str | None]([None])
+    for members in (cluster for same in alike.values() for cluster in _clusters(same)):
+        group = None
+        if len({finding.series for finding in members}) > 1:
+            had = Counter(finding.group for finding in members if finding.group not in taken)
+            fresh = (
+                finding_id("group", finding.id, len(taken) * again) for again in (0, 1) for finding in members
+            )
+            group = had.most_common(1)[0][0] if had else next(id_ for id_ in fresh if id_ not in taken)
+            taken.add(group)
+        grouped += [finding if finding.group == group else finding.but(group=group) for finding in members]
+    return grouped
+
+
+def _likeness(finding: Finding) -> tuple[str, ...]:
+    """A changed model or runtime is the same on every agent. Anything else belongs to one agent."""
+    is_build = finding.cause in ("model", "runtime", "settings") and finding.kind != "over_budget"
+    # The detail opens with what changed, and may go on to this series' own share of the effect.
+    origin = finding.detail.partition(";")[0].partition(" (")[0] if is_build else finding.agent
+    return finding.kind, finding.metric, finding.cause, origin
+
+
+def _clusters(findings: list[Finding]) -> Iterator[list[Finding]]:
+    cluster = [findings[0]]
+    for finding in findings[1:]:
+        if finding.since - cluster[-1].since > MAX_GAP or finding.since - cluster[0].since > MAX_SPAN:
+            yield cluster
+            cluster = []
+        cluster.append(finding)
+    yield cluster

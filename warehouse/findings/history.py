@@ -1,0 +1,111 @@
+"""Findings from history: who is to blame for a shift that no race found."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ...engine.records.build import Cause
+from ..connection import Row
+from .causes import build_changes, imported_changes, load_changes, machine_changes, only_cause
+from .commands import bisect_command, profile_command
+from .facts import Facts
+from .finding import Finding
+from .races import Raced
+from .series import Series
+from .shifts import Shift, threshold_of
+
+# What a race leaves unexplained is mostly the error of the two estimates. To be a change of its own, it
+# must be a slowdown of this much, and of this many times the race's.
+_MIN_REMAINDER = 0.1
+_MIN_REMAINDER_OVER_RACE = 1.5
+
+
+@dataclass(frozen=True)
+class _Blame:
+    cause: Cause
+    reasons: list[str]
+    command: str | None = None
+
+
+def witnesses(series: Series, shift: Shift) -> list[str]:
+    """The measurements whose facts `history_finding` needs."""
+    first = _first_night(series, shift)
+    return [series.nights.id(night) for night in (shift.left, first - 1, first, shift.reached)]
+
+
+def history_finding(
+    series: Series, shift: Shift, facts: dict[str, Facts], series_count: int, now: datetime
+) -> Finding:
+    blame, change = _blame(series, shift, facts), shift.change
+    is_large = abs(shift.size) >= threshold_of(series, shift.metric)
+    return series.finding(
+        series.nights,
+        _first_night(series, shift),
+        shift.metric,
+        "regression" if change.ratio > 1 else "improvement",
+        blame.cause,
+        now,
+        state="open" if is_large and shift.is_sure(series_count) else "suspected",
+        evidence="history",
+        ratio=change.ratio,
+        before=change.before,
+        after=change.after,
+        gradual=change.kind == "drift",
+        detail="; ".join(blame.reasons),
+        command=blame.command if change.ratio > 1 else None,
+    )
+
+
+def is_echo(series: Series, shift: Shift, races: list[Raced], facts: dict[str, Facts]) -> bool:
+    """Whether the shift is only history's disagreement with a race about the size of one change."""
+    if shift.metric != "median_ms" or shift.change.kind != "step":
+        return False
+    near = [raced for raced in races if abs(raced.night - shift.change.index) <= shift.slack_nights]
+    if not near or machine_changes(
+        facts[series.nights.id(shift.left)], facts[series.nights.id(shift.reached)]
+    ):
+        return False
+    return shift.size < max(_MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near))
+
+
+def _switches(series: Series, shift: Shift) -> list[int]:
+    """The nights with a new build on which the shift may have happened."""
+    builds = series.nights["build_id"]
+    return [night for night in range(shift.left + 1, shift.reached + 1) if builds[night] != builds[night - 1]]
+
+
+def _first_night(series: Series, shift: Shift) -> int:
+    """A step is moved to a new build within its slack, which is the likelier place for it."""
+    index = shift.change.index
+    switches = _switches(series, shift) if shift.change.kind == "step" else []
+    return min(switches, key=lambda night: abs(night - index), default=index)
+
+
+def _blame(series: Series, shift: Shift, facts: dict[str, Facts]) -> _Blame:
+    left, last, first, reached = (facts[id_] for id_ in witnesses(series, shift))
+    old, new = (last, first) if shift.change.kind == "step" else (left, reached)
+    old_build, new_build = old.build, new.build
+    machine = machine_changes(left, reached) + load_changes(series.nights, shift.left + 1, shift.reached)
+    if old_build is None or new_build is None:
+        return _Blame("unknown", imported_changes(old, new) + machine)
+    changes = "; ".join(build_changes(old_build, new_build).values())
+    if not changes:
+        return _Blame(
+            "machine", machine or ["the build is unchanged, and nothing recorded about the machine differs"]
+        )
+    races = [_race_at(series, night) for night in _switches(series, shift)]
+    if shift.metric == "median_ms" and all(
+        race and race["verdict"] in ("same", "slower", "faster") for race in races
+    ):
+        return _Blame("machine", [*machine, f"a race showed that it isn't the new build ({changes})"])
+    notes = [f"not raced: {race['note']}" for race in races if race and race["note"] and not race["verdict"]]
+    cause = "unknown" if machine_changes(left, reached) else only_cause(old_build, new_build)
+    command = bisect_command(series, old_build, new_build) or profile_command(series, new_build)
+    return _Blame(cause, [changes, *machine, *notes[-1:]], command)
+
+
+def _race_at(series: Series, night: int) -> Row | None:
+    """The last word on the build that arrived on this night. A pair that met before isn't raced again."""
+    old, new = series.nights["build_id"][night - 1 : night + 1]
+    own = [row for row in series.races if row["build_id"] == new]
+    pair = [row for row in series.races if {row["baseline_build_id"], row["build_id"]} == {old, new}]
+    return (pair or own)[-1] if pair or own else None

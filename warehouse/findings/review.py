@@ -1,0 +1,151 @@
+"""One series' findings: what its measurements show now, joined to what is on file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Self
+
+from .facts import Facts
+from .failures import Failure, failure_finding, find_failures
+from .finding import Finding
+from .history import history_finding, is_echo, witnesses
+from .matching import Matcher
+from .promises import budget_finding, budget_witnesses, stale_finding
+from .races import Raced, decisive_races, race_finding
+from .recovery import build_returned, level_returned, recover
+from .series import METRICS, Series
+from .shifts import Shift, beyond, find_shifts
+from .store import Triage
+
+OLD_AT_IMPORT = timedelta(days=30)
+_OLD_NOTE = "It was more than 30 days old when it was imported."
+_RETIRED_NOTE = "The series is no longer in its suite."
+_EXCLUDED_NOTE = "The run that showed it is excluded."
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What a series' numbers and statuses show, before anything is looked up about them."""
+
+    series: Series
+    races: list[Raced]
+    shifts: list[Shift]
+    failures: list[Failure]
+
+    @classmethod
+    def of(cls, series: Series) -> Self:
+        races = decisive_races(series)
+        return cls(series, races, find_shifts(series, races), find_failures(series))
+
+    def witnesses(self) -> Iterator[str]:
+        """The measurements whose facts a review needs."""
+        yield from budget_witnesses(self.series)
+        for shift in self.shifts:
+            yield from witnesses(self.series, shift)
+        for failure in self.failures:
+            yield from failure.witnesses(self.series)
+
+
+@dataclass(frozen=True)
+class Review:
+    facts: dict[str, Facts]
+    triage: dict[str, Triage]
+    series_count: int
+    now: datetime
+
+    def findings(self, signs: Signs, on_file: list[Finding]) -> list[Finding]:
+        series = signs.series
+        matcher = Matcher(series, {finding.id: finding for finding in on_file})
+        faults = [
+            *(failure_finding(series, failure, self.facts, self.now) for failure in signs.failures),
+            budget_finding(series, self.facts, self.now),
+            stale_finding(series, self.now),
+        ]
+        found = [self._aged(matcher.claim(fault)) for fault in faults if fault] + self._changes(
+            signs, matcher
+        )
+        found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
+        return [_retired(finding) if series.retired else finding for finding in found]
+
+    def unseen(self, series: Series | None, finding: Finding) -> Finding:
+        """What becomes of a finding on file that the measurements no longer show."""
+        if not finding.is_active:
+            return finding
+        is_shift = finding.evidence == "history" and finding.state == "open" and finding.id not in self.triage
+        if is_shift and series and not level_returned(series, finding):
+            return finding
+        first = self.facts.get(finding.measurement_id or "")
+        if finding.evidence == "race" or (first and first.row["excluded"]):
+            return finding.but(state="dismissed", note=_EXCLUDED_NOTE)
+        latest = series.attempts.moment(-1) if series and len(series.attempts) else None
+        return finding.but(
+            state="recovered", recovered_at=latest if latest and latest > finding.since else self.now
+        )
+
+    def _changes(self, signs: Signs, matcher: Matcher) -> list[Finding]:
+        series = signs.series
+        raced = [(matcher.claim(race_finding(series, raced, self.now)), raced) for raced in signs.races]
+        shifts = [shift for shift in signs.shifts if not is_echo(series, shift, signs.races, self.facts)]
+        changes = [finding for finding, _ in raced]
+        changes += [finding for shift in shifts for finding in self._shift_findings(series, shift, matcher)]
+        normal = {finding.id for finding in changes if self._is_accepted(finding)}
+        returns = {
+            finding.id: returned
+            for finding, race in raced
+            if finding.kind == "regression" and finding.id not in normal
+            if (returned := build_returned(series, finding, race.baseline_build_id))
+        }
+        by_metric = ([finding for finding in changes if finding.metric == metric] for metric in METRICS)
+        return [finding for same in by_metric for finding in recover(same, normal, returns)]
+
+    def _shift_findings(self, series: Series, shift: Shift, matcher: Matcher) -> Iterator[Finding]:
+        """One finding; or, for a drift that went on after triage, that one as it was and then the rest."""
+        found = history_finding(series, shift, self.facts, self.series_count, self.now)
+        reach = shift.end - shift.change.index
+        finding = self._aged(matcher.claim(found, reach if found.gradual else reach // 2))
+        while finding.gradual and (settled := self._settled(finding, matcher)) and settled.after:
+            yield finding.but(ratio=settled.ratio, before=settled.before, after=settled.after)
+            rest = beyond(shift, settled.after, series)
+            if rest is None or rest.change.index <= shift.change.index:
+                return
+            shift, change = rest, rest.change
+            dated = series.finding(
+                series.nights,
+                change.index,
+                found.metric,
+                found.kind,
+                found.cause,
+                self.now,
+                evidence="history",
+            )
+            place = dated.model_dump(include={"id", "since", "measurement_id", "previous_measurement_id"})
+            state = "open" if shift.is_sure(self.series_count) else "suspected"
+            found = found.but(**place, ratio=change.ratio, before=change.before, state=state)
+            finding = matcher.claim(found, shift.end - change.index)
+        yield finding
+
+    def _settled(self, finding: Finding, matcher: Matcher) -> Finding | None:
+        """The finding as it stood when it was accepted or dismissed."""
+        if finding.id in self.triage:
+            return self.triage[finding.id].finding
+        return matcher.matched.get(finding.id) if finding.state == "accepted" else None
+
+    def _aged(self, finding: Finding) -> Finding:
+        first = self.facts.get(finding.measurement_id or "")
+        if (
+            finding.is_active
+            and first
+            and first.imported_at
+            and first.imported_at - finding.since > OLD_AT_IMPORT
+        ):
+            return finding.but(state="accepted", note=_OLD_NOTE)
+        return finding
+
+    def _is_accepted(self, finding: Finding) -> bool:
+        triage = self.triage.get(finding.id)
+        return triage.decision == "accepted" if triage else finding.state == "accepted"
+
+
+def _retired(finding: Finding) -> Finding:
+    """Nothing more will be measured, so an open finding could never recover."""
+    return finding.but(state="accepted", note=_RETIRED_NOTE) if finding.is_active else finding
