@@ -6,14 +6,13 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from ..errors import UserError, suggest
 from .mistakes import checked, refuse_unknown_keys
 from .names import matches
-from .settings import Alerts, Detection, Exclusion, Schedule, Timing
+from .settings import Alerts, Detection, Exclusion, Schedule, Timing, time_zone
 from .suite import Pair, Suite
 from .sweeps import MOST_POINTS, expand_target, expand_workload
 from .target import DEFAULT_TARGET, Target, parse_target
@@ -113,11 +112,7 @@ def _matching(pattern: str, items: Sequence[_Named], lack: str) -> list[str]:
 
 def _schedule(data: object, where: str) -> Schedule:
     schedule = checked(Schedule, data, where)
-    try:
-        ZoneInfo(schedule.timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        mend = suggest(schedule.timezone, available_timezones())
-        raise UserError(f'{where}: timezone "{schedule.timezone}" is unknown. {mend}') from None
+    time_zone(schedule.timezone, where)
     try:
         if len(schedule.cron.split()) != 5:
             raise CronSimError("it needs five fields")

@@ -1,6 +1,10 @@
 """A suite's tables other than its workloads and targets."""
 
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
 from pydantic import BaseModel, ConfigDict, Field
+
+from ..errors import UserError, suggest
 
 
 class Table(BaseModel):
@@ -55,3 +59,12 @@ class Exclusion(Table):
 
     workload: str = "*"
     target: str = "*"
+
+
+def time_zone(name: str, where: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise UserError(
+            f'{where}: timezone "{name}" is unknown. {suggest(name, available_timezones())}'
+        ) from None

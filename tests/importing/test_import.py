@@ -1,0 +1,194 @@
+import gzip
+import json
+import random
+import shutil
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import duckdb
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nightlap.engine.bundles import write_bundle
+from nightlap.engine.errors import UserError
+from nightlap.engine.home import Home
+from nightlap.warehouse.importing.dates import read_date
+from nightlap.warehouse.importing.numbers import read_number
+from nightlap.warehouse.importing.options import ImportOptions
+from nightlap.warehouse.importing.rows import read_rows
+from nightlap.warehouse.store import reading
+from support import records
+from support.command import nightlap
+
+HEADER = "measured_at,workload,target,agent,median_ms\n"
+CLEAN = HEADER + "2026-03-01,café,ort,cpu,3.879\n2026-03-13,café,ort,cpu,1204.5\n"
+EXPECTED = [
+    (datetime(2026, 3, 1, tzinfo=UTC), "café", 3.879),
+    (datetime(2026, 3, 13, tzinfo=UTC), "café", 1204.5),
+]
+
+
+def dated(first, second):
+    return CLEAN.replace("2026-03-01", first).replace("2026-03-13", second)
+
+
+def semicolons(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": semicolons(CLEAN),
+    "grouped thousands": semicolons(CLEAN).replace("1204", "1.204"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "a byte-order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "header case and spaces": CLEAN.replace(HEADER, "Measured At, WORKLOAD ,Target,Agent,Median (ms)\n"),
+    "title rows": "sep=,\nLatency, by night\n\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n,,,,\n\n"),
+    "two files joined": CLEAN.replace("879\n", "879\n" + HEADER),
+    "units in cells": CLEAN.replace("3.879", "3879 µs").replace("1204.5", "1.2045 s"),
+    "day first": dated("01/03/2026", "13/03/2026"),
+    "month first": dated("3/1/26 12:00 AM", "3/13/26 12:00 AM"),
+    "dots": dated("01.03.2026", "13.03.2026"),
+    "month names": dated("1 Mar 2026", '"March 13, 2026"'),
+    "offsets": dated("2026-03-01T02:00+02:00", "2026/03/13 02:00 UTC+2"),
+    "Unix time": dated("1772323200", "1773360000000"),
+    "spreadsheet days": dated("46082", "46094.0"),
+    "JSON Lines": "\n".join(
+        json.dumps(
+            {"Measured_At": str(at), "workload": name, "target": "ort", "agent": "cpu", "median_ms": ms}
+        )
+        for at, name, ms in EXPECTED
+    ),
+}
+MISTAKES = {
+    "an ambiguous date": (dated("01/03/2026", "02/03/2026"), "line 2.*ambiguous.*--date-order"),
+    "dates in both orders": (dated("13/03/2026", "03/14/2026"), "line 3.*month above 12"),
+    "a date with no day": (dated("March 2026", "2026-03-13"), "line 2.*lacks its day"),
+    "a zone's abbreviation": (dated("1 Mar 2026 02:00 CST", "2026-03-13"), "line 2.*CST"),
+    "an ambiguous comma": (HEADER + '2026-03-01,a,b,c,"1,234"\n', "line 2.*--decimal"),
+    "an unquoted comma": (HEADER + "2026-03-01,a,b,c,1,25\n", "line 2.*more cells"),
+    "a negative time": (CLEAN.replace("1204.5", "-4"), "line 3.*positive"),
+    "a missing time": (CLEAN.replace("1204.5", "NaN"), "line 3.*median_ms has no value"),
+    "a missing column": (CLEAN.replace("median_ms", "latency"), "--map median_ms="),
+    "a broken JSON line": (SPELLINGS["JSON Lines"][:-9], "line 2"),
+    "nothing": ("\n", "empty"),
+}
+
+
+def saved(folder, content, name="history.csv"):
+    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder / name
+
+
+def stored(home, columns="workload, median_ms"):
+    with reading(home) as db:
+        return db.sql(f"SELECT {columns} FROM measurements ORDER BY measured_at").fetchall()
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(tmp_path, spelling):
+    rows = read_rows(saved(tmp_path, SPELLINGS[spelling]), ImportOptions())
+    assert [(row["measured_at"], row["workload"], row["median_ms"]) for row in rows] == EXPECTED
+    assert rows == read_rows(saved(tmp_path, CLEAN), ImportOptions())
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_bad_file_gets_its_line_and_cause(tmp_path, mistake):
+    content, message = MISTAKES[mistake]
+    with pytest.raises(UserError, match=message):
+        read_rows(saved(tmp_path, content), ImportOptions())
+
+
+def test_importing_again_or_as_parquet_adds_nothing(home, tmp_path):
+    path, parquet = saved(tmp_path, CLEAN), tmp_path / "history [1].parquet"
+    duckdb.execute(f"COPY (FROM '{path}') TO '{parquet}'")
+    assert nightlap("import", path, "--json").json["added"] == 2
+    assert nightlap("import", path, parquet, "--json").json["added"] == 0
+    assert nightlap("rebuild").code == 0
+    assert stored(home, "workload, median_ms, imported") == [("café", 3.879, True), ("café", 1204.5, True)]
+
+
+def test_flags_supply_what_the_file_lacks(home, tmp_path):
+    path = saved(tmp_path, "when,model,seconds\n01/03/2026 02:00,encoder,0.0031\n")
+    flags = "--map measured_at=when --map model=workload --map median_ms=seconds --unit s --date-order dmy"
+    result = nightlap("import", path, *flags.split(), "--target=ort", "--agent=ci", "--timezone=Europe/Oslo")
+    assert result.code == 0, result.err
+    assert stored(home, "measured_at::VARCHAR, workload, agent, median_ms") == [
+        ("2026-03-01 01:00:00", "encoder", "ci", 3.1)
+    ]
+
+
+def test_one_bad_row_in_the_last_file_imports_nothing(home, tmp_path):
+    result = nightlap("import", saved(tmp_path, CLEAN), saved(tmp_path, CLEAN + "soon,a,b,c,1\n", "bad.csv"))
+    assert result.code == 2
+    assert "bad.csv, line 4" in result.err
+    assert stored(home) == []
+
+
+def test_the_same_file_under_another_unit_is_pointed_out(tmp_path):
+    first = nightlap("import", saved(tmp_path, CLEAN), "--json").json
+    second = nightlap("import", saved(tmp_path, CLEAN), "--unit", "s", "--json").json
+    assert f"nightlap exclude {first['run_id']}" in second["warnings"][0]
+
+
+def test_another_machines_bundles_arrive_once_and_a_torn_one_stops_the_import(home, tmp_path):
+    other = Home(tmp_path / "other")
+    write_bundle(other, records.run())
+    path = write_bundle(other, records.measurement(7.0))
+    torn = saved(tmp_path, path.read_bytes()[:-20], path.name)
+    assert nightlap("import", other.root, torn).code == 2
+    assert stored(home) == []
+    assert [nightlap("import", source, "--json").json["added"] for source in (other.root, path)] == [1, 0]
+    assert stored(home) == [("encoder", 7.0)]
+
+
+def test_a_kill_at_any_point_of_an_import_leaves_all_of_its_rows_or_none(home, tmp_path):
+    path = saved(tmp_path, CLEAN)
+    script = (
+        "import os, sys; from nightlap.cli.main import run_command; left = [int(sys.argv[1])]\n"
+        "def hook(event, _):\n"
+        "    left[0] -= event in ('os.rename', 'os.symlink', 'os.remove')\n"
+        "    if not left[0] and event != 'os.kill': os.kill(os.getpid(), 9)\n"
+        "sys.dont_write_bytecode = True; sys.addaudithook(hook); run_command(['import', sys.argv[2]])"
+    )
+    codes = []
+    for point in random.Random(0).sample(range(1, 11), 5):
+        shutil.rmtree(home.root, ignore_errors=True)
+        codes.append(subprocess.run([sys.executable, "-c", script, str(point), path]).returncode)
+        assert nightlap("import", path, "--json").json["added"] in (0, 2)
+        assert len(stored(home)) == 2
+    assert -9 in codes
+
+
+@given(st.floats(min_value=1e-6, max_value=1e9))
+def test_any_positive_number_reads_back_exactly_under_either_mark(value):
+    assert read_number(repr(value), "point", "ms") == value
+    assert read_number(repr(value).replace(".", ","), "comma", "ms") == value
+
+
+@given(st.datetimes(datetime(2000, 1, 1), datetime(2060, 1, 1), timezones=st.just(UTC)))  # noqa: DTZ001
+def test_any_moment_reads_back_from_each_spelling(moment):
+    moment = moment.replace(microsecond=0)
+    for form, order in [
+        ("%FT%TZ", None),
+        ("%d/%m/%Y %T", "dmy"),
+        ("%m/%d/%y %r", "mdy"),
+        ("%d %b %Y %T", None),
+    ]:
+        assert read_date(moment.strftime(form), order, UTC) == moment
+
+
+@given(st.lists(st.text('0123456789,.;:/-+" eETZmar\n', max_size=14), min_size=2, max_size=2))
+def test_any_cells_give_rows_or_a_user_error(tmp_path_factory, cells):
+    path = saved(tmp_path_factory.getbasetemp(), f"{HEADER}{cells[0]},a,b,c,{cells[1]}\n")
+    try:
+        rows = read_rows(path, ImportOptions())
+    except UserError as error:
+        rows = []
+        assert "line" in str(error)  # noqa: PT017
+    assert all(row["median_ms"] > 0 for row in rows)

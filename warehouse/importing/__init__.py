@@ -1,0 +1,1 @@
+"""Bringing in history that was measured elsewhere."""
