@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and the one place where errors become exit statuses."""
 
 import errno
+import io
 import os
 import signal
 import sys
@@ -81,6 +82,9 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Under cron the locale may be ASCII, and a model's name may not be.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run_command(sys.argv[1:]))
 
 

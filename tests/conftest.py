@@ -1,8 +1,15 @@
 import os
 
+import hypothesis
 import pytest
 
 from nightlap.engine.home import Home
+
+# A test's outcome must depend neither on the machine's speed nor on luck.
+hypothesis.settings.register_profile(
+    "steady", deadline=None, derandomize=True, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("steady")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -52,7 +52,9 @@ def expand_target(table: Mapping[str, Any], root: Path, where: str) -> Iterator[
 
 def locate(source: str, root: Path) -> str:
     """An absolute path, or the URL as it is. Links stay, since one may point elsewhere tomorrow."""
-    return source if "://" in source else str((root / Path(source).expanduser()).absolute())
+    if "://" in source:
+        return source
+    return str(Path.home() / source[2:] if source.startswith("~/") else (root / source).absolute())
 
 
 def _points(
