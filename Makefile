@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+LAYERS := cli deployments flows tasks dashboards warehouse engine probe
+
+.PHONY: setup run test drills lint bench lock
+
+setup: $(READY)
+
+# uv doesn't read pip's settings, so pip's index is handed to it.
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("nightlap needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
+	@index=$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}}; \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python $${index:+--default-index "$$index"} \
+		--requirements requirements.lock --editable .
+	@touch $@
+
+run: $(READY)
+	$(BIN)/nightlap run
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+drills: $(READY)
+	$(BIN)/pytest -m drill
+
+# mypy and import-linter know a package by its folder's name, so they get a link called nightlap.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@link=$$(mktemp -d) && trap 'rm -r "$$link"' EXIT && ln -s "$(CURDIR)" "$$link/nightlap" && cd "$$link" && \
+	"$(CURDIR)/$(BIN)/mypy" --config-file nightlap/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
+		nightlap/*.py $(addprefix nightlap/,$(LAYERS)) && \
+	"$(CURDIR)/$(BIN)/lint-imports" --config nightlap/pyproject.toml --no-cache
+
+bench: $(READY)
+	$(BIN)/python benchmarks/all.py
+
+lock: $(READY)
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.lock
