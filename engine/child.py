@@ -28,6 +28,7 @@ class Child:
         lifeline, held = os.pipe()
         self._lifeline = os.fdopen(held, "wb")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts until `close`)
+        self._scratch = tempfile.TemporaryDirectory(prefix="nightlap-probe-", ignore_cleanup_errors=True)
         self._process: subprocess.Popen[bytes] | None = None
         try:
             # It stays in this process group, which is what Prefect signals to cancel a run.
@@ -37,7 +38,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env=_variables(python),
+                env=_variables(python) | {"TMPDIR": self._scratch.name},
             )
         except OSError as error:
             self.close()
@@ -84,6 +85,7 @@ class Child:
             self._process.wait()
         for file in (self._stream, self._socket, self._lifeline, self._log):
             file.close()
+        self._scratch.cleanup()
 
     def _how_it_ended(self) -> str:
         assert self._process is not None
@@ -111,6 +113,8 @@ def _signal_name(number: int) -> str:
 def _variables(python: Path) -> dict[str, str]:
     # NumPy's BLAS would start a thread for each core, which spin beside the runtime's own.
     variables = {**os.environ, **TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
+    # CUDA would number the cards fastest first, and NVML, which describes them, by their slots.
+    variables.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if python != Path(sys.executable):
         # These would put this interpreter's packages ahead of the environment's.
         variables.pop("PYTHONPATH", None)

@@ -66,13 +66,7 @@ class Probe:
 
     def start(self, runtime: str) -> None:
         """Wait until the runtime is imported. From then on the process is idle until it is asked."""
-        if guess := self._starting:
-            self._starting = None
-            try:
-                self._await_start(guess)
-            except NotMeasured:
-                if guess == runtime or not self.alive:
-                    raise
+        self._finish_starting(runtime)
         if runtime not in self._started:
             self._child.send("start", runtime=runtime)
             self._await_start(runtime)
@@ -128,6 +122,20 @@ class Probe:
         nodes = self._ask("profiling", "operator_times", skipped_runs=skipped_runs)
         return sorted((OperatorTime(**node) for node in nodes), key=lambda node: -node.time_ms)
 
+    def placement(self) -> Placement | None:
+        """Where the nodes ran. Older releases can only tell once `run` has been called."""
+        reply = self._ask("reporting where the nodes ran", "placement")
+        return Placement(**reply) if reply else None
+
+    def vulkan_adapters(self) -> list[Device]:
+        """What WebGPU can choose from on Linux, in the order that it prefers."""
+        return [Device(**adapter) for adapter in self._ask("listing Vulkan adapters", "vulkan_adapters")]
+
+    def opencl_device(self) -> Device:
+        """The device that OpenCV would use."""
+        self.start("opencv")
+        return Device(**self._ask("looking for an OpenCL device", "opencl_device"))
+
     def peak_memory_mb(self) -> float:
         return float(self._ask("reporting its memory", "peak_memory_mb"))
 
@@ -137,6 +145,15 @@ class Probe:
             for thread in Path(f"/proc/{self.pid}/task").iterdir():
                 with suppress(ProcessLookupError, PermissionError):
                     os.sched_setaffinity(int(thread.name), cores)
+
+    def _finish_starting(self, needed: str | None = None) -> None:
+        if guess := self._starting:
+            self._starting = None
+            try:
+                self._await_start(guess)
+            except NotMeasured:
+                if guess == needed or not self.alive:
+                    raise
 
     def _await_start(self, runtime: str) -> None:
         try:
@@ -148,6 +165,7 @@ class Probe:
         self._started.add(runtime)
 
     def _ask(self, doing: str, method: str, **arguments: Any) -> Any:
+        self._finish_starting()
         self._child.send(method, **arguments)
         grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "throughput") else 0
         try:

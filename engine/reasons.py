@@ -11,6 +11,8 @@ _NOISE = re.compile(
     \x1b\[[0-9;]*m
     | \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
     | OpenCV\([\w.-]+\)\ \S+:\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
+    | \d{4}-\d\d-\d\d\ [\d:.]+\ \[\w:onnxruntime:[^\]]*\]
+    | in\ function\ '\w+'
     | Exception\ from\ \S+:\d+:
     | /\S+\.(?:cc|cpp|h|hpp):\d+\ (?:[^()]{0,200}::\w+\((?:[^()]|\([^()]*\))*\)(?:\ const)?)?
     | ^>[ ]

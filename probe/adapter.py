@@ -25,6 +25,9 @@ MODULES = {
 Call = Callable[[], object]
 """One inference, with all set-up done. When it returns, the work is finished."""
 
+CallProfile = dict[tuple[str, str], list[float]]
+"""By a node's name and operator type, its milliseconds each time that it ran within one call."""
+
 
 class Refusal(Exception):
     """The measurement stops with this status. Any other error from a runtime means `unsupported`."""
@@ -73,11 +76,8 @@ class Adapter(ABC):
         """What the runtime knows of its device, as fields of the record `Device`."""
         return None
 
-    def operator_times(self, skipped_calls: int, calls: int) -> list[dict[str, Any]]:
-        """Each node's time per call, as fields of `OperatorTime`, for a model loaded with `profiling`.
-
-        The first `skipped_calls` were warm-ups, and `calls` more have been made since.
-        """
+    def profile(self) -> list[CallProfile]:
+        """One entry for each call since a load with `profiling`; none if the nodes can't be timed."""
         return []
 
 

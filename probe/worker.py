@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import chunks, clock
+from . import chunks, clock, profiles, vulkan
 from .adapter import MODULES, Adapter, Call, Refusal, Settings
 from .values import Value, read_values
 
@@ -41,7 +41,6 @@ class Worker:
         self._loaded: Adapter | None = None
         self._fed: list[list[Mapping[str, Value]]] = []
         self._calls: Iterator[Call] = iter(())
-        self._runs = 0
 
     def run(self, inputs: str, chunk_rows: int | None) -> dict[str, Value]:
         parts = chunks.split(read_values(Path(inputs)), chunk_rows)
@@ -54,7 +53,6 @@ class Worker:
     def time(self, runs: int, min_seconds: float) -> dict[str, Any]:
         start = time.process_time()
         samples_ms = clock.time_calls(self._calls, runs, min_seconds, self._heartbeat)
-        self._runs += len(samples_ms)
         return {"samples_ms": samples_ms, "cpu_ms": (time.process_time() - start) * 1e3}
 
     def time_on_device(self, warmup: int, runs: int, min_seconds: float) -> list[float]:
@@ -64,6 +62,7 @@ class Worker:
             if len(bound) < len(parts):
                 return []
             calls.append(chunks.in_turn(bound))
+            self._heartbeat()
         clock.time_calls(cycle(calls), warmup, 0, self._heartbeat)
         return clock.time_calls(cycle(calls), runs, min_seconds, self._heartbeat)
 
@@ -77,11 +76,17 @@ class Worker:
         return clock.calls_per_second(bound, runs, min_seconds, self._heartbeat)
 
     def operator_times(self, skipped_runs: int) -> list[dict[str, Any]]:
-        per_run = len(self._fed[0])
-        nodes = self._adapter.operator_times(skipped_runs * per_run, (self._runs - skipped_runs) * per_run)
-        return [
-            {**node, "time_ms": node["time_ms"] * per_run, "calls": node["calls"] * per_run} for node in nodes
-        ]
+        calls_per_run = len(self._fed[0])
+        return profiles.per_run(self._adapter.profile()[skipped_runs * calls_per_run :], calls_per_run)
+
+    def placement(self) -> dict[str, Any] | None:
+        return self._adapter.placement()
+
+    def vulkan_adapters(self) -> list[dict[str, Any]]:
+        return vulkan.adapters()
+
+    def opencl_device(self) -> Any:
+        return self._runtimes["opencv"].opencl_device()
 
     def peak_memory_mb(self) -> float:
         # On Linux ru_maxrss starts from the parent's size at the fork; VmHWM starts afresh at the exec.

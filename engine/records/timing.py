@@ -7,6 +7,9 @@ class ProcessSamples(Record):
     """All that one fresh process measured."""
 
     samples_ms: list[float]
+    """In order. A model so quick that its runs would swamp the bundle keeps an evenly spaced part of them."""
+    runs: int | None = None
+    """How many runs were timed, kept or not."""
     warmup_ms: list[float] = []
     load_ms: float
     first_run_ms: float

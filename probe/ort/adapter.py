@@ -3,31 +3,97 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-import onnxruntime as ort
-
-from ..adapter import Adapter, Call, Settings
+from .. import vulkan
+from ..adapter import Adapter, Call, CallProfile, Settings
 from ..values import Value
+from . import placement, tensors, trace
+from .providers import PROVIDERS, open_session
+from .resident import ResidentCall
 
 
 def load(model: Path, settings: Settings) -> Adapter:
-    return Session(model, settings)
+    return Session(model, settings) if settings.device == "cpu" else DeviceSession(model, settings)
 
 
 class Session(Adapter):
     def __init__(self, model: Path, settings: Settings) -> None:
-        options = ort.SessionOptions()
-        options.intra_op_num_threads = settings.threads
-        if not settings.optimise:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = ort.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        self._session = open_session(model, settings)
         self._outputs = [output.name for output in self._session.get_outputs()]
+        ends = [*self._session.get_inputs(), *self._session.get_outputs()]
+        self._needs_ort_values = any(tensors.numpy_lacks(end.type) for end in ends)
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        values = self._session.run(self._outputs, dict(inputs))
+        values = self._bind_to(self._session, inputs)()
+        if self._needs_ort_values:
+            values = [tensors.from_ort(value) for value in values]
         return {name: values[index] for index, name in enumerate(self._outputs)}
 
     def bind(self, inputs: Mapping[str, Value]) -> Call:
-        return partial(self._session.run, self._outputs, dict(inputs))
+        return self._bind_to(self._session, inputs)
+
+    def profile(self) -> list[CallProfile]:
+        return trace.call_profiles(trace.end_trace(self._session))
+
+    def _bind_to(self, session: Any, inputs: Mapping[str, Value]) -> partial[Any]:
+        if self._needs_ort_values:
+            wrapped = {name: tensors.to_ort(value) for name, value in inputs.items()}
+            return partial(session.run_with_ort_values, self._outputs, wrapped)
+        return partial(session.run, self._outputs, dict(inputs))
+
+
+class DeviceSession(Session):
+    """`bind` needs no wait of its own: `session.run` returns only once the outputs are in host memory."""
+
+    def __init__(self, model: Path, settings: Settings) -> None:
+        super().__init__(model, settings)
+        self._model, self._settings = model, settings
+        self._provider = PROVIDERS[settings.device]
+        self._nodes = placement.assigned_nodes(self._session)
+        self._known_on_device = {provider for provider, _ in self._nodes or ()} == {self._provider}
+        self._proven = False
+
+    def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        outputs = super().run(inputs)
+        if not self._known_on_device:
+            self._trace_placement(inputs)
+        return outputs
+
+    def bind_on_device(self, inputs: Mapping[str, Value]) -> Call | None:
+        ends = [*self._session.get_inputs(), *self._session.get_outputs()]
+        if self._needs_ort_values or any(not e.type.startswith("tensor") or "string" in e.type for e in ends):
+            return None
+        call = ResidentCall(self._session, inputs, self._settings)
+        if not self._proven:
+            call.prove_finished(super().run(inputs))
+            self._proven = True
+        return call
+
+    def placement(self) -> dict[str, Any]:
+        options = self._session.get_provider_options().get(self._provider, {})
+        counts = placement.summarise(self._nodes) if self._nodes is not None else {}
+        return {"provider": self._provider, "provider_options": options, **counts}
+
+    def device(self) -> dict[str, Any] | None:
+        if self._settings.device != "webgpu":
+            return None
+        low_power = self._settings.provider_options.get("powerPreference") == "low-power"
+        return next(iter(vulkan.adapters(low_power)), None)
+
+    def profile(self) -> list[CallProfile]:
+        # On WebGPU a node's time is only that of queueing its shader.
+        return [] if self._settings.device == "webgpu" else super().profile()
+
+    def _trace_placement(self, inputs: Mapping[str, Value]) -> None:
+        """Only a traced run shows what the CPU's nodes were given: a Gather may read a shape or a table."""
+        traced = open_session(self._model, replace(self._settings, profiling=True))
+        self._bind_to(traced, inputs)()
+        kernels = trace.kernels(trace.end_trace(traced))
+        if self._nodes is None:
+            self._nodes = placement.traced_nodes(kernels)
+        placement.refuse_cpu_work(self._provider, kernels)
+        self._known_on_device = True

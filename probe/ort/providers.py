@@ -1,0 +1,139 @@
+"""Opening a session on the device that was asked for, or saying why it isn't there."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from ..adapter import Refusal, Settings, unknown_option
+from ..native_log import captured_log
+from .options import as_text, session_options
+
+PROVIDERS = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "webgpu": "WebGpuExecutionProvider",
+}
+_BAD_OPTION = re.compile(
+    r"provider option|Invalid TensorRT EP option|value for the key|Invalid \w+ mode", re.I
+)
+_NO_PROVIDER = re.compile(
+    r"Failed to load library|Please install|(CUDA|CUDNN) failure|wasn't able to be loaded"
+    r"|Failed to get a WebGPU adapter",
+    re.I,
+)
+
+
+def open_session(model: Path, settings: Settings) -> Any:
+    options = session_options(settings)
+    if settings.profiling:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(tempfile.gettempdir()) / "profile")
+    if settings.device != "cpu":
+        return _open_on_device(model, options, settings)
+    for key in settings.provider_options:
+        raise unknown_option("provider_options", key, [])
+    return _open(model, options, settings, [PROVIDERS["cpu"]])
+
+
+def _open(model: Path, options: Any, settings: Settings, providers: list[Any] | None) -> Any:
+    disabled = set(settings.options.get("disabled_optimizers", ()))
+    session = ort.InferenceSession(
+        str(model), options, providers=providers, disabled_optimizers=disabled, enable_fallback=0
+    )
+    # Older releases ignore `enable_fallback`, and would move to the CPU after a run fails.
+    session.disable_fallback()
+    return session
+
+
+def _open_on_device(model: Path, options: Any, settings: Settings) -> Any:
+    provider = PROVIDERS[settings.device]
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    try:
+        with captured_log() as log:
+            providers = _webgpu(options, settings) if settings.device == "webgpu" else _nvidia(settings)
+            session = _open(model, options, settings, providers)
+    except Refusal:
+        raise
+    except Exception as error:
+        if _BAD_OPTION.search(str(error)) or _NO_PROVIDER.search(str(error)):
+            raise _not_loaded(provider, [*log, str(error)]) from error
+        raise
+    if provider not in session.get_providers():
+        raise _not_loaded(provider, log)
+    return session
+
+
+def _not_loaded(provider: str, log: list[str]) -> Refusal:
+    if bad_options := [line for line in log if _BAD_OPTION.search(line)]:
+        return Refusal("invalid", f"Mend the target's provider_options: {bad_options[0]}")
+    causes = [line for line in log if _NO_PROVIDER.search(line)] or [line for line in log if line.strip()]
+    offered = f"This build offers only {', '.join(ort.get_available_providers())}."
+    cause = causes[0] if causes and not _is_left_out(provider) else offered
+    return Refusal("fallback", f"{provider} didn't load, so the model would have run on the CPU. {cause}")
+
+
+def _is_left_out(provider: str) -> bool:
+    return provider != PROVIDERS["webgpu"] and provider not in ort.get_available_providers()
+
+
+def _nvidia(settings: Settings) -> list[Any]:
+    if settings.profiling:
+        # A node's time is otherwise only that of queueing its kernel. CUDA reads this as it starts.
+        os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    _preload_cuda()
+    given = settings.provider_options
+    if settings.device == "cuda":
+        return [(PROVIDERS["cuda"], {key: as_text(value) for key, value in given.items()})]
+    # TensorRT spells its switches True and False, and leaves the nodes that it can't take to CUDA.
+    tensorrt = {key: str(value) for key, value in given.items() if key != "use_tf32"}
+    cuda = {key: as_text(value) for key, value in given.items() if key in ("device_id", "use_tf32")}
+    return [(PROVIDERS["tensorrt"], tensorrt), (PROVIDERS["cuda"], cuda)]
+
+
+@cache
+def _preload_cuda() -> None:
+    """From 1.21, this finds the CUDA and cuDNN that NVIDIA's wheels put in the environment."""
+    if hasattr(ort, "preload_dlls"):
+        # What it can't find may yet be on the loader's path, so its complaints are no cause.
+        with captured_log():
+            ort.preload_dlls()
+
+
+def _webgpu(options: Any, settings: Settings) -> list[Any] | None:
+    given = {key: as_text(value) for key, value in settings.provider_options.items()}
+    name = PROVIDERS["webgpu"]
+    if not _register_webgpu():
+        return [(name, given)]
+    devices = [device for device in ort.get_ep_devices() if device.ep_name == name]
+    if not devices:
+        raise Refusal(
+            "unavailable",
+            "WebGPU found no GPU. To run on a software adapter, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1.",
+        )
+    options.add_provider_for_devices(devices[:1], given)
+    return None
+
+
+@cache
+def _register_webgpu() -> bool:
+    """Load the plug-in. False for a build that has the provider built in."""
+    if PROVIDERS["webgpu"] in ort.get_available_providers():
+        return False
+    try:
+        import onnxruntime_ep_webgpu as plugin
+
+        ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    except Exception as error:
+        raise Refusal(
+            "unavailable",
+            f"onnxruntime {ort.__version__} can't load the plug-in onnxruntime-ep-webgpu: {error}",
+        ) from error
+    return True
