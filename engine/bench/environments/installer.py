@@ -62,5 +62,6 @@ def _uv(*arguments: str, requirements: Sequence[str] = ()) -> str:
         raise InstallerError(f"uv was still working after {TIMEOUT_SECONDS} s") from None
     if done.returncode:
         message = redact(" ".join(done.stderr.removeprefix("error:").split()))[:600]
-        raise (Unsatisfiable if "No solution found" in message else InstallerError)(message)
+        answered = "No solution found" in done.stderr and "network was disabled" not in done.stderr
+        raise (Unsatisfiable if answered else InstallerError)(message)
     return done.stdout
