@@ -73,7 +73,7 @@ def _extract(archive: Path, folder: Path) -> None:
             _write(member, folder)
     except (*_DAMAGE, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise NotMeasured(
-            "invalid", f"The archive {archive} is truncated or damaged ({error}). Copy or download it again."
+            "invalid", f"The archive {archive} is truncated or damaged. Copy or download it again."
         ) from error
     except RuntimeError as error:
         raise NotMeasured(

@@ -9,17 +9,15 @@ from onnx import ValueInfoProto
 
 from ...probe.values import Value
 from ..errors import NotMeasured
-from .model_file import read_model
+from .graph import fed_inputs, outline
 from .pb_files import read_pb, stored_name
 from .prepared import ModelFile
 
 
 def read_data_set(model: ModelFile, folder: Path) -> tuple[dict[str, Value], dict[str, Value]]:
     """One data set's inputs and expected outputs, by name. Outputs may be missing; inputs may not."""
-    graph = read_model(model.path).graph
-    weights = {tensor.name for tensor in graph.initializer}
-    weights |= {sparse.values.name for sparse in graph.sparse_initializer}
-    needed = [info for info in graph.input if info.name not in weights]
+    graph = outline(model).graph
+    needed = fed_inputs(graph)
 
     files = _numbered_files(folder, "input")
     # Old exporters list the weights as inputs, and some of them store a file for each.

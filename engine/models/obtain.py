@@ -8,6 +8,7 @@ from ..redaction import redact
 from ..suite.workload import Workload
 from .archives import is_packed, unpack
 from .fetching.fetch import fetch
+from .folder_tolerances import read_tolerances
 from .folders import data_set_folders, is_archive, model_in
 from .generators.generate import generate
 from .model_file import check_sha256, describe_model
@@ -50,7 +51,17 @@ def _open(path: Path, inner: str | None, source: str, sha256: str | None) -> Mod
         with calling(unpacked, f"{source}#{unpacked.name}" if unpacked.is_file() and not inner else source):
             return _open(unpacked, None, source, None)
     model = describe_model(file, source)
-    return replace(model, data_set_folders=data_set_folders(path)) if path.is_dir() else model
+    return _with_stored_data(model, path) if path.is_dir() else model
+
+
+def _with_stored_data(model: ModelFile, folder: Path) -> ModelFile:
+    tolerances = read_tolerances(folder)
+    return replace(
+        model,
+        data_set_folders=data_set_folders(folder),
+        tolerance=tolerances.overall,
+        output_tolerances=tolerances.outputs,
+    )
 
 
 def _why_missing(path: Path) -> str:

@@ -32,7 +32,8 @@ class ModelFile:
     """With `recipes`, a generator's defaults. The workload's own come first."""
     oracle: Oracle | None = None
     tolerance: Tolerance | None = None
-    """A generator's error budget, for where the workload and the target set no tolerance."""
+    output_tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    """With `tolerance`, a generator's or a test folder's own. The suite's come first."""
     warnings: tuple[str, ...] = ()
 
 

@@ -1,6 +1,5 @@
 """A model on the Hugging Face Hub: `hf://owner/repo/file`, or `hf://owner/repo@revision/file`."""
 
-import os
 import posixpath
 import re
 import tempfile
@@ -38,15 +37,14 @@ class Hub:
             )
         self._repo, self._asked = parts["repo"], unquote(parts["revision"] or "main")
         self._folder, self.name = posixpath.split(parts["file"])
-        self._endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
         self.fixed = bool(re.fullmatch(r"[0-9a-f]{40}", self._asked))
         self.revision: str | None = None
 
     def fetch(self, name: str, to: Path, known_version: str | None, progress: Progress | None) -> str | None:
         file = posixpath.join(self._folder, name)
         with _plain_errors():
-            url = hf_hub_url(self._repo, file, revision=self.revision or self._asked, endpoint=self._endpoint)
-            metadata = get_hf_file_metadata(url, endpoint=self._endpoint)
+            url = hf_hub_url(self._repo, file, revision=self.revision or self._asked)
+            metadata = get_hf_file_metadata(url)
             # From here on the commit is named, so that a push can't mix two revisions' files.
             self.revision = self.revision or metadata.commit_hash
             if metadata.etag is None or metadata.etag != known_version:
@@ -60,7 +58,6 @@ class Hub:
                 self._repo,
                 file,
                 revision=self.revision or self._asked,
-                endpoint=self._endpoint,
                 local_dir=folder,
                 tqdm_class=reporter,
             )

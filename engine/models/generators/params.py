@@ -115,7 +115,7 @@ class Op(Table):
     dtype: str | None = None
     outputs: int | None = Field(None, ge=1, le=1024)
     opset: int | None = Field(None, ge=1, le=1000)
-    domain: str = ""
+    domain: Annotated[str, AfterValidator(lambda name: "" if name == "ai.onnx" else name)] = ""
 
 
 PARAMS: dict[str, type[Table]] = {"topk": TopK, "dense": Dense, "rnn": Rnn, "op": Op}

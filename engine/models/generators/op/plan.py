@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from onnx import AttributeProto, TensorProto, helper, parser
+from onnx import AttributeProto, GraphProto, TensorProto, helper, parser
 
 from ....errors import UserError, suggest
 from ..params import Op
@@ -45,7 +45,7 @@ def plan_node(params: Op) -> Plan:
 def _blaming(key: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, OverflowError, parser.ParseError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         cause = " ".join(str(error).split())
         raise UserError(f"params.{key}: {cause}{'' if cause.endswith(('.', '?')) else '.'}") from None
 
@@ -146,7 +146,7 @@ def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
         case AttributeProto.INT, str() if name == "to" or name.endswith("type"):
             value = parse_data_type(value)
         case AttributeProto.GRAPH, str():
-            value = parser.parse_graph(value)
+            value = _graph(value)
         case AttributeProto.TENSOR, _:
             tensor = parse_constant(value)
             value = make_constant(tensor, tensor.data_type or TensorProto.FLOAT, [0], name)
@@ -155,3 +155,12 @@ def _attribute(name: str, value: Any, kind: Any) -> AttributeProto:
     except (TypeError, ValueError, AssertionError):
         wanted = AttributeProto.AttributeType.Name(kind).lower() if kind else "a number, a string or a list"
         raise ValueError(f"it takes {wanted}, not {value!r}") from None
+
+
+def _graph(text: str) -> GraphProto:
+    try:
+        return parser.parse_graph(text)
+    except parser.ParseError:
+        raise ValueError(
+            'it takes a graph in ONNX\'s text syntax, like "body (float[2] a) => (float[2] b) { b = Neg(a) }"'
+        ) from None

@@ -14,6 +14,7 @@ from ..design import weights
 from ..params import parse_shape, refuse_many_weights
 
 DATA_TYPES = {type_name(code): code for code in sorted(helper.get_all_tensor_dtypes())}
+_ONNX_NAMES = {"float": "float32", "double": "float64"}
 _KEYS = ("shape", "dtype", "values", "low", "high")
 
 
@@ -27,9 +28,10 @@ class Tensor:
 
 
 def parse_data_type(name: object) -> int:
-    if str(name) not in DATA_TYPES:
-        raise ValueError(f'"{name}" is not a type. {suggest(str(name), DATA_TYPES)}')
-    return DATA_TYPES[str(name)]
+    name = _ONNX_NAMES.get(str(name), str(name))
+    if name not in DATA_TYPES:
+        raise ValueError(f'"{name}" is not a type. {suggest(name, DATA_TYPES)}')
+    return DATA_TYPES[name]
 
 
 def parse_typed_shape(text: str) -> Tensor:
