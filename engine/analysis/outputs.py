@@ -14,6 +14,8 @@ from .tolerances import LARGEST_BUDGET, Allowance
 # Rounding errors are about normal, and a few trials seldom show their full spread.
 SPREAD_FACTOR = 3
 
+Pairs = Sequence[tuple[Value, Value]]
+
 
 def describe(name: str, value: Value) -> TensorInfo:
     if isinstance(value, list):
@@ -35,7 +37,7 @@ def compare(
     actual: Value,
     expected: Value,
     allowance: Allowance,
-    wobble: Sequence[tuple[Value, Value]] = (),
+    wobble: Pairs = (),
 ) -> OutputCheck:
     """`wobble` holds pairs of right answers that differ only by rounding; their gaps are forgiven."""
     if _kind(actual) != _kind(expected):
@@ -57,9 +59,11 @@ def compare(
         pair for pair in wobble if all(getattr(value, "shape", None) == expected.shape for value in pair)
     ]
     with np.errstate(all="ignore"):
-        if is_float(expected.dtype) or (allowance.integers and is_integer(expected.dtype)):
+        budget = allowance.rel_l2 if allowance.requantised else None
+        levels = budget is not None and expected.itemsize == 1
+        if is_float(expected.dtype) or (is_integer(expected.dtype) and (allowance.integers or levels)):
             return _compare_numbers(name, actual, expected, allowance, pairs)
-        return _compare_exactly(name, actual, expected, pairs)
+        return _compare_exactly(name, actual, expected, pairs, budget or 0)
 
 
 def worst(name: str, checks: Iterable[OutputCheck]) -> OutputCheck:
@@ -104,14 +108,15 @@ def _compare_sequences(
 
 
 def _compare_exactly(
-    name: str, actual: NDArray[Any], expected: NDArray[Any], pairs: Sequence[tuple[Value, Value]]
+    name: str, actual: NDArray[Any], expected: NDArray[Any], pairs: Pairs, share: float
 ) -> OutputCheck:
+    """`share` of the elements may differ: the labels of a quantised model."""
     wrong = np.asarray(actual != expected)
     for one, other in pairs:
         wrong = wrong & ~((one != other) & ((actual == one) | (actual == other)))
     errors = {} if is_text(expected.dtype) else _errors(_wide(actual), _wide(expected))
-    problem = _differences(wrong, actual, expected, wrong) if wrong.any() else None
-    tolerance = "exact but for near ties" if pairs else "exact"
+    problem = _differences(wrong, actual, expected, wrong) if wrong.sum() > share * wrong.size else None
+    tolerance = f"{share:.0%} may differ" if share else "exact but for near ties" if pairs else "exact"
     return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
 
 
@@ -120,12 +125,15 @@ def _compare_numbers(
     actual: NDArray[Any],
     expected: NDArray[Any],
     allowance: Allowance,
-    pairs: Sequence[tuple[Value, Value]],
+    pairs: Pairs,
 ) -> OutputCheck:
     ours, theirs = _wide(actual), _wide(expected)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     misplaced = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+    if is_integer(expected.dtype) and allowance.requantised and theirs.size and theirs.std():
+        # Quantised levels count from a zero point, which would otherwise swell the budget.
+        ours, theirs = ours - theirs.mean(), theirs - theirs.mean()
     errors, spread = _errors(ours, theirs), _spread(pairs, expected.shape)
 
     if allowance.rel_l2 is not None:
@@ -159,7 +167,7 @@ def _wide(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def _spread(pairs: Sequence[tuple[Value, Value]], shape: tuple[int, ...]) -> NDArray[Any]:
+def _spread(pairs: Pairs, shape: tuple[int, ...]) -> NDArray[Any]:
     spread = np.zeros(shape if pairs else ())
     for one, other in pairs:
         gap = np.abs(_wide(one) - _wide(other))

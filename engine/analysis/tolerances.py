@@ -19,9 +19,11 @@ FITTED: dict[Precision, tuple[float, float]] = {
 }
 # An output that is all zeros has no size to scale by. This is the atol of ONNX's backend tests.
 ZERO_ATOL = 1e-7
+# Errors grow with the root of the number of nodes, so a deep model's atol does too, up to this share.
+DEEPEST_SHARE = {"float64": 3e-5, "float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
 SAMPLE_SIZE = 65_536
 # Each rounding to 8 bits may fall either way, and independent errors add as squares.
-BUDGET_PER_ROUNDING = 0.03
+BUDGET_PER_ROUNDING = 0.04
 LARGEST_BUDGET = 0.3
 
 
@@ -29,6 +31,10 @@ LARGEST_BUDGET = 0.3
 class Allowance:
     precision: Precision = "float64"
     """The coarsest arithmetic on the way to the output. The output's own type counts too."""
+    nodes: int = 1
+    """How many nodes lie on that way."""
+    requantised: bool = False
+    """Whether integers come out of quantised arithmetic, so that `rel_l2` is their budget too."""
     rtol: float | None = None
     atol: float | None = None
     rel_l2: float | None = None
@@ -39,7 +45,9 @@ class Allowance:
 
     def limits(self, expected: NDArray[Any], own: np.dtype[Any]) -> tuple[float, float]:
         """rtol and atol for finite `expected` values that had the type `own`."""
-        rtol, share = FITTED[coarsest(self.precision, precision_of(own))]
+        precision = coarsest(self.precision, precision_of(own))
+        rtol, share = FITTED[precision]
+        share = min(DEEPEST_SHARE[precision], share * max(1, math.sqrt(self.nodes) / 2))
         atol = self.atol if self.atol is not None else share * typical_size(expected) or ZERO_ATOL
         return rtol if self.rtol is None else self.rtol, atol
 

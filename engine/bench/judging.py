@@ -13,7 +13,7 @@ from ..models.references.audit import audit
 from ..models.references.expectation import Expectation
 from ..models.references.frozen import frozen
 from ..models.references.traits import Traits
-from ..models.references.trusted import computed, doubt, varying_outputs
+from ..models.references.trusted import ROUNDING_APART, computed, doubt, varying_outputs
 from ..models.references.wobble import wobble
 from ..models.witness import witness
 from ..records.validation import OutputCheck
@@ -62,7 +62,7 @@ class Judge:
             for name, traits in self.traits.items()
             if traits.random and not (name in stored.values and self._check(name, outputs, stored).passed)
         }
-        random = varying_outputs(prepared, data_set, suspects) if suspects else set()
+        random = varying_outputs(prepared, data_set, suspects)
         if names := [name for name in self.traits if name in stored.values and name not in random]:
             rulings.append(self._against(stored, data_set, outputs, names))
         if names := [name for name in self.traits if name not in stored.values and name not in random]:
@@ -84,7 +84,8 @@ class Judge:
         ruling = self._against(computed(prepared, data_set, self.home, self.run_id), data_set, outputs, names)
         if ruling.passed or ruling.expectation.reference != "onnx.reference":
             return ruling
-        if self._only_rounding(ruling, outputs):
+        why = doubt(prepared, data_set)
+        if why in (None, ROUNDING_APART) and self._only_rounding(ruling, outputs):
             checks = [
                 check
                 if check.passed
@@ -92,7 +93,7 @@ class Judge:
                 for check in ruling.checks
             ]
             return replace(ruling, checks=checks, warnings=[AMPLIFIED])
-        if why := doubt(prepared, data_set):
+        if why:
             return self._against(
                 frozen(prepared, data_set, self.home, why, self.run_id), data_set, outputs, names
             )
@@ -119,7 +120,7 @@ class Judge:
         near = [name for name in names if not checks[name].passed and self._may_be_rounding(checks[name])]
         if near:
             precisions = (
-                "bfloat16" if self.traits[name].roundings else self.allowances[name].precision
+                "bfloat16" if self.traits[name].requantised else self.allowances[name].precision
                 for name in near
             )
             pairs = wobble(self.ready.prepared, data_set, coarsest(*precisions))

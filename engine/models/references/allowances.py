@@ -19,7 +19,7 @@ def allowances(prepared: Prepared, target: Target, traits: Mapping[str, Traits])
         allowance = fitted(own, target)
         if generated := _limits(prepared.model.tolerance):
             allowance = _with_limits(allowance, generated)
-        output = _limits(workload.outputs.get(name))
+        output = _limits(workload.outputs.get(name)) or _limits(prepared.model.output_tolerances.get(name))
         asked = _overlay(_limits(workload.tolerance), output)
         # A target's tolerance speaks for its arithmetic, which no workload can make finer.
         asked |= {key: max(limit, asked.get(key, 0)) for key, limit in _limits(target.tolerance).items()}
@@ -31,7 +31,8 @@ def allowances(prepared: Prepared, target: Target, traits: Mapping[str, Traits])
 
 def fitted(traits: Traits, target: Target) -> Allowance:
     budget = error_budget(traits.roundings) if traits.roundings else None
-    return Allowance(coarsest(traits.precision, target_precision(target)), rel_l2=budget)
+    precision = coarsest(traits.precision, target_precision(target))
+    return Allowance(precision, nodes=traits.nodes, rel_l2=budget, requantised=traits.requantised)
 
 
 def target_precision(target: Target) -> Precision:

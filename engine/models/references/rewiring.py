@@ -1,5 +1,6 @@
 """Copies of a model that show its inner values, or take them from outside."""
 
+import math
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,10 @@ from ..model_file import read_model, weight_files
 from ..prepared import ModelFile
 
 OWN = "::own"
+# Enough weights to stir a large model's first layers, whose errors then pass through the rest.
+MOST_LIFTED_VALUES = 2**22
+SHORTEST_WEIGHT = 8
+FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
 def copy_weights(model: ModelFile, folder: Path) -> None:
@@ -53,6 +58,28 @@ def severed(model: ModelFile, seen: Mapping[str, Value], folder: Path) -> tuple[
         element_type = onnx.helper.np_dtype_to_tensor_dtype(seen[name].dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(name, element_type, seen[name].shape))
     return _save(proto, folder / "nightlap-severed.onnx"), read
+
+
+def weights_as_inputs(model: ModelFile, folder: Path) -> tuple[Path, dict[str, Value]]:
+    """The model with its earliest float weights turned into inputs, and their values."""
+    proto, room = read_model(model.path), MOST_LIFTED_VALUES
+    graph, lifted = proto.graph, {}
+    copy_weights(model, folder)
+    weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type in FLOAT_TYPES}
+    for name in dict.fromkeys(name for node in graph.node for name in node.input if name in weights):
+        # Short ones are thresholds and scales, which may set a shape.
+        if SHORTEST_WEIGHT <= (size := math.prod(weights[name].dims)) <= room:
+            lifted[name] = onnx.numpy_helper.to_array(weights[name], str(folder))
+            room -= size
+    listed = {value.name for value in graph.input}
+    for index, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name in lifted:
+            if tensor.name not in listed:
+                graph.input.append(
+                    onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+                )
+            del graph.initializer[index]
+    return _save(proto, folder / "nightlap-lifted.onnx"), lifted
 
 
 def _may_be_tensor(kind: onnx.TypeProto) -> bool:

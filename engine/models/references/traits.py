@@ -43,6 +43,9 @@ class Traits:
     """It comes from a random operator, though that may be scaled by zero."""
     roundings: int = 0
     """How many times values are quantised on the way."""
+    requantised: bool = False
+    """Quantised values are computed on and quantised again, so even an integer output may be a step off."""
+    nodes: int = 1
     precision: Precision = "float64"
     constant: bool = False
     """No input reaches it."""
@@ -52,9 +55,12 @@ class Traits:
         outer = list(nodes)
         flat = [*outer, *(inner for node in outer for body in subgraphs(node) for inner in all_nodes(body))]
         dequantised = {node.output[0] for node in flat if node.op_type == "DequantizeLinear"}
+        roundings = sum(_rounds(node, dequantised) for node in flat)
         return cls(
             random=any(map(is_random, flat)),
-            roundings=sum(_rounds(node, dequantised) for node in flat),
+            roundings=roundings,
+            requantised=roundings > 1 or any(node.op_type.startswith(("QLinear", "QGemm")) for node in flat),
+            nodes=len(flat),
             precision=coarsest("float64", *(_precision(node, types) for node in flat)),
             constant=constant,
         )

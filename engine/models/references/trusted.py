@@ -22,6 +22,7 @@ from .traits import output_traits
 
 # A fair coin repeats itself this often once in 65,000 tries.
 REPEATS = 16
+ROUNDING_APART = "Rounding alone takes onnx.reference and onnxruntime apart on these inputs."
 
 
 def expected_outputs(prepared: Prepared, data_set: DataSet, home: Home) -> Expectation:
@@ -33,8 +34,7 @@ def expected_outputs(prepared: Prepared, data_set: DataSet, home: Home) -> Expec
     expectation = computed(prepared, data_set, home, None)
     if expectation.reference == "onnx.reference" and (why := doubt(prepared, data_set)):
         expectation = frozen(prepared, data_set, home, why, None)
-    random = {name for name, own in traits.items() if own.random}
-    random = random and random & varying_outputs(prepared, data_set, random)
+    random = varying_outputs(prepared, data_set, {name for name, own in traits.items() if own.random})
     values = {name: value for name, value in expectation.values.items() if name not in random}
     note = "The model is random." if random else expectation.note
     return replace(expectation, values=values | stored, note=note)
@@ -55,6 +55,8 @@ def computed(prepared: Prepared, data_set: DataSet, home: Home, run_id: str | No
 
 def varying_outputs(prepared: Prepared, data_set: DataSet, suspects: set[str]) -> set[str]:
     """Those of `suspects` that onnxruntime doesn't repeat; all of them if it can't tell."""
+    if not suspects:
+        return suspects
     try:
         with witness(prepared.model.path, prepared.workload) as probe:
             first = probe.run(data_set.inputs)
@@ -92,20 +94,18 @@ def _doubt(ready: ReadyBuild, data_set: DataSet) -> str | None:
     except NotMeasured:
         return f"onnx.reference may be wrong on {', '.join(unsound[:5])}." if unsound else None
     expected, traits = evaluated(prepared, data_set).values, output_traits(model)
-    steady = {
-        name: own
+    apart = {
+        name
         for name, own in traits.items()
-        if not own.random or not varying_outputs(prepared, data_set, {name})
+        if not compare(name, witnessed[name], expected.get(name), fitted(own, WITNESS)).passed
     }
-    if all(
-        compare(name, witnessed[name], expected[name], fitted(own, WITNESS)).passed
-        for name, own in steady.items()
-    ):
+    apart -= varying_outputs(prepared, data_set, {name for name in apart if traits[name].random})
+    if not apart:
         return None
     audited = audit(ready, data_set, optimise=False)
     if audited and (node := audited.first_wrong):
         dispute = f'onnx.reference and onnxruntime disagree on the {node.op_type} node "{node.name}".'
         return None if node.certain else dispute
-    if audited:
-        return "Rounding alone takes onnx.reference and onnxruntime apart on these inputs."
-    return "onnx.reference and onnxruntime disagree."
+    if audited and apart <= audited.values.keys():
+        return ROUNDING_APART
+    return f'onnx.reference and onnxruntime disagree on the output "{min(apart)}".'

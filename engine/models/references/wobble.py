@@ -1,4 +1,4 @@
-"""How far rounding alone can move an output, measured by nudging the inputs in their last bits.
+"""How far rounding alone can move an output, measured by nudging inputs and weights in their last bits.
 
 Cancellation, a deep chaotic network or a near tie under ArgMax all turn a rounding error into a visible
 difference, and a runtime that rounds otherwise than the reference is not wrong for that.
@@ -13,51 +13,45 @@ from pathlib import Path
 import numpy as np
 
 from ....probe.values import Value, read_values, write_values
+from ...analysis.outputs import Pairs
 from ...analysis.tolerances import Precision
 from ...errors import NotMeasured
 from ..prepared import DataSet, Prepared
 from ..witness import witness
+from .rewiring import weights_as_inputs
 
-# A few units in the last place: the size of a runtime's errors, which arise inside the model.
-NUDGES: dict[Precision, float] = {"float64": 2**-40, "float32": 2**-18, "float16": 2**-10, "bfloat16": 2**-7}
-# Each is tried in both directions, so that one of the two pushes toward any near tie.
+# A few units in the last place.
+NUDGES: dict[Precision, float] = {"float64": 2**-44, "float32": 2**-19, "float16": 2**-10, "bfloat16": 2**-7}
+# Multipliers that hash a value to a sign. Each is tried both ways, so that one pushes toward any near tie.
 PATTERNS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93)
 
 
-def wobble(
-    prepared: Prepared, data_set: DataSet, precision: Precision
-) -> dict[str, list[tuple[Value, Value]]]:
-    """For each output, pairs of answers that differ only by the nudge. Empty if none can be made."""
-    inputs, pairs = read_values(data_set.inputs), defaultdict(list)
-    if not any(map(_can_nudge, inputs.values())):
-        return {}
-    with (
-        suppress(NotMeasured),
-        tempfile.TemporaryDirectory(prefix="nightlap-") as folder,
-        witness(prepared.model.path, prepared.workload) as probe,
-    ):
-        still = probe.run(data_set.inputs)
-        for pattern in PATTERNS:
-            for size in (NUDGES[precision], -NUDGES[precision]):
-                write_values(Path(folder, "inputs"), nudged(inputs, pattern, size))
-                for name, moved in probe.run(Path(folder, "inputs")).items():
-                    pairs[name].append((still[name], moved))
+def wobble(prepared: Prepared, data_set: DataSet, precision: Precision) -> dict[str, Pairs]:
+    """For each output, pairs of answers that differ only by the nudge. Empty if onnxruntime can't run it."""
+    pairs = defaultdict(list)
+    with suppress(NotMeasured, OSError), tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
+        model, weights = weights_as_inputs(prepared.model, Path(folder))
+        values, fed = weights | read_values(data_set.inputs), Path(folder, "nightlap-inputs")
+        with witness(model, prepared.workload) as probe:
+            write_values(fed, values)
+            still = probe.run(fed)
+            for pattern in PATTERNS:
+                for size in (NUDGES[precision], -NUDGES[precision]):
+                    write_values(fed, nudged(values, pattern, size))
+                    for name, moved in probe.run(fed).items():
+                        pairs[name].append((still[name], moved))
     return dict(pairs)
 
 
-def nudged(inputs: Mapping[str, Value], pattern: int, size: float) -> dict[str, Value]:
+def nudged(values: Mapping[str, Value], pattern: int, size: float) -> dict[str, Value]:
     """Equal values move together, and round ones not at all: an exact tie has one right answer."""
-    moved = dict(inputs)
-    for name, value in inputs.items():
-        if _can_nudge(value):
-            wide = np.atleast_1d(value).astype(np.float64)
-            bits = wide.view(np.uint64)
+    moved = dict(values)
+    for name, value in values.items():
+        if isinstance(value, np.ndarray) and value.dtype.name in NUDGES:
             with np.errstate(all="ignore"):
+                wide = np.atleast_1d(value).astype(np.float64)
+                bits = wide.view(np.uint64)
                 signs = 1.0 - 2.0 * (((bits ^ (bits >> 29)) * np.uint64(pattern)) >> 63)
                 shifted = np.where(wide * 4 == np.rint(wide * 4), wide, wide * (1 + size * signs))
                 moved[name] = shifted.astype(value.dtype).reshape(value.shape)
     return moved
-
-
-def _can_nudge(value: Value) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.name in NUDGES

@@ -1,0 +1,58 @@
+"""`nightlap validate`: correctness alone, with the cause of any mismatch."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..engine.errors import UserError
+from ..engine.statuses import exit_status
+from .options import DEFAULTS, HomeOption, JsonOption, Measuring
+
+if TYPE_CHECKING:
+    from ..engine.records.measurement import Measurement
+
+ERRORS = {"max abs error": "max_abs_error", "max rel error": "max_rel_error", "rel L2 error": "rel_l2_error"}
+
+
+def command(
+    *sources: str, measuring: Measuring = DEFAULTS, json: JsonOption = False, home: HomeOption = None
+) -> int:
+    """Check outputs without timing them. On a mismatch, name the first node that diverges.
+
+    Parameters
+    ----------
+    sources
+        Suites, .onnx files, test folders, archives, URLs or hf://owner/repo/file.
+    """
+    if not sources:
+        raise UserError("validate needs a model or a suite, such as: nightlap validate model.onnx")
+
+    from ..engine.bench.measure import measure_suite
+    from ..engine.home import Home
+    from ..engine.suite.sources import suite_from_sources
+    from .measurements import measurements_json
+    from .output import print_json
+    from .progress import progress
+
+    suite = suite_from_sources(sources, measuring.overrides())
+    with progress(len(suite.pairs())) as listener:
+        measurements = list(
+            measure_suite(suite, Home.locate(home), None, timed=False, diagnose=True, listener=listener)
+        )
+    if json:
+        print_json({"measurements": measurements_json(measurements)})
+    else:
+        _print(measurements)
+    return exit_status(measurements)
+
+
+def _print(measurements: Sequence["Measurement"]) -> None:
+    from .measurements import print_notes, status_text
+    from .output import out, table
+
+    listing = table("workload", "target", "status", "reference", *ERRORS, right=ERRORS)
+    for each in measurements:
+        row = each.summary()
+        errors = ("" if row[key] is None else f"{row[key]:.2g}" for key in ERRORS.values())
+        listing.add_row(each.workload, each.target, status_text(each), row["reference"] or "", *errors)
+    out.print(listing)
+    print_notes(measurements)
