@@ -1,10 +1,9 @@
-"""Findings as short text: the counts, the groups and the evidence that alerts, CI and the report share."""
+"""Findings as short text: the counts and groups that alerts, CI and the report share."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..warehouse.findings.finding import Finding, Kind
-from ..warehouse.findings.sentences import level
 
 _NOUNS: dict[Kind, tuple[str, str]] = {
     "wrong_output": ("wrong output", "wrong outputs"),
@@ -42,17 +41,3 @@ def companions(group: Sequence[Finding], named: int = 3) -> str:
     ]
     left = len(group) - 1 - named
     return ", ".join(names) + (f" and {left:,} more" if left > 0 else "")
-
-
-def evidence(finding: Finding) -> str:
-    """The cause and the numbers behind a finding, on one line."""
-    parts = [f"Cause: {finding.cause}."]
-    if finding.ratio and finding.evidence in ("race", "history"):
-        proof = f"{'Raced' if finding.evidence == 'race' else 'From history'}: {finding.ratio:.3f}x"
-        if finding.low and finding.high:
-            proof += f" (95% interval {finding.low:.3f} to {finding.high:.3f})"
-        if finding.before and finding.after:
-            proof += f", {level(finding.before, finding.metric)} to {level(finding.after, finding.metric)}"
-        parts.append(f"{proof}.")
-    parts.append(f"Agent: {finding.agent}.")
-    return " ".join(parts)

@@ -8,6 +8,7 @@ from ..engine.home import Home
 from ..engine.redaction import redact
 from ..warehouse.connection import Row, fetch_rows
 from ..warehouse.findings.finding import Finding
+from ..warehouse.findings.promises import is_overdue
 from ..warehouse.findings.sentences import next_step, sentence
 from ..warehouse.findings.store import load_findings
 from .history import FIGURE_COLUMNS
@@ -15,7 +16,6 @@ from .query import query_text
 from .series import collect_series
 from .verdict import State
 
-_GRACE_SECONDS = 6 * 3600
 _FINDING_FIELDS = {
     *("id", "workload", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
     *("ratio", "low", "high", "before", "after", "evidence"),
@@ -27,7 +27,7 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, lis
     findings = load_findings(home)
     series, packed = collect_series(db, findings)
     numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
-    agents = [row | {"freshness": _freshness(row, now)} for row in fetch_rows(db, query_text("agents"))]
+    agents = _agents(db, now)
     checks = fetch_rows(db, query_text("checks"))
     state = State(series, findings, agents, checks)
     named = {"{} on {} ({})".format(*key): number for key, number in numbers.items()}
@@ -57,7 +57,12 @@ def _finding_entry(finding: Finding, series_number: int | None) -> Row:
     }
 
 
-def _freshness(agent: Row, now: datetime) -> str:
-    if agent["due_at"] is None:
-        return "imported" if agent["imported"] else "no schedule"
-    return "late" if now.timestamp() > agent["due_at"] + _GRACE_SECONDS else "on time"
+def _agents(db: DuckDBPyConnection, now: datetime) -> list[Row]:
+    late = {row["agent"] for row in fetch_rows(db, "FROM expected_series") if is_overdue(row, now)}
+    agents = fetch_rows(db, query_text("agents"))
+    for agent in agents:
+        if agent["due_at"]:
+            agent["freshness"] = "late" if agent["name"] in late else "on time"
+        else:
+            agent["freshness"] = "imported" if agent["imported"] else "no schedule"
+    return agents

@@ -6,9 +6,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..warehouse.check import Checked
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.findings.sentences import evidence_line, next_step, sentence
 from ..warehouse.gate.results import CheckResult
-from .digest import evidence
 
 # XML 1.0 has no way to write these, and a runtime's errors hold colour codes.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -50,5 +49,5 @@ def _finding_case(finding: Finding) -> Element:
         report = SubElement(case, "failure", message=sentence(finding), type=finding.kind)
     else:
         report = SubElement(case, "system-out")
-    report.text = "\n".join([sentence(finding), evidence(finding), f"Next: {next_step(finding)}"])
+    report.text = "\n".join([sentence(finding), evidence_line(finding), f"Next: {next_step(finding)}"])
     return case

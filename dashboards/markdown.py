@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from ..warehouse.check import Checked
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.findings.sentences import evidence_line, next_step, sentence
 from ..warehouse.gate.results import CheckResult
-from .digest import companions, evidence, grouped, tally
+from .digest import companions, grouped, tally
 
 # With these limits a comment stays well within the 65,536 characters that GitHub takes.
 _MOST_GROUPS = 25
@@ -44,7 +44,7 @@ def _findings(findings: Sequence[Finding]) -> str:
     for group in groups[:_MOST_GROUPS]:
         worst = group[0]
         lines += [f"- **{_text(sentence(worst))}**{' (new)' if worst.new else ''}"]
-        lines += [f"  - {_text(evidence(worst))}"]
+        lines += [f"  - {_text(evidence_line(worst))}"]
         lines += [f"  - With it: {_text(companions(group))}"] if len(group) > 1 else []
         lines += [f"  - Next: {_code(next_step(worst))}"]
     if left := sum(map(len, groups[_MOST_GROUPS:])):

@@ -5,8 +5,8 @@ from textwrap import shorten
 
 from ..engine.redaction import redact
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import next_step, sentence
-from .digest import companions, evidence, grouped, tally
+from ..warehouse.findings.sentences import evidence_line, next_step, sentence
+from .digest import companions, grouped, tally
 
 # As many groups as fit on a laptop's screen. The rest are counted.
 MOST_GROUPS = 10
@@ -42,7 +42,7 @@ def _paragraph(group: Sequence[Finding]) -> str:
     worst = group[0]
     said = shorten(sentence(worst), _LONGEST_SENTENCE, placeholder=" ...")
     recovered = worst.state == "recovered"
-    lines = [f"Recovered: {said}"] if recovered else [said, evidence(worst)]
+    lines = [f"Recovered: {said}"] if recovered else [said, evidence_line(worst)]
     if len(group) > 1:
         lines.append(f"With it: {companions(group)}")
     if not recovered:

@@ -30,7 +30,7 @@ class Profiles:
 
     def of_series(self, timed_id: str | None, previous_id: str | None, findings: Sequence[Finding]) -> Row:
         """Under each finding's id, and under `latest`: a caption and the operators."""
-        caption = "The previous build's last measurement, and the latest; the two weren't raced."
+        caption = "The previous build's last run beside the latest, so the machine's noise is in the change."
         latest = self._between(previous_id, timed_id, caption) or _profile(
             [{"op_type": kind, "new_ms": time_ms} for kind, time_ms in self._times[timed_id].items()],
             "From the latest timed measurement.",
@@ -43,7 +43,7 @@ class Profiles:
                 change.model_dump(include={"op_type", "old_ms", "new_ms"}) for change in finding.operators
             ]
             return _profile(changes, "From the race behind this finding, scaled to its times.")
-        caption = "The measurements on either side of this finding; the two weren't raced."
+        caption = "The runs on either side of this finding, so the machine's noise is in the change."
         return self._between(finding.previous_measurement_id, finding.measurement_id, caption)
 
     def _between(self, old_id: str | None, new_id: str | None, caption: str) -> Row | None:

@@ -30,7 +30,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
       finding.ratio && h("strong", {}, change(finding.ratio)),
       !onItsPage && finding.series && finding.metric === "median_ms" && needsAction && sparkline(finding.series)),
     needsAction && copyable(finding.next_step),
-    others.length > 0 && companions(others));
+    others.length > 0 && companions(finding.group, others));
 }
 
 function evidenceOf(finding) {
@@ -38,14 +38,14 @@ function evidenceOf(finding) {
   const interval = finding.low && finding.high ? `, 95% interval ${change(finding.low)} to ${change(finding.high)}` : "";
   return [
     `Cause: ${finding.cause}`,
-    finding.before && finding.after && `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
+    finding.evidence !== "budget" && finding.before && finding.after && `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
     { race: `Raced${interval}`, history: `From history${interval}` }[finding.evidence],
     `Agent ${finding.agent}`,
     finding.recovered_at && `Recovered ${day(finding.recovered_at)}`,
   ];
 }
 
-function companions(others) {
-  return h("details", {}, h("summary", {}, `${count(others.length, "more finding")} in this group`),
+function companions(group, others) {
+  return h("details", {}, h("summary", {}, `${count(others.length, "more finding")} in group `, h("span", { class: "id" }, group)),
     h("ul", { class: "companions" }, others.map((other) => h("li", {}, h("a", { href: findingLink(other) }, other.sentence)))));
 }

@@ -44,11 +44,14 @@ function comparison(entries, query, redraw) {
   const names = distinct(byColumn.keys());
   const timedIn = (name) => byColumn.get(name).filter((entry) => entry.median_ms).length;
   const baseline = names.includes(query.baseline) ? query.baseline : names.toSorted((a, b) => timedIn(b) - timedIn(a))[0];
+  // Releases read best in their own order.
+  const inOrder = query.releases || names.every((name) => name.includes("version="));
+  const columns = inOrder ? names : [baseline, ...names.filter((name) => name !== baseline)];
   const [rows, more] = paged(matrixRows(found), query, redraw);
-  const subtitle = (name) => [name === baseline && names.length > 1 && "baseline", runsOn(byColumn.get(name)[0], name)].filter(Boolean).join(" · ");
+  const subtitle = (name) => [name === baseline && names.length > 1 && "baseline", !query.releases && runsOn(byColumn.get(name))].filter(Boolean).join(" · ");
   return [
     names.length > 1 && h("div", { class: "toolbar compact" }, menu("Speed-up over", "baseline", names, baseline, redraw)),
-    matrix("Median latency by workload", rows, names, (entry, row) => comparedCell(entry, row.cells.get(baseline)), subtitle),
+    matrix("Median latency by workload", rows, columns, (entry, row) => comparedCell(entry, row.cells.get(baseline)), subtitle),
     more,
     names.length > 1
       ? note("These were measured apart, not raced: a gap under 10%, or within their intervals, counts as similar. ",
@@ -57,9 +60,10 @@ function comparison(entries, query, redraw) {
   ];
 }
 
-function runsOn({ series }, columnName) {
-  if (columnName === series.runtime_version || series.releases?.some((release) => release.version === columnName)) return null;
-  return [series.runtime_version, series.device_software ? `${series.device} (software adapter)` : series.device].filter(Boolean).join(", ");
+function runsOn(entries) {
+  const devices = entries.map((entry) => (entry.device_software ? `${entry.device} (software adapter)` : entry.device));
+  const versions = distinct(entries.map((entry) => entry.runtime_version).filter(Boolean));
+  return [versions.length > 2 ? `${versions[0]} to ${versions.at(-1)}` : versions, distinct(devices.filter(Boolean))].flat().join(", ");
 }
 
 function comparedCell(entry, base) {

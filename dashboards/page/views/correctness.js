@@ -36,7 +36,7 @@ function correctnessResults(entries, query, redraw) {
   const fails = (row) => [...row.cells.values()].some(isFailing);
   const [rows, more] = paged(found.sort((a, b) => fails(b) - fails(a)), query, redraw);
   return [
-    h("p", { class: "tags" }, [...groupBy(entries, (entry) => entry.status)].map(([status, all]) =>
+    h("p", { class: "tags" }, [...groupBy(entries, (entry) => entry.status)].sort(([, a], [, b]) => b.length - a.length).map(([status, all]) =>
       statusBadge(all.find(isFailing) ?? all[0], `${all.length.toLocaleString("en")} ${status}`))),
     matrix("Correctness by workload", rows, distinct(rows.flatMap((row) => [...row.cells.keys()])), judgedCell),
     more,

@@ -24,7 +24,7 @@ export function findingsView(query) {
 function findingResults(query, redraw) {
   const found = report.findings.filter((finding) =>
     FINDING_FILTERS.every((key) => !query[key] || finding[key] === query[key]) &&
-    matches(query.search, finding.sentence, finding.workload, finding.agent, finding.id, finding.note));
+    matches(query.search, finding.sentence, finding.workload, finding.agent, finding.id, finding.group, finding.note));
   const [groups, more] = paged(findingGroups(found), query, redraw, 30);
   return [
     h("p", { class: "muted", role: "status" }, count(found.length, "finding")),

@@ -95,7 +95,9 @@ function trendSql({ workload, target, agent }, metric) {
 
 function distributionCard({ histogram, timed }) {
   if (!histogram) return card("Latest distribution", null, emptyState("No samples", h("p", {}, "Only this measurement's summary was stored.")));
-  const beyond = histogram.beyond > 0 ? ` The slowest ${count(histogram.beyond, "run")}, up to ${amount(timed.max_ms)}, can't be shown at this scale.` : "";
+  const beyond = histogram.beyond > 0 ? ` Beyond the axis: ${count(histogram.beyond, "run")}, up to ${amount(timed.max_ms)}.` : "";
+  const stored = histogram.counts.reduce((sum, runs) => sum + runs, histogram.beyond);
+  const runs = `${stored < timed.runs ? `A sample of ${stored.toLocaleString("en")} of ` : ""}${count(timed.runs, "run")}`;
   return card("Latest distribution", null, distributionChart(histogram, timed),
-    note(`${count(timed.runs, "run")} in ${count(timed.processes, "process", "processes")} on ${day(timed.at)}.${beyond}`));
+    note(`${runs} in ${count(timed.processes, "process", "processes")} on ${day(timed.at)}.${beyond}`));
 }

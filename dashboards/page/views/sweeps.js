@@ -4,7 +4,7 @@ import { seriesLink } from "../address.js";
 import { curvesChart } from "../charts/curves.js";
 import { report } from "../data.js";
 import { h } from "../dom.js";
-import { METRICS, amount } from "../format.js";
+import { METRICS, amount, times } from "../format.js";
 import { distinct, groupBy, naturally } from "../lists.js";
 import { statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, toolbar } from "../parts/controls.js";
@@ -91,16 +91,23 @@ function curvesOf({ members }, axis, choices) {
   const nameOf = ({ sweep: { settings } }) => [...choices]
     .filter(([key, value]) => value === EVERY_VALUE && settings[key])
     .map(([key]) => (key === "target" ? settings[key] : `${key}=${settings[key]}`)).join(", ") || settings.target;
-  return [...groupBy(chosen, nameOf)].sort(([a], [b]) => naturally(a, b))
+  const isNative = (name) => name.includes("form=native");
+  return [...groupBy(chosen, nameOf)].sort(([a], [b]) => isNative(b) - isNative(a) || naturally(a, b))
     .map(([name, all]) => ({ name, members: new Map(all.map((series) => [series.sweep.settings[axis], series])) }));
 }
 
 function sweepTable(curves, steps, axis, metric) {
-  const cell = (series) => (series
-    ? h("a", { href: seriesLink(series) }, series.median_ms ? amount(series[metric], SWEEP_METRICS[metric].unit) : statusBadge(series))
-    : "–");
-  return table("The sweep's figures", [
-    { label: "Curve", key: "workload", cell: (curve) => breakable(curve.name) },
-    ...steps.map((step) => ({ label: `${axis}=${step}`, numeric: true, cell: (curve) => cell(curve.members.get(step)) })),
-  ], curves, { style: "matrix" });
+  const withSpeedups = metric === "median_ms" && curves.length > 1;
+  const cell = (series, first) => [
+    h("a", { href: seriesLink(series) }, series.median_ms ? amount(series[metric], SWEEP_METRICS[metric].unit) : statusBadge(series)),
+    withSpeedups && series !== first && series.median_ms && first?.median_ms && h("small", {}, times(first.median_ms / series.median_ms)),
+  ];
+  const columns = steps.map((step) => ({
+    label: `${axis}=${step}`, numeric: true,
+    cell: ({ members }) => (members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : "–"),
+  }));
+  return [
+    table("The sweep's figures", [{ label: "Curve", key: "workload", cell: (curve) => breakable(curve.name) }, ...columns], curves, { style: "matrix" }),
+    withSpeedups && note(`Under each latency is its speed-up over ${curves[0].name}: above 1 is faster.`),
+  ];
 }
