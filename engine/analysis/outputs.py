@@ -130,7 +130,7 @@ def _compare_numbers(
     ours, theirs = _wide(actual), _wide(expected)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     misplaced = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-    ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+    ours[~finite] = theirs[~finite] = 0
     if is_integer(expected.dtype) and allowance.requantised and theirs.size and theirs.std():
         # Quantised levels count from a zero point, which would otherwise swell the budget.
         ours, theirs = ours - theirs.mean(), theirs - theirs.mean()

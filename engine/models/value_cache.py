@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ... import __version__
-from ...probe.values import Value, write_values
+from ...probe.values import Value, read_values, write_values
 from ..files import replacing, write_atomically
 from ..home import cache_folder
 from ..records.base import fingerprint
@@ -39,7 +39,7 @@ def digest(value: Value) -> str:
 
 def keep_values(values: Mapping[str, Value]) -> Path:
     path = _folder() / f"{digest(dict(values))}.values"
-    if not _touch(path):
+    if not (_touch(path) and _is_whole(path)):
         with replacing(path) as draft:
             write_values(draft, values)
     return path
@@ -47,17 +47,18 @@ def keep_values(values: Mapping[str, Value]) -> Path:
 
 def remember(key: object, facts: Mapping[str, Any], files: list[Path]) -> None:
     """Keep `facts` for as long as the cached `files` that they speak of last."""
-    entry = {"facts": facts, "files": [file.name for file in files]}
+    entry = {"facts": facts, "files": [[file.name, file.stat().st_size] for file in files]}
     write_atomically(_entry(key), json.dumps(entry))
 
 
 def recall(key: object) -> tuple[dict[str, Any], list[Path]] | None:
     try:
         entry = json.loads(_entry(key).read_text())
-    except (OSError, ValueError):
+        sizes = {_folder() / name: size for name, size in entry["files"]}
+        whole = all(_touch(file) and file.stat().st_size == size for file, size in sizes.items())
+        return (entry["facts"], list(sizes)) if whole and _touch(_entry(key)) else None
+    except (OSError, ValueError, KeyError, TypeError):
         return None
-    files = [_folder() / name for name in entry["files"]]
-    return (entry["facts"], files) if all(map(_touch, [_entry(key), *files])) else None
 
 
 def prune(folder: Path) -> None:
@@ -85,6 +86,14 @@ def _folder() -> Path:
 
 def _entry(key: object) -> Path:
     return _folder() / f"{fingerprint([__version__, key])}.json"
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        read_values(path)
+    except (ValueError, EOFError, KeyError):
+        return False
+    return True
 
 
 def _touch(path: Path) -> bool:

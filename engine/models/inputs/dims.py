@@ -12,7 +12,9 @@ IMAGE_SIDE = 224
 AUDIO_SAMPLES = 16_000
 # Tried in turn when the first guess doesn't run: powers of two for strided networks, then multiples of
 # 3, 5 and 7 for windows, then sizes that fit short tables and fixed channels.
-OTHER_SIZES = (256, 64, 32, 16, 8, 512, 640, 240, 420, 1024, 100, 4, 3, 2, 1)
+OTHER_SIZES = (256, 64, 32, 16, 512, 640, 384, 240, 420, 1024, 100, 96, 28, 227, 299, 8)
+SMALL_SIZES = (4, 3, 2, 1)
+MOST_SIZES_FROM_MODEL = 12
 # A rank that the model leaves open, by the first operator that reads the input.
 RANKS = {"Conv": 4, "ConvTranspose": 4, "MaxPool": 4, "AveragePool": 4, "LSTM": 3, "GRU": 3, "RNN": 3}
 
@@ -65,14 +67,17 @@ def size_guesses(
     for spec, dim, axis, rank in places:
         if size := _size_from_weights(spec, axis, rank, usage):
             fixed.setdefault(dim, size)
-    for spec, dim, axis, rank in places:
+    batched = any(axis == 0 and rank > 1 for _, _, axis, rank in places)
+    for spec, dim, axis, rank in sorted(places, key=lambda place: place[3] == 1):
         if dim not in fixed:
-            free.setdefault(dim, _usual_size(spec, dim, axis, rank))
+            free.setdefault(dim, _usual_size(spec, dim, axis, rank, batched))
     yield _with_sums(free, fixed)
     long = [dim for dim, size in free.items() if size > 3]
     # A leading dimension that was taken for a batch may be a length, and a name may hide channels.
     for changed in filter(None, (long, [dim for dim in free if dim not in long])):
-        for size in OTHER_SIZES:
+        for size in dict.fromkeys(
+            (*OTHER_SIZES, *usage.reshape_sizes()[:MOST_SIZES_FROM_MODEL], *SMALL_SIZES)
+        ):
             yield _with_sums(free | dict.fromkeys(changed, size), fixed)
 
 
@@ -92,7 +97,7 @@ def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int |
     return None
 
 
-def _usual_size(spec: Input, dim: str, axis: int, rank: int) -> int:
+def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool) -> int:
     by_name = (
         ("batch|^(n|b|bs)$", 1),
         ("past", 0),
@@ -105,7 +110,7 @@ def _usual_size(spec: Input, dim: str, axis: int, rank: int) -> int:
         if re.search(pattern, dim, re.IGNORECASE):
             return size
     if axis == 0:
-        return 1 if rank > 1 else SEQUENCE
+        return 1 if batched else SEQUENCE
     if rank == 4:
         channels_last = spec.dims is not None and spec.dims[3] in (1, 3, 4)
         return 3 if axis == 1 and not channels_last else IMAGE_SIDE

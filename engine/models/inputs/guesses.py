@@ -33,6 +33,7 @@ FLOAT_DOMAINS = {
     ("Dropout", 1): Recipe(fill=0.5),
     ("NonMaxSuppression", 3): Recipe(fill=0.5),
     ("NonMaxSuppression", 4): Recipe(fill=0.0),
+    ("OneHot", 1): Recipe(fill=10.0),
     ("Range", 0): Recipe(fill=0.0),
     ("Range", 1): Recipe(fill=8.0),
     ("Range", 2): Recipe(fill=1.0),
@@ -49,6 +50,7 @@ INTEGER_DOMAINS = {
     ("Expand", 1): Recipe(fill=1),
     ("Loop", 0): Recipe(fill=8),
     ("NonMaxSuppression", 2): Recipe(fill=8),
+    ("OneHot", 1): Recipe(fill=10),
     ("Pad", 1): Recipe(fill=1),
     ("Range", 0): Recipe(fill=0),
     ("Range", 1): Recipe(fill=8),
@@ -64,6 +66,7 @@ BOOLEAN_DOMAINS = {
     ("Loop", 1): Recipe(fill=True),
     ("Dropout", 2): Recipe(fill=False),
 }
+AXES = {("Pad", 3), ("Slice", 3), ("Unsqueeze", 1)}
 VOCABULARIES = (
     "keys_strings", "keys_int64s", "keys_floats", "cats_strings", "cats_int64s", "classes_strings",
     "pool_strings", "pool_int64s", "string_vocabulary", "int64_vocabulary",
@@ -159,8 +162,11 @@ def _shape_or_length(use: Use, shape: Shape, usage: Usage) -> Recipe | None:
                 return Recipe(values=sizes[-shape[0] :]) if sizes and all(sizes) else None
             kept = [size or 0 for size in sizes[: shape[0] - 1]]
             return Recipe(values=[*kept, *[1] * (shape[0] - 1 - len(kept)), -1])
-        case op_type, 1 if op_type.startswith("Reduce") or op_type == "Unsqueeze":
-            return Recipe(values=list(range(math.prod(shape)))) if len(shape) == 1 else None
+        case (("Split" | "SplitToSequence"), 1) if len(shape) == 1 and shape[0]:
+            length = usage.size_of(node.input[0], attribute(node, "axis", 0)) or 0
+            return Recipe(values=[(length + part) // shape[0] for part in range(shape[0])])
+        case op_type, position if (op_type, position) in AXES or (position and op_type.startswith("Reduce")):
+            return Recipe(values=list(range(shape[0]))) if len(shape) == 1 else None
     return None
 
 

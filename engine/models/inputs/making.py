@@ -17,14 +17,9 @@ from .dims import dim_names
 from .files import existing
 from .plans import plans
 from .recipes import Given, check_recipe, given_value
-from .signature import Input, size_bytes
+from .signature import Input
 from .trial import first_that_runs
 from .usage import Usage
-
-# A reused input trains the branch predictor, so timing rotates through several. Large ones defeat it anyway.
-MOST_SETS = 8
-ROTATED_BYTES = 64 * 2**20
-LARGEST_ROTATED_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,9 @@ def make_inputs(model: ModelFile, workload: Workload, stored: Mapping[str, Value
     candidates = plans(outline(model), inputs, Given(recipes, values), asked)
     plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload)
 
-    count = _set_count(size_bytes(inputs, plan.shapes))
-    files = list(dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(count)))
+    files = list(
+        dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(plan.set_count))
+    )
     remember(key, {"dims": plan.dims}, files)
     return Made(files, plan.dims)
 
@@ -86,9 +82,3 @@ def _inputs(model: ModelFile, recipes: Mapping[str, Recipe]) -> list[Input]:
     for name in sorted(recipes.keys() - {value.name for value in graph.input}):
         raise NotMeasured("invalid", f'The model has no input "{name}". {suggest(name, needed)}')
     return [Input.declared(value) for value in graph.input if value.name in {*needed, *recipes}]
-
-
-def _set_count(set_bytes: int) -> int:
-    if set_bytes > LARGEST_ROTATED_BYTES:
-        return 1
-    return max(2, min(MOST_SETS, ROTATED_BYTES // max(set_bytes, 1)))

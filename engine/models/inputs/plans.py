@@ -19,6 +19,10 @@ from .usage import Usage
 # A fallback guess may be this many times the first one's size, or this small in any case.
 GROWTH = 32
 SMALL_BYTES = 2**20
+# A reused input trains the branch predictor, so timing rotates through several. Large ones defeat it anyway.
+MOST_SETS = 8
+ROTATED_BYTES = 64 * 2**20
+LARGEST_ROTATED_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,22 @@ class Plan:
         floats = [s.name for s in self.guessed if is_float(s.dtype) and not keys_set(self.recipes[s.name])]
         return replace(self, recipes={**self.recipes, **dict.fromkeys(floats, POSITIVE)})
 
-    def with_integers(self, value: int) -> "Plan":
-        integers = [spec.name for spec in self.guessed if is_integer(spec.dtype)]
-        return replace(self, recipes={**self.recipes, **dict.fromkeys(integers, Recipe(fill=value))})
+    @property
+    def drawn_integers(self) -> list[str]:
+        """The integer inputs whose guess is random, so that one set may run and the next not."""
+        integers = (spec.name for spec in self.guessed if is_integer(spec.dtype))
+        return [name for name in integers if keys_set(self.recipes[name]) <= {"low", "high"}]
+
+    def with_integers(self, low: int, high: int) -> "Plan":
+        narrow = dict.fromkeys(self.drawn_integers, Recipe(low=low, high=high))
+        return replace(self, recipes={**self.recipes, **narrow})
+
+    @property
+    def set_count(self) -> int:
+        set_bytes = size_bytes(self.inputs, self.shapes)
+        if set_bytes > LARGEST_ROTATED_BYTES:
+            return 1
+        return max(2, min(MOST_SETS, ROTATED_BYTES // max(set_bytes, 1)))
 
 
 def plans(
@@ -75,7 +92,8 @@ def plans(
         plan = Plan(inputs, given, sizes, shapes, _recipes(model, inputs, given, shapes), guessed_dims)
         yield plan
         if first:
-            simpler = (plan.with_integers(1), plan.with_integers(0), plan.with_positive_floats())
+            narrower = (plan.with_integers(low, high) for low, high in ((0, 1), (1, 1), (0, 0)))
+            simpler = (*narrower, plan.with_positive_floats())
             yield from (other for other in simpler if other.recipes != plan.recipes)
 
 

@@ -26,6 +26,8 @@ BY_ROW = {
     ("RotaryEmbedding", 3): 1,
     ("RoiAlign", 2): 0,
 }
+# These give an index outside the table a meaning: a row of zeros, or a label to ignore.
+FORGIVING = {"OneHot", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,12 @@ class Table:
 
 def smallest_table(usage: Usage, name: str) -> Table | None:
     tables = [
-        Table(rows, max(0, -(use.offset // use.scale)), (rows - 1 - use.offset) // use.scale, use.whole)
+        Table(
+            rows,
+            low=max(0, -(use.offset // use.scale)),
+            high=(rows - 1 - use.offset) // use.scale,
+            whole=use.whole and use.node.op_type not in FORGIVING,
+        )
         for use in usage.uses(name)
         if (rows := _rows(usage, use))
     ]

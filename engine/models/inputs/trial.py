@@ -41,6 +41,8 @@ def _search(plans: Iterator[Plan], probe: Probe, workload: Workload) -> tuple[Pl
     failure, hollow = None, None
     for plan in plans:
         try:
+            for set_number in range(1, plan.set_count if plan.drawn_integers else 1):
+                _run(plan, probe, workload, set_number)
             outputs = _run(plan, probe, workload)
             if _has_nan(outputs) and not _has_nan(_run(plan.with_positive_floats(), probe, workload)):
                 return plan.with_positive_floats(), None
@@ -55,9 +57,9 @@ def _search(plans: Iterator[Plan], probe: Probe, workload: Workload) -> tuple[Pl
     return hollow, failure
 
 
-def _run(plan: Plan, probe: Probe, workload: Workload) -> dict[str, Value]:
+def _run(plan: Plan, probe: Probe, workload: Workload, set_number: int = 0) -> dict[str, Value]:
     with tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
-        write_values(Path(folder, "inputs"), plan.values(workload.seed, 0))
+        write_values(Path(folder, "inputs"), plan.values(workload.seed, set_number))
         return probe.run(Path(folder, "inputs"))
 
 
@@ -71,16 +73,17 @@ def _has_nan(outputs: dict[str, Value]) -> bool:
 
 
 def _advice(plan: Plan, failure: str) -> str:
+    """Whatever was guessed may be at fault, and so may whatever the user set."""
     integers = [spec for spec in plan.guessed if is_integer(spec.dtype)]
-    mends = [f'{spec.line("values = [...]")}  for the input "{spec.name}"' for spec in integers]
+    to_set = [spec.line("values = [...]") for spec in integers]
     if plan.guessed_dims:
         sizes = ", ".join(f"{toml_key(dim)} = SIZE" for dim in plan.guessed_dims)
-        mends.insert(0, f"dims = {{ {sizes} }}  (or --dim {plan.guessed_dims[-1]}=SIZE)")
-    if mends:
-        return f"No guess at the inputs runs. Set  {', or  '.join(mends)} in the suite. {failure}"
-    names = [*plan.given.recipes] or [spec.name for spec in plan.inputs]
-    lines = [f"dims.{toml_key(dim)} = {size}" for dim, size in plan.dims.items()]
-    lines += [f"inputs.{toml_key(name)}" for name in names]
-    return (
-        f"The model fails on these inputs. Check  {', '.join(lines) or 'the model'}  in the suite. {failure}"
-    )
+        to_set.insert(0, f"dims = {{ {sizes} }}  (--dim {plan.guessed_dims[-1]}=SIZE)")
+    to_check = [f"{dim} = {size}" for dim, size in plan.dims.items() if dim not in plan.guessed_dims]
+    to_check += [f"inputs.{toml_key(name)}" for name in plan.given.recipes]
+    if not to_set and not to_check:
+        to_set = [spec.line("file = ...") for spec in plan.inputs]
+    mends = [f"check {', '.join(to_check)}"] if to_check else []
+    mends += [f"set  {'  or  '.join(to_set)}  in the suite"] if to_set else []
+    mend = ", or ".join(mends) or "export it again"
+    return f"The model runs on none of the inputs tried: {mend}. {failure}"

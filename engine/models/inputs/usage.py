@@ -1,5 +1,6 @@
 """Following an input through the graph, to the nodes that give its values a meaning."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -74,6 +75,15 @@ class Usage:
         if array is None or array.size != 1 or array.dtype.kind not in "iuf":
             return None
         return int(array.item()) if float(array.item()).is_integer() else None
+
+    def reshape_sizes(self) -> list[int]:
+        """The sizes that Reshape nodes spell out, and their products: a length may have to be a multiple."""
+        sizes = []
+        for name, array in self._constants.items():
+            if any((node.op_type, position) == ("Reshape", 1) for node, position in self.readers(name)):
+                spelt = [int(size) for size in array.flat if size > 1]
+                sizes += [*spelt, math.prod(spelt)]
+        return [size for size in dict.fromkeys(sizes) if size > 1]
 
     def _onward(self, use: Use) -> list[tuple[str, int, int, bool]]:
         node, op_type = use.node, use.node.op_type

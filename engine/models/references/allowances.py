@@ -44,7 +44,8 @@ def target_precision(target: Target) -> Precision:
     if "bf16" in asked or "bfloat16" in asked:
         return "bfloat16"
     # TF32 has float16's ten bits of mantissa, and is on unless it is turned off.
-    tf32 = target.device == "tensorrt" or (target.device == "cuda" and options.get("use_tf32") not in OFF)
+    turned_off = options.get("use_tf32", options.get("tf32")) in OFF
+    tf32 = target.device == "tensorrt" or (target.device == "cuda" and not turned_off)
     return "float16" if tf32 or any(word in asked for word in ("f16", "fp16", "float16")) else "float64"
 
 

@@ -9,6 +9,7 @@ import onnx
 from ....probe.values import Value, read_values
 from ...bench.environments.environment import host_environment
 from ...errors import NotMeasured
+from ...files import sha256_of
 from ...probes import Probe, shared_probe
 from ...suite.target import Target
 from ...suite.workload import Workload
@@ -35,7 +36,7 @@ def evaluator(model: Path, workload: Workload) -> Iterator[Probe]:
 
 def evaluation_key(purpose: str, prepared: Prepared, data_set: DataSet) -> list[object]:
     seconds = evaluator_seconds(prepared.workload)
-    return [purpose, prepared.model.sha256, data_set.inputs.name, onnx.__version__, seconds]
+    return [purpose, prepared.model.sha256, sha256_of(data_set.inputs), onnx.__version__, seconds]
 
 
 def evaluated(prepared: Prepared, data_set: DataSet) -> Expectation:

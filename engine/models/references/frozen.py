@@ -6,10 +6,11 @@ from pathlib import Path
 from ....probe.values import read_values, write_values
 from ...bench.environments.environment import host_environment
 from ...errors import NotMeasured
-from ...files import replacing, sha256_of, write_atomically
+from ...files import replacing, write_atomically
 from ...home import FORMAT_VERSION, Home, refuse_newer
 from ...records.base import fingerprint, utc_now
 from ..prepared import DataSet, Prepared
+from ..value_cache import digest
 from ..witness import witness
 from .expectation import Expectation
 
@@ -18,7 +19,7 @@ def frozen(
     prepared: Prepared, data_set: DataSet, home: Home, why: str | None, run_id: str | None
 ) -> Expectation:
     """`why` says what kept a better reference from judging."""
-    name = fingerprint([prepared.model.sha256, sha256_of(data_set.inputs)])
+    name = fingerprint([prepared.model.sha256, digest(read_values(data_set.inputs))])
     label, values = home.root / "frozen" / f"{name}.json", home.root / "frozen" / f"{name}.values"
     if new := not label.exists():
         try:
