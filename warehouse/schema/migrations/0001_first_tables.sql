@@ -78,6 +78,7 @@ CREATE TABLE stored.findings (
     since TIMESTAMP, evidence VARCHAR, detail VARCHAR,
     operators STRUCT(op_type VARCHAR, delta_ms DOUBLE, old_ms DOUBLE, new_ms DOUBLE, nodes VARCHAR[])[],
     measurement_id VARCHAR, previous_measurement_id VARCHAR,
+    gradual BOOLEAN, command VARCHAR,
     found_at TIMESTAMP, recovered_at TIMESTAMP, note VARCHAR, sentence VARCHAR
 );
 

@@ -1,0 +1,117 @@
+"""`nightlap check`: detection and the gate."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+from rich.text import Text
+
+from ..engine.errors import UserError
+from ..engine.files import write_atomically
+from ..engine.home import Home
+from .findings import finding_json, print_findings
+from .options import HomeOption, JsonOption
+from .output import err, out, print_json
+
+if TYPE_CHECKING:
+    from ..warehouse.check import Checked
+    from ..warehouse.gate.results import Gate
+    from ..warehouse.set_aside import SetAside
+
+_MOST_NAMED = 10
+
+
+def command(
+    *,
+    json: JsonOption = False,
+    markdown: Annotated[bool, Parameter(show_default=False)] = False,
+    junit: Path | None = None,
+    home: HomeOption = None,
+) -> int:
+    """Take in new results, update the findings and run the data-quality checks.
+
+    Exits 1 if a check fails, and 3 if one couldn't be evaluated.
+
+    Parameters
+    ----------
+    markdown
+        Print Markdown, for a pull request or a CI summary.
+    junit
+        Also write the results to this file, as JUnit XML.
+    """
+    from ..dashboards.markdown import check_markdown
+    from ..warehouse.check import check
+
+    if json and markdown:
+        raise UserError("--json and --markdown both take standard output. Give one of them.")
+    if junit and junit.is_dir():
+        raise UserError(f"--junit takes a file, and {junit} is a folder. Try --junit {junit / 'junit.xml'}")
+    place = Home.locate(home)
+    checked = check(place)
+    if json:
+        print_json(checked_json(checked))
+    elif markdown:
+        print(check_markdown(checked))
+    else:
+        print_checked(checked)
+        print_warehouse(place)
+    if junit:
+        _write_junit(checked, junit)
+    return checked.exit_status
+
+
+def checked_json(checked: "Checked") -> dict[str, Any]:
+    gate = checked.gate
+    return {
+        "findings": [finding_json(finding) for finding in checked.findings],
+        "gate": {"passed": gate.passed, "broken": gate.broken, **gate.model_dump()},
+        "ingested": checked.ingested,
+        **notices_json(checked.set_aside, checked.warnings),
+    }
+
+
+def print_checked(checked: "Checked") -> None:
+    print_findings(checked.findings)
+    out.print()
+    _print_gate(checked.gate)
+    print_notices(checked.set_aside, checked.warnings)
+
+
+def print_warehouse(home: Home) -> None:
+    out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
+
+
+def notices_json(set_aside: "list[SetAside]", warnings: list[str]) -> dict[str, Any]:
+    return {
+        "set_aside": [{"path": file.path, "reason": file.reason} for file in set_aside],
+        "warnings": warnings,
+    }
+
+
+def print_notices(set_aside: "list[SetAside]", warnings: list[str]) -> None:
+    for notices in (warnings, set_aside):
+        for notice in notices[:_MOST_NAMED]:
+            err.print(Text.assemble(("warning: ", "yellow"), str(notice)), soft_wrap=True)
+        if len(notices) > _MOST_NAMED:
+            err.print(f"... and {len(notices) - _MOST_NAMED:,} more; --json lists them all.")
+
+
+def _print_gate(gate: "Gate") -> None:
+    faults = [result for result in gate.results if result.outcome != "passed"]
+    word, colour = ("passed", "green") if gate.passed else ("is broken" if gate.broken else "failed", "red")
+    count = f": {len(gate.results) - len(faults)} of {len(gate.results)} checks passed."
+    out.print(Text.assemble((f"The gate {word}", f"bold {colour}"), count))
+    for result in faults:
+        out.print(
+            Text.assemble((f"  {result.outcome} ", "red"), (result.name, "bold"), "  ", result.description)
+        )
+        out.print(f"    {result.detail}", soft_wrap=True)
+
+
+def _write_junit(checked: "Checked", path: Path) -> None:
+    from ..dashboards.junit import check_junit
+
+    try:
+        write_atomically(path, check_junit(checked))
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}. Give --junit another file.") from error

@@ -1,0 +1,89 @@
+"""Running the gate's checks with Great Expectations, which has no DuckDB source and so gets DataFrames."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import great_expectations as gx
+import pandas as pd
+from duckdb import DuckDBPyConnection
+from great_expectations.core import ExpectationValidationResult
+from great_expectations.core.batch_definition import BatchDefinition
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+
+from ...engine.reasons import one_line
+from .checks import Check, gate_checks
+from .limits import Limits
+from .results import CheckResult, Gate, Outcome
+
+_ROWS = Path(__file__).with_name("rows.sql")
+_EXAMPLES = 3
+
+
+def run_gate(db: DuckDBPyConnection, limits: Limits, now: datetime) -> Gate:
+    db.execute(_ROWS.read_text())
+    rows = _batch_definition()
+    return Gate(checked_at=now, results=[_evaluate(check, db, rows) for check in gate_checks(limits, now)])
+
+
+def _batch_definition() -> BatchDefinition[Any]:
+    config = DataContextConfig(
+        analytics_enabled=False,
+        progress_bars=ProgressBarsConfig(globally=False),
+        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+    )
+    source = gx.get_context(project_config=config, mode="ephemeral").data_sources.add_pandas("warehouse")
+    return source.add_dataframe_asset("rows").add_batch_definition_whole_dataframe("all")
+
+
+def _evaluate(check: Check, db: DuckDBPyConnection, rows: BatchDefinition[Any]) -> CheckResult:
+    try:
+        frame = db.execute(check.query).df()
+    except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        return _result(check, "broken", f"Its query failed: {one_line(str(error))}")
+    suite = gx.ExpectationSuite(check.name, expectations=check.expectations)
+    form = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
+    results = rows.get_batch({"dataframe": frame}).validate(suite, result_format=form).results
+    if errors := [error for result in results for error in _errors(result)]:
+        return _result(check, "broken", f"It couldn't be evaluated: {one_line(errors[0])}")
+    if failed := [result for result in results if not result.success]:
+        return _failure(check, frame, failed)
+    return _result(check, "passed")
+
+
+def _errors(result: ExpectationValidationResult) -> list[str]:
+    """An expectation that raised looks like one that failed, but for this. It comes flat or per metric."""
+    info = result.exception_info
+    entries = [info] if "raised_exception" in info else info.values()
+    return [str(entry["exception_message"]) for entry in entries if entry["raised_exception"]]
+
+
+def _failure(check: Check, frame: pd.DataFrame, failed: list[ExpectationValidationResult]) -> CheckResult:
+    rows: list[dict[Any, Any]] = frame.to_dict("records")
+    faults = sorted(
+        (rows[index]["series"], _problem(result).format_map(rows[index]).rstrip("."), index)
+        for result in failed
+        for index in result.result.get("unexpected_index_list") or []
+    )
+    if not faults:
+        return _result(check, "failed", f"{_problem(failed[0]).capitalize()}. {check.mend}")
+    problems = {series: problem for series, problem, _ in reversed(faults)}
+    series = sorted(problems)
+    shown = "; ".join(f"{name}: {problems[name]}" for name in series[:_EXAMPLES])
+    more = f"; and {len(series) - _EXAMPLES:,} more" if len(series) > _EXAMPLES else ""
+    return _result(check, "failed", f"{shown}{more}. {check.mend.format_map(rows[faults[0][2]])}", series)
+
+
+def _problem(result: ExpectationValidationResult) -> str:
+    return str(result.expectation_config and result.expectation_config.description)
+
+
+def _result(check: Check, outcome: Outcome, detail: str = "", series: list[str] | None = None) -> CheckResult:
+    return CheckResult(
+        name=check.name, description=check.description, outcome=outcome, series=series or [], detail=detail
+    )
