@@ -1,0 +1,91 @@
+"""`nightlap up`: the server, the schedules and the workers on one machine."""
+
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..engine.home import Home
+from .agent import Pool, say, until_stopped
+from .deploy import next_run_text
+from .options import HomeOption
+from .output import out
+
+if TYPE_CHECKING:
+    from ..deployments.plan import Plan
+    from ..deployments.server import Server
+
+
+def command(
+    suite: Path | None = None,
+    /,
+    *,
+    port: int = 4200,
+    host: str = "127.0.0.1",
+    pool: tuple[Pool, ...] = ("cpu", "gpu", "warehouse"),
+    home: HomeOption = None,
+) -> int:
+    """Serve a suite's schedules, with a Prefect server and workers, until Ctrl-C or SIGTERM.
+
+    The suite is deployed again whenever its file changes.
+
+    Parameters
+    ----------
+    suite
+        A suite file. By default the built-in suite.
+    port
+        The server's port; 0 takes a free one.
+    host
+        The address to listen on. Beyond loopback, PREFECT_SERVER_API_AUTH_STRING must be set.
+    pool
+        The pools that this machine works for. Repeatable.
+    """
+    from ..deployments.connection import connected, quieten_prefect
+    from ..deployments.plan import Plan
+    from ..deployments.server import full_server
+
+    plan, place = Plan.read(suite), Home.locate(home)
+    quieten_prefect()
+    with until_stopped(), ExitStack() as stack:
+        server = stack.enter_context(full_server(place, host, port, _while_starting))
+        client = stack.enter_context(connected(server))
+        from ..deployments.deploy import deploy
+        from ..deployments.service import on_duty, serve, watch_server, watch_suite
+        from ..deployments.workers import Worker
+        from ..tasks.agents import Agent
+
+        deploy(client, plan)
+        workers = []
+        for name in dict.fromkeys(pool):
+            agent = Agent(name, place)
+            if other_host := stack.enter_context(on_duty(client, agent)):
+                say(f"{name}: left to {other_host}, which has taken over this agent.")
+            else:
+                workers.append(Worker(agent, name, say))
+        _print_welcome(server, plan, place, [worker.pool for worker in workers])
+        watches = [partial(watch_server, server), partial(watch_suite, plan, _say_deployed, say)]
+        serve(workers, plan.root, watches)
+    return 0
+
+
+def _while_starting() -> None:
+    out.print("Starting the Prefect server.")
+    import_module("..deployments.service", __package__)
+
+
+def _print_welcome(server: "Server", plan: "Plan", home: Home, pools: list[str]) -> None:
+    lines = {
+        "Server": server.address,
+        "Suite": f"{plan.suite.name}, {len(plan.suite.series)} series",
+        "Workers": ", ".join(pools) or "none",
+        "Dashboard": home.report,
+        "Next run": next_run_text(plan),
+        "To run now": f"PREFECT_API_URL={server.api_url} prefect deployment run 'nightly/cpu' --watch",
+    }
+    for label, value in lines.items():
+        out.print(f"{label + ':':<12}{value}", soft_wrap=True)
+
+
+def _say_deployed(plan: "Plan") -> None:
+    say(f"Deployed {plan.path} again: {len(plan.suite.series)} series. Next run: {next_run_text(plan)}.")

@@ -1,0 +1,76 @@
+"""The processes that nightlap starts for Prefect: the server, and each flow run.
+
+    python -m nightlap.deployments.child PARENT_PID server SOCKET_FD
+    python -m nightlap.deployments.child PARENT_PID flow
+
+Each leads a process group of its own, so that Ctrl-C reaches only the parent, which stops them in
+order. Each ends, with all that it started, once its parent is gone.
+"""
+
+import gc
+import os
+import runpy
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+
+# How long a process may spend on telling the server that it ends.
+GRACE_SECONDS = 15
+
+
+def command(*arguments: object) -> list[str]:
+    # -P, or a folder named `nightlap` or `prefect` in the working folder would be imported instead.
+    return [sys.executable, "-P", "-m", f"{__package__}.child", *map(str, (os.getpid(), *arguments))]
+
+
+def _follow_parent(parent_pid: int) -> None:
+    while os.getppid() == parent_pid:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGTERM)
+    time.sleep(GRACE_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve(descriptor: int) -> None:
+    # Building the API makes millions of lasting objects, which the collector would scan again and again.
+    gc.disable()
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    config = uvicorn.Config(create_app(), log_level="warning", timeout_graceful_shutdown=3)
+    gc.freeze()
+    gc.enable()
+    uvicorn.Server(config).run(sockets=[socket.socket(fileno=descriptor)])
+
+
+def _run_flow() -> None:
+    sys.argv = sys.argv[:1]
+    try:
+        runpy.run_module("prefect.engine", run_name="__main__")
+    finally:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        # At exit Prefect offers each queued event to the server in turn, for hours if the server is down.
+        deadline = threading.Timer(GRACE_SECONDS, os._exit, [1])
+        deadline.daemon = True
+        deadline.start()
+
+
+def _main(parent_pid: str, role: str, *arguments: str) -> None:
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_follow_parent, args=[int(parent_pid)], daemon=True).start()
+    if role == "server":
+        _serve(int(arguments[0]))
+    else:
+        _run_flow()
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

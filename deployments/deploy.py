@@ -1,0 +1,127 @@
+"""Putting pools, queues, deployments and schedules on a server. Doing it again changes nothing."""
+
+from contextlib import suppress
+from typing import Any
+
+from prefect import Flow
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.workers.process import ProcessWorker
+
+from .. import __version__
+from ..engine.errors import UserError
+from ..engine.suite.settings import Schedule
+from ..flows.bisect import bisect
+from ..flows.carried import carry, save_secrets
+from ..flows.nightly import nightly
+from ..flows.publish import publish
+from ..tasks.flow_runs import TAG, WAREHOUSE, due_runs, nightly_deployments
+from .automations import HEARTBEAT_SECONDS, apply_automation
+from .plan import POOLS, Plan
+
+# Besides the run that each night asks for, so that an agent's silence is noticed.
+_PUBLISH_CRON = "30 */6 * * *"
+
+
+def deploy(client: SyncPrefectClient, plan: Plan) -> dict[str, str]:
+    """Give the suite to `cpu`, `gpu`, the agents that it names and those that have joined.
+
+    Returns each agent's pool.
+    """
+    carried = carry(plan.tables, plan.path.name)
+    joined = {found.name: str(found.work_pool_name) for found in nightly_deployments(client)}
+    agents = plan.named_agents() | joined
+    for pool in POOLS:
+        _apply_pool(client, pool)
+    save_secrets(carried, plan.suite.alerts)
+    for agent, pool in agents.items():
+        _apply_agent(client, agent, pool, carried.parameter, _cron(plan.schedule))
+    silence = Schedule(cron=_PUBLISH_CRON, timezone=plan.schedule.timezone)
+    _apply(client, publish, WAREHOUSE, WAREHOUSE, {}, _cron(silence))
+    apply_automation(client)
+    return agents
+
+
+def join(client: SyncPrefectClient, agent: str, pool: str | None) -> str:
+    """Give a new agent a queue and deployments of its own, with the others' suite. Returns its pool."""
+    deployments = {found.name: found for found in nightly_deployments(client)}
+    if not deployments:
+        raise UserError("This server has no suite yet. Run `nightlap deploy SUITE` against it first.")
+    if agent == WAREHOUSE:
+        return WAREHOUSE
+    if own := deployments.get(agent):
+        if pool not in (None, own.work_pool_name):
+            raise UserError(
+                f'The agent "{agent}" is in the pool {own.work_pool_name}. '
+                "Leave out --pool, or give another name with --agent."
+            )
+        return str(own.work_pool_name)
+    pool = pool or "cpu"
+    model = deployments.get(pool) or next(iter(deployments.values()))
+    schedules = [DeploymentScheduleCreate(schedule=each.schedule) for each in model.schedules]
+    _apply_agent(client, agent, pool, model.parameters.get("suite"), schedules)
+    return pool
+
+
+def _apply_pool(client: SyncPrefectClient, pool: str) -> None:
+    template = ProcessWorker.get_default_base_job_template()
+    try:
+        client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
+    except ObjectAlreadyExists:
+        if (kind := client.read_work_pool(pool).type) != "process":
+            raise UserError(
+                f'This server already has a work pool "{pool}" of type {kind}, and nightlap needs one of '
+                "type process. Delete that pool, or use another server."
+            ) from None
+
+
+def _apply_agent(
+    client: SyncPrefectClient, agent: str, pool: str, suite: object, schedules: list[DeploymentScheduleCreate]
+) -> None:
+    parameters = {"suite": suite, "agent": agent, "pool": pool}
+    _apply(client, nightly, agent, pool, parameters, schedules)
+    _apply(client, bisect, agent, pool, parameters, [])
+
+
+def _apply(
+    client: SyncPrefectClient,
+    flow: Flow[Any, Any],
+    agent: str,
+    pool: str,
+    parameters: dict[str, Any],
+    schedules: list[DeploymentScheduleCreate],
+) -> None:
+    with suppress(ObjectAlreadyExists):
+        client.create_work_queue(agent, work_pool_name=pool, concurrency_limit=1)
+    deployment_id = client.create_deployment(
+        flow_id=client.create_flow_from_name(flow.name),
+        name=agent,
+        version=__version__,
+        description=flow.description,
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
+        pull_steps=[],
+        work_pool_name=pool,
+        work_queue_name=agent,
+        parameters=parameters,
+        parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        schedules=schedules,
+        tags=[TAG],
+        job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}},
+    )
+    # Prefect makes the future runs again, but one that waits for its agent would keep the old suite.
+    for run in due_runs(client, deployment_id):
+        if run.auto_scheduled:
+            client.update_flow_run(run.id, parameters=parameters)
+
+
+def _cron(schedule: Schedule) -> list[DeploymentScheduleCreate]:
+    try:
+        cron = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+    except ValueError as error:
+        raise UserError(
+            f'Prefect refuses the schedule "{schedule.cron}" in {schedule.timezone}. '
+            'Write a plainer one in [schedule], such as "0 2 * * *".'
+        ) from error
+    return [DeploymentScheduleCreate(schedule=cron)]

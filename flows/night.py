@@ -1,0 +1,156 @@
+"""The agent's half of a night."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from prefect.client.schemas.objects import State
+
+from ..engine.bench.environments.environment import Environment
+from ..engine.bench.host_lock import host_lock
+from ..engine.bench.listener import Listener
+from ..engine.bench.measure import Label, measure, not_measured
+from ..engine.bench.races.baselines import settle_baseline
+from ..engine.bench.ready import ReadyBuild
+from ..engine.bundles import Bundle, write_bundle
+from ..engine.errors import NotMeasured, UserError
+from ..engine.home import Home
+from ..engine.models.prepared import Prepared
+from ..engine.probes import close_shared_probes
+from ..engine.records.measurement import Measurement
+from ..engine.redaction import redact
+from ..engine.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK, TIMED, exit_status
+from ..engine.suite.settings import Detection
+from ..engine.suite.suite import Suite
+from ..engine.suite.target import Target
+from ..engine.suite.workload import Workload
+from ..tasks.agents import Agent
+from ..tasks.measuring import lost_race, prepare_workload, race, set_up, status_problem, time_build, validate
+from .endings import ending
+
+Made = TypeVar("Made")
+
+
+@dataclass
+class Night:
+    measurements: list[Measurement] = field(default_factory=list)
+    """Without their samples and operators, which only the bundles hold, so that memory stays flat."""
+    faults: list[str] = field(default_factory=list)
+    """The tracebacks of nightlap's own failures."""
+
+    @property
+    def exit_status(self) -> int:
+        lost = any(lost_race(each.baseline_race) for each in self.measurements)
+        own = EXIT_INTERNAL if self.faults else EXIT_FAILED if lost else EXIT_OK
+        return max(exit_status(self.measurements), own)
+
+    def ending(self) -> State[Any]:
+        counts = Counter(each.status for each in self.measurements)
+        summary = (
+            f"Measurements: {', '.join(f'{n} {status}' for status, n in counts.most_common()) or 'none'}."
+        )
+        if self.exit_status == EXIT_OK:
+            return ending(summary)
+        problems = [
+            f"{each.workload} on {each.target}: {problem}"
+            for each in self.measurements
+            if not (each.optional and each.status == "unavailable")
+            and (problem := status_problem(each) or lost_race(each.baseline_race))
+        ]
+        return ending(summary, problems or ["No target could run any workload."])
+
+
+def measure_night(
+    suite: Suite,
+    agent: Agent,
+    pool: str | None,
+    *,
+    post: Callable[[Bundle], None] = lambda _: None,
+    listener: Listener | None = None,
+) -> Night:
+    """Measure the agent's series. Each bundle is given to `post`, then stored, as soon as it is known."""
+    listener, night = listener or Listener(), Night()
+    run, pairs = suite.new_run(agent.name, pool), suite.pairs(agent.name, pool)
+    label = Label(run.id, agent.name, suite.ad_hoc)
+    steps = _Steps(label, agent.home, suite.detection, len(pairs), listener, night.faults)
+    post(run)
+    write_bundle(agent.home, run)
+    try:
+        for workload, target in pairs:
+            listener.begin(workload.name, target.name)
+            # Installs and downloads are inside the lock, or they would disturb another agent's timing.
+            with host_lock(listener.step):
+                ready, measurement = steps.attempt(workload, target)
+            post(measurement)
+            write_bundle(agent.home, measurement)
+            if ready:
+                settle_baseline(ready, measurement, agent.home)
+            night.measurements.append(measurement.model_copy(update={"processes": [], "operators": []}))
+            listener.end(measurement)
+    finally:
+        close_shared_probes()
+    return night
+
+
+@dataclass
+class _Steps:
+    label: Label
+    home: Home
+    detection: Detection
+    series_count: int
+    listener: Listener
+    faults: list[str]
+    _environments: dict[str, Environment | NotMeasured] = field(default_factory=dict)
+    _models: dict[str, Prepared | NotMeasured] = field(default_factory=dict)
+
+    def attempt(self, workload: Workload, target: Target) -> tuple[ReadyBuild | None, Measurement]:
+        """One bad workload never stops the others, even if it meets a fault in nightlap."""
+        try:
+            ready = self._ready(workload, target)
+            return ready, self._measure(ready)
+        except NotMeasured as error:
+            return None, not_measured(self.label, workload, target, error)
+        except (UserError, OSError):
+            # The home, the cache or the disk is at fault, and would fail every other workload too.
+            raise
+        except Exception as error:
+            self.faults.append(redact(traceback.format_exc()))
+            fault = NotMeasured("crashed", f"This is a fault in nightlap, not in the model: {error!r}")
+            return None, not_measured(self.label, workload, target, fault)
+
+    def _ready(self, workload: Workload, target: Target) -> ReadyBuild:
+        # The environment comes first, so that nothing is downloaded for a device that isn't here.
+        self.listener.step("resolving the environment")
+        environment = _once(self._environments, target.name, lambda: set_up(target))
+        self.listener.step("preparing the model")
+        if workload.name not in self._models:
+            self._models.clear()
+        prepared = _once(
+            self._models, workload.name, lambda: prepare_workload(workload, self.listener.download)
+        )
+        return ReadyBuild(prepared, target, environment)
+
+    def _measure(self, ready: ReadyBuild) -> Measurement:
+        self.listener.step("validating")
+        judgement = validate(ready, self.home, self.label.run_id)
+        if judgement.status not in TIMED:
+            return measure(self.label, ready, judgement)
+        self.listener.step("timing")
+        measurement = time_build(self.label, ready, judgement)
+        self.listener.step("racing, if the build is new")
+        outcome = race(ready, measurement, self.home, self.detection, self.series_count)
+        return measurement.model_copy(update={"baseline_race": outcome})
+
+
+def _once(known: dict[str, Made | NotMeasured], name: str, make: Callable[[], Made]) -> Made:
+    """A failure is kept too, so that a download isn't tried again for each target."""
+    if name not in known:
+        try:
+            known[name] = make()
+        except NotMeasured as error:
+            known[name] = error
+    if isinstance(made := known[name], NotMeasured):
+        raise NotMeasured(made.status, made.reason)
+    return made

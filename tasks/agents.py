@@ -1,0 +1,74 @@
+"""What an agent keeps in its home: its outbox, and the lock that it holds during a night."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import AcquireReturnProxy, FileLock, Timeout
+
+from ..engine.bundles import SUFFIX, Bundle, bundle_id, bundle_paths, encode
+from ..engine.files import write_atomically
+from ..engine.home import Home
+from ..engine.records.base import fingerprint
+
+_NIGHT_LOCK = "night.lock"
+
+
+def agent_key(name: str) -> str:
+    """An agent's name in the few characters that suit a folder, an artifact's key and a variable."""
+    return f"{re.sub('[^a-z0-9]+', '-', name.lower())[:40]}-{fingerprint(name)[:8]}"
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    home: Home
+
+    @property
+    def folder(self) -> Path:
+        return self.home.create().root / "agents" / agent_key(self.name)
+
+    @property
+    def outbox(self) -> Path:
+        """Copies of the bundles that the warehouse hasn't confirmed. It exists once a night has used it."""
+        return self.folder / "outbox"
+
+    @property
+    def night_lock(self) -> FileLock:
+        return FileLock(self.folder / _NIGHT_LOCK)
+
+    def at_work(self, on_wait: Callable[[str], None]) -> AcquireReturnProxy:
+        """Take the night lock, as a context manager."""
+        return _acquire(self.night_lock, on_wait)
+
+    def post(self, bundle: Bundle) -> None:
+        write_atomically(self.outbox / f"{bundle.id}{SUFFIX}", encode(bundle))
+
+    def unconfirmed(self) -> list[Path]:
+        """Oldest first, so that a new bundle changes only the last batch."""
+        return sorted(bundle_paths(self.outbox), key=lambda path: path.stat().st_mtime_ns)
+
+    def confirm(self, bundle_ids: Iterable[str]) -> None:
+        confirmed = set(bundle_ids)
+        for path in bundle_paths(self.outbox):
+            if bundle_id(path) in confirmed:
+                path.unlink()
+
+
+@contextmanager
+def between_nights(home: Home, on_wait: Callable[[str], None]) -> Iterator[None]:
+    """Wait for the nights that write to this home: half of a night would fail the check of completeness."""
+    with ExitStack() as stack:
+        for folder in sorted(home.root.glob("agents/*/")):
+            stack.enter_context(_acquire(FileLock(folder / _NIGHT_LOCK), on_wait))
+        yield
+
+
+def _acquire(lock: FileLock, on_wait: Callable[[str], None]) -> AcquireReturnProxy:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        on_wait("waiting for another run on this home to end")
+        return lock.acquire(poll_interval=1)

@@ -1,0 +1,34 @@
+"""The tasks of a bisection."""
+
+from prefect import get_run_logger
+from prefect.artifacts import create_table_artifact
+
+from ..engine.bench.races.bisect import bisect
+from ..engine.home import Home
+from ..engine.records.race import Bisection
+from ..engine.suite.settings import Detection
+from ..engine.suite.target import Target
+from ..engine.suite.workload import Workload
+from .steps import step
+
+
+@step("bisect {workload.name} from {good.name} to {bad.name}")
+def search_releases(
+    workload: Workload, good: Target, bad: Target, home: Home, detection: Detection
+) -> Bisection:
+    listener = get_run_logger().info
+    return bisect(workload, good, bad, home, budget_seconds=detection.race_seconds, listener=listener)
+
+
+@step("show the releases tried", retries=2)
+def show_bisection(workload: str, found: Bisection) -> None:
+    rows = [tried.model_dump() for tried in found.steps]
+    create_table_artifact(rows, key="bisection", description=f"{workload}: {summarise(found)}")
+
+
+def summarise(found: Bisection) -> str:
+    if not found.confirmed:
+        return " ".join(filter(None, ["Found no release to blame.", found.note]))
+    evidence = f"{found.race.ratio:.3g} times the latency." if found.race else found.reason
+    blame = f"Last good: {found.last_good}. First bad: {found.first_bad} ({found.change})."
+    return " ".join(filter(None, [blame, evidence, found.note]))

@@ -1,0 +1,1 @@
+"""Carrying bundles from an agent to the warehouse as Prefect artifacts, until a receipt comes back."""

@@ -1,0 +1,3 @@
+from support.server import prefect_api, start
+
+__all__ = ["prefect_api", "start"]

@@ -1,0 +1,50 @@
+import signal
+import subprocess
+import sys
+from datetime import timedelta
+
+import httpx
+
+from support.server import AUTH, is_alive, rows, runs_of, using, wait_for
+from support.suites import daily_in, write_suite
+
+
+def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(start, tmp_path):
+    suite = write_suite(tmp_path, ["small", "other"])
+    up = start("server", "up", suite, "--port", 0, env={"PREFECT_SERVER_API_AUTH_STRING": AUTH})
+    address = up.api_url.removesuffix("/api")
+    assert "Next run:" in up.output
+    assert "<html" in httpx.get(address, headers={"accept": "text/html"}, follow_redirects=True).text
+    assert httpx.post(f"{up.api_url}/deployments/filter").status_code == 401
+
+    with using(up.api_url) as client:
+        box = start("box", "agent", "--agent", "box", "--root", tmp_path).wait_to_say("waiting for runs")
+        client.pause_deployment(client.read_deployment_by_name("nightly/box").id)
+        client.pause_deployment(client.read_deployment_by_name("nightly/gpu").id)
+        # The edit is seen, and its next whole minute is 20 to 80 seconds away.
+        write_suite(tmp_path, ["small", "other"], more=daily_in(timedelta(seconds=80)))
+        up.wait_to_say("Deployed")
+        on_demand = ["deployment", "run", "nightly/box", "--param", "workloads=small", "--watch"]
+        watched = subprocess.run(
+            [sys.executable, "-m", "prefect", *on_demand], capture_output=True, text=True
+        )
+        assert watched.returncode == 0, watched.stdout + watched.stderr
+
+        query = "SELECT agent, workload, status FROM measurements ORDER BY ALL"
+        wait_for(lambda: len(rows(query, up.home)) >= 3, "both nights in the warehouse")
+        assert rows(query, up.home) == [
+            ("box", "small", "ok"),
+            ("cpu", "other", "ok"),
+            ("cpu", "small", "ok"),
+        ]
+        assert runs_of(client, "nightly/cpu")[0].auto_scheduled
+        assert not box.home.warehouse.exists()
+
+    suite.write_text("[[worklod]]")
+    up.wait_to_say("The last good suite stays deployed")
+    processes = up.descendants() + box.descendants()
+    assert (box.stop(signal.SIGINT), up.stop(signal.SIGTERM)) == (0, 0)
+    assert not any(map(is_alive, processes))
+    assert "Traceback" not in up.output + box.output
+    password = AUTH.partition(":")[2].encode()
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and password in path.read_bytes()] == []

@@ -1,0 +1,34 @@
+"""Suite files whose nights take as little time as a night can."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from .models import dense
+
+CPU_AND_GPU = '[[target]]\nname = "host"\n[[target]]\nname = "card"\ndevice = "webgpu"\n'
+QUICK_TIMING = """
+[timing]
+runs = 6
+warmup = 1
+min_seconds = 0
+processes = 1
+profile = false
+"""
+
+
+def daily_in(wait):
+    moment = datetime.now(ZoneInfo("Asia/Tokyo")) + wait
+    return f'[schedule]\ncron = "{moment.minute} {moment.hour} * * *"\ntimezone = "Asia/Tokyo"\n'
+
+
+def write_suite(folder, workloads=("small",), more="", timing=QUICK_TIMING):
+    """A suite of dense models in `folder/models`. `more` is TOML that follows the last workload."""
+    if "[schedule]" not in more:
+        more += daily_in(timedelta(hours=12))
+    tables = []
+    for name in workloads:
+        dense(folder / "models" / f"{name}.onnx", batch=1)
+        tables.append(f'[[workload]]\nname = "{name}"\nmodel = "models/{name}.onnx"\n')
+    path = folder / "suite.toml"
+    path.write_text(timing + "".join(tables) + more)
+    return path
