@@ -53,9 +53,6 @@ def print_measurements(measurements: Sequence[Measurement]) -> None:
         )
     out.print(listing)
     print_notes(measurements)
-    if len(measurements) > 10:
-        counts = Counter(each.status for each in measurements)
-        out.print("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.most_common()))
 
 
 def print_notes(measurements: Sequence[Measurement]) -> None:
@@ -69,6 +66,9 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
         style = "yellow" if kind == "warning" else _STYLES.get(kind, "red")
         out.print(Text.assemble("\n", (kind, style), f": {', '.join(names[:_NAMED_SUBJECTS])}{more}"))
         out.print(Padding(text, (0, 0, 0, 2), expand=False))
+    if len(measurements) > 10:
+        counts = Counter(each.status for each in measurements)
+        out.print("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.most_common()))
 
 
 def status_text(measurement: Measurement) -> Text:

@@ -29,7 +29,7 @@ class _Display(Listener):
         of_total = f" of {filesize.decimal(total_bytes)}" if total_bytes else ""
         self.step(f"downloading {name}, {filesize.decimal(done_bytes)}{of_total}")
 
-    def end(self, measurement: Measurement) -> None:
+    def end(self, measurement: Measurement | None = None) -> None:
         self._bar.advance(self._task)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from .. import probe
 from ..probe.values import load_values
 from .errors import NotMeasured
+from .home import cache_folder
 from .reasons import one_line
 from .telemetry import TELEMETRY_OFF
 
@@ -119,4 +120,7 @@ def _variables(python: Path) -> dict[str, str]:
         # These would put this interpreter's packages ahead of the environment's.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
+    elif variables.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Compiling NumPy anew would triple each start. This keeps the bytecode out of the user's folders.
+        variables.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder("bytecode")))
     return variables

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import chunks, clock, profiles, vulkan
+from . import blas, chunks, clock, profiles, vulkan
 from .adapter import MODULES, Adapter, Call, Refusal, Settings
 from .values import Value, read_values
 
@@ -31,6 +31,8 @@ class Worker:
 
     def load(self, runtime: str, model: str, settings: dict[str, Any]) -> dict[str, Any]:
         self.unload()
+        if runtime == "reference":
+            blas.set_threads(settings["threads"])
         start = time.perf_counter()
         adapter: Adapter = self._runtimes[runtime].load(Path(model), Settings(**settings))
         load_ms = (time.perf_counter() - start) * 1e3

@@ -40,6 +40,17 @@ def host_lock(on_wait: Callable[[str], None] = _log.info) -> Iterator[None]:
         os.close(descriptor)
 
 
+def host_is_busy() -> bool:
+    descriptor = _open_for_everyone(lock_path())
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def lock_path() -> Path:
     if chosen := os.environ.get("NIGHTLAP_HOST_LOCK"):
         return Path(chosen).expanduser()

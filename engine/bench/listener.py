@@ -15,5 +15,5 @@ class Listener:
     def download(self, name: str, done_bytes: int, total_bytes: int | None) -> None:
         """More of a file has arrived."""
 
-    def end(self, measurement: Measurement) -> None:
+    def end(self, measurement: Measurement | None = None) -> None:
         """A measurement is complete, whatever its status."""

@@ -1,6 +1,6 @@
 """The steps of one measurement, and a whole suite's with no Prefect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import NotMeasured
 from ..home import Home
 from ..models.prepare import prepare
-from ..models.prepared import Prepared
+from ..models.prepared import Prepared, Progress
 from ..records.base import new_id
 from ..records.measurement import Measurement
 from ..redaction import redact
@@ -46,7 +46,7 @@ def measure(label: Label, ready: ReadyBuild, judgement: Judgement, timed: bool =
         **_identity(label, prepared.workload, ready.target),
         status=judgement.status,
         reason=judgement.reason,
-        warnings=judgement.warnings,
+        warnings=list(dict.fromkeys([*ready.environment.warnings, *judgement.warnings])),
         build=ready.build,
         device=judgement.device,
         placement=judgement.placement,
@@ -76,7 +76,7 @@ def measure_suite(
 ) -> Iterator[Measurement]:
     """Each workload on each target. With no `agent`, a measurement is named after its target's pool."""
     listener = listener or Listener()
-    run_id, builds = new_id(), _Builds(listener)
+    run_id, builds = new_id(), Builds(listener)
     for workload, target in suite.pairs():
         label = Label(run_id, agent or target.pool, suite.ad_hoc)
         listener.begin(workload.name, target.name)
@@ -95,11 +95,16 @@ def measure_suite(
         yield measurement
 
 
-class _Builds:
+class Builds:
     """Resolves each target once, and prepares a workload once for all its targets. Failures are kept too."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(
+        self,
+        listener: Listener,
+        resolve: Callable[[Target], Environment] = resolve_environment,
+        prepare: Callable[[Workload, Progress], Prepared] = prepare,
+    ) -> None:
+        self._listener, self._resolve, self._prepare = listener, resolve, prepare
         self._environments: dict[str, Environment | NotMeasured] = {}
         self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
 
@@ -115,7 +120,7 @@ class _Builds:
         if target.name not in self._environments:
             self._listener.step("resolving the environment")
             try:
-                self._environments[target.name] = resolve_environment(target)
+                self._environments[target.name] = self._resolve(target)
             except NotMeasured as error:
                 self._environments[target.name] = error
         return self._environments[target.name]
@@ -124,7 +129,7 @@ class _Builds:
         if self._latest is None or self._latest[0] != workload:
             self._listener.step("preparing the model")
             try:
-                self._latest = workload, prepare(workload, self._listener.download)
+                self._latest = workload, self._prepare(workload, self._listener.download)
             except NotMeasured as error:
                 self._latest = workload, error
         return self._latest[1]

@@ -1,0 +1,93 @@
+"""`nightlap doctor`: what can run here, why the rest can't, and what makes this machine noisy."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from .. import __version__
+from ..engine.statuses import EXIT_FAILED, EXIT_OK
+from .options import HomeOption, JsonOption
+
+if TYPE_CHECKING:
+    from ..engine.bench.checkup import Folder, Readiness
+    from ..engine.bench.noise_sources import NoiseSource
+    from ..engine.records.machine import Machine
+
+_STYLES = {"ready": "green", "installable": "green", "unavailable": "yellow"}
+
+
+def command(
+    *,
+    target: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    json: JsonOption = False,
+    home: HomeOption = None,
+) -> int:
+    """Say what can run here, why the rest can't, and what makes this machine noisy.
+
+    Parameters
+    ----------
+    target
+        Install and try only this RUNTIME[==VERSION][:DEVICE], and fail if it can't run. Repeatable.
+    """
+    from ..engine.bench.checkup import every_target, readiness, storage
+    from ..engine.bench.machine import describe_machine
+    from ..engine.bench.noise_sources import noise_sources
+    from ..engine.home import Home
+    from ..engine.suite.target import parse_target
+    from .output import print_json
+
+    asked = [parse_target(text) for text in target]
+    machine, folders, noise = describe_machine(), storage(Home.locate(home)), noise_sources()
+    targets = [readiness(each, install=bool(asked)) for each in asked or every_target()]
+    if json:
+        print_json(
+            {
+                "version": __version__,
+                "machine": machine,
+                "folders": [vars(folder) for folder in folders],
+                "targets": [vars(each) for each in targets],
+                "noise": [vars(source) for source in noise],
+            }
+        )
+    else:
+        _print_machine(machine, folders)
+        _print_targets(targets)
+        _print_noise(noise)
+    needed = targets if asked else targets[:1]
+    sound = all(each.state == "ready" for each in needed) and all(folder.writable for folder in folders)
+    return EXIT_OK if sound else EXIT_FAILED
+
+
+def _print_machine(machine: "Machine", folders: list["Folder"]) -> None:
+    from .output import out
+
+    out.print(f"nightlap {__version__} on {machine.host}", style="bold")
+    out.print(f"  {machine.processor}, {machine.cores} cores, {machine.memory_mb / 1024:.1f} GB of memory")
+    out.print(f"  {machine.system}, kernel {machine.kernel}")
+    for folder in folders:
+        mend = f"can't be written to: set NIGHTLAP_{folder.name.upper()} to a folder that can"
+        state = f"{folder.free_mb / 1024:,.1f} GB free" if folder.writable else mend
+        out.print(f"  {folder.name}: {folder.path} ({state})")
+
+
+def _print_targets(targets: list["Readiness"]) -> None:
+    from rich.text import Text
+
+    from .output import out, table
+
+    listing = table("target", "state", "detail")
+    for each in targets:
+        device = each.device and f"{each.device.name}{' (software adapter)' * each.device.software}"
+        detail = "; ".join(filter(None, (each.runtime_version, device, each.reason)))
+        listing.add_row(each.target, Text(each.state, _STYLES[each.state]), detail)
+    out.print()
+    out.print(listing)
+
+
+def _print_noise(noise: list["NoiseSource"]) -> None:
+    from .output import out
+
+    out.print("\nWhat makes times vary here" if noise else "\nNo source of noise was found.", style="bold")
+    for source in noise:
+        out.print(f"  {source.detail}")
+        out.print(f"    {source.mend}", style="dim")
