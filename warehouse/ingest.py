@@ -15,6 +15,7 @@ from ..engine.errors import UserError
 from ..engine.home import Home
 from ..engine.records.run import Run
 from .connection import Row, append_rows, columns_of, fetch_value, literal, transaction
+from .failures import blames_the_file, first_line
 from .rows import measurement_row, run_row
 from .set_aside import set_aside
 
@@ -136,7 +137,7 @@ def _append(db: DuckDBPyConnection, home: Home, batch: list[_Pending]) -> None:
                 append_rows(db, table, [pending.row for pending in new if pending.table == table])
     except _BAD_VALUE as error:
         if len(new) == 1:
-            set_aside(home, new[0].path, f"it holds a value that can't be stored ({_first_line(error)}).")
+            set_aside(home, new[0].path, f"it holds a value that can't be stored ({first_line(error)}).")
         else:
             _append(db, home, new[: len(new) // 2])
             _append(db, home, new[len(new) // 2 :])
@@ -149,7 +150,9 @@ def _ingest_import(db: DuckDBPyConnection, home: Home, path: Path, key: str) -> 
         # Reading every value first tells a damaged file from a database that can't be written.
         db.execute(f"SELECT max(hash(COLUMNS(*))) FROM {source}").fetchall()
     except duckdb.Error as error:
-        set_aside(home, path, f"it can't be read ({_first_line(error)}). Import its source again.")
+        if not blames_the_file(error):
+            raise
+        set_aside(home, path, f"it can't be read ({first_line(error)}). Import its source again.")
         return
     if missing := _IMPORT_COLUMNS - found:
         set_aside(
@@ -164,7 +167,3 @@ def _ingest_import(db: DuckDBPyConnection, home: Home, path: Path, key: str) -> 
         ORDER BY measured_at, measurement_id
     """)
     _mark(db, key)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]

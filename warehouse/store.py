@@ -1,23 +1,42 @@
 """The two ways into the warehouse: `writing`, one process at a time, and `reading`, which never waits."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
+import duckdb
 from duckdb import DuckDBPyConnection
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from ..engine.errors import UserError
 from ..engine.home import Home
 from .connection import connect, replace_rows
-from .database.private import database_folder, private_database
-from .database.publish import publish
+from .database.private import (
+    database_folder,
+    discard_private,
+    naming_the_lock,
+    private_database,
+    private_path,
+)
+from .database.publish import open_published, publish, refuse_newer_copy, remove_drafts
+from .database.seals import is_sealed
+from .database.user_views import user_views_digest
 from .exclusions import refresh_exclusions
 from .expected import refresh_expected
+from .failures import blames_the_file, plain_errors
 from .findings.sentences import sentence
 from .findings.store import load_findings
 from .gate.results import ingest_gates
-from .ingest import ingest
+from .ingest import imports_folder, ingest
 from .renames import apply_renames
+from .schema.migrate import is_current, migrate, read_state
+
+_MAYBE_DAMAGE = (
+    duckdb.IOException,
+    duckdb.InternalError,
+    duckdb.SerializationException,
+    duckdb.FatalException,
+)
 
 
 @dataclass
@@ -45,14 +64,25 @@ class Warehouse:
         replace_rows(self.db, "stored.findings", rows)
 
 
+class Repaired(UserError):
+    """The published copy failed a query and has been replaced, so the query is worth another try."""
+
+
 @contextmanager
-def writing(home: Home) -> Iterator[Warehouse]:
-    """Wait for other writers, take in what is new and, if the block ends well, publish a copy."""
+def writing(home: Home, *, rebuild: bool = False, wait: bool = True) -> Iterator[Warehouse]:
+    """Take the writer's lock and take in what is new. If the block ends well, publish a copy.
+
+    With `rebuild`, start from an empty database. Without `wait`, another writer is a `filelock.Timeout`.
+    """
     home = Home.locate(home.root).create()
-    database_folder(home).mkdir(exist_ok=True)
-    with FileLock(database_folder(home) / "writer.lock"):
+    folder = database_folder(home)
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "writer.lock", blocking=wait), plain_errors(folder), naming_the_lock(home):
+        refuse_newer_copy(home)
+        warnings = discard_private(home, even_if_sound=rebuild)
+        remove_drafts(home)
         with private_database(home) as db:
-            warehouse = Warehouse(home, db)
+            warehouse = Warehouse(home, db, warnings=warnings)
             warehouse.refresh()
             yield warehouse
             warehouse.refresh_findings()
@@ -62,9 +92,43 @@ def writing(home: Home) -> Iterator[Warehouse]:
 
 @contextmanager
 def reading(home: Home) -> Iterator[DuckDBPyConnection]:
-    """A read-only connection to the newest copy."""
-    if not home.warehouse.exists():
-        with writing(home):
-            pass
-    with connect(home.warehouse.resolve(), read_only=True) as db:
-        yield db
+    """A read-only connection to the newest copy. A home with no results gives empty views."""
+    with plain_errors(home.warehouse):
+        db = _open(home)
+        copy = home.warehouse.resolve()
+        try:
+            with db:
+                yield db
+        except _MAYBE_DAMAGE as error:
+            if not blames_the_file(error) or not copy.exists() or is_sealed(copy):
+                raise
+            _publish_again(home, wait=True)
+            raise Repaired(f"{copy} was damaged, and has been replaced. Run the command again.") from error
+
+
+def has_results(home: Home) -> bool:
+    return any(
+        path.exists() for path in (home.bundles, imports_folder(home), private_path(home), home.warehouse)
+    )
+
+
+def _open(home: Home) -> DuckDBPyConnection:
+    if not has_results(home):
+        empty = connect()
+        migrate(empty, home.warehouse)
+        empty.execute("BEGIN TRANSACTION READ ONLY")
+        return empty
+    db = open_published(home)
+    if db and is_current(db, home.warehouse) and read_state(db).get("user_views") == user_views_digest(home):
+        return db
+    if db:
+        db.close()
+    # A copy that is merely out of date will do while a night is writing, or for a user who can't write.
+    with suppress(Timeout, OSError) if db else nullcontext():
+        _publish_again(home, wait=db is None)
+    return connect(home.warehouse.resolve(), read_only=True)
+
+
+def _publish_again(home: Home, *, wait: bool) -> None:
+    with writing(home, wait=wait):
+        pass

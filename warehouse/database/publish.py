@@ -5,39 +5,79 @@ name of its own, since a file replaced in place could have an earlier file's wri
 """
 
 import json
-import os
 import shutil
 from pathlib import Path
 
+import duckdb
+from duckdb import DuckDBPyConnection
+
 from ...engine.files import replacing
 from ...engine.home import Home
-from ..connection import connect
-from ..schema.migrate import write_state
+from ..connection import connect, fetch_value
+from ..failures import blames_the_file, is_locked
+from ..schema.migrate import is_current, read_state, write_state
 from ..set_aside import set_aside
 from .private import database_folder, private_path
+from .seals import is_sealed, remove_database, seal, unseal
 from .user_views import apply_user_views, user_views_digest
 
 KEPT_COPIES = 3
 _PREFIX = "warehouse-"
-_MEND = "Keep your own views in views/*.sql in the home, and delete this file once you have what you need."
+_MEND = "Your own views belong in views/*.sql in the home. Take what you need from this file, then delete it."
 
 
 def publish(home: Home) -> list[str]:
     """Copy the closed private database and turn the link to it. Returns why any user's view is missing."""
-    copies = _copies(home)
-    copy = database_folder(home) / f"{_PREFIX}{max(copies, default=0) + 1:06d}.duckdb"
-    _remove_drafts(home)
+    earlier = _copies(home)
+    copy = database_folder(home) / f"{_PREFIX}{max(earlier, default=0) + 1:06d}.duckdb"
+    previous = home.warehouse.resolve()
     with replacing(copy) as draft:
         shutil.copyfile(private_path(home), draft)
         with connect(draft) as db:
-            digest = user_views_digest(home)
-            problems = apply_user_views(db, home)
-            write_state(db, user_views=digest, user_view_problems=json.dumps(problems))
-            db.execute("CHECKPOINT")
-        _stamp(draft)
+            lost = _count_lost(db, previous) if previous.is_file() else 0
+            problems = _finish(db, home)
+        draft.chmod(0o444)
+        seal(copy, draft)
     _turn_link(home, copy)
-    _retire(home, [copies[number] for number in sorted(copies, reverse=True)])
+    if lost and previous.parent == copy.resolve().parent:
+        _keep(home, previous, _lost_reason(lost))
+    _retire(home, [path for _, path in sorted(earlier.items(), reverse=True) if path.exists()])
     return problems
+
+
+def refuse_newer_copy(home: Home) -> None:
+    """With the private database gone, the published copy is the only sign of a newer release."""
+    if db := open_published(home):
+        db.close()
+
+
+def open_published(home: Home) -> DuckDBPyConnection | None:
+    """The newest copy; none if it is missing, damaged or locked. A newer format is a `UserError`."""
+    db = None
+    try:
+        # By its own name, since DuckDB would hand back an earlier copy that is still open under the link's.
+        db = connect(home.warehouse.resolve(), read_only=True)
+        is_current(db, home.warehouse)
+    except BaseException as error:
+        if db:
+            db.close()
+        if isinstance(error, duckdb.Error) and (blames_the_file(error) or is_locked(error)):
+            return None
+        raise
+    return db
+
+
+def user_view_problems(db: DuckDBPyConnection) -> list[str]:
+    return list(json.loads(read_state(db).get("user_view_problems", "[]")))
+
+
+def remove_drafts(home: Home) -> None:
+    """A killed writer leaves its draft, which is as large as the database."""
+    for draft in database_folder(home).glob(".*.part*"):
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink()
 
 
 def _copies(home: Home) -> dict[int, Path]:
@@ -45,21 +85,37 @@ def _copies(home: Home) -> dict[int, Path]:
     return {int(number): path for number, path in paths.items() if number.isdecimal()}
 
 
-def _remove_drafts(home: Home) -> None:
-    """A killed writer leaves its draft, which is as large as the database."""
-    for draft in database_folder(home).glob(".*.part*"):
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+def _finish(db: DuckDBPyConnection, home: Home) -> list[str]:
+    digest = user_views_digest(home)
+    problems = apply_user_views(db, home)
+    write_state(db, user_views=digest, user_view_problems=json.dumps(problems))
+    db.execute("CHECKPOINT")
+    return problems
 
 
-def _stamp(copy: Path) -> None:
-    """Make it read-only. Root can write all the same, which a whole-second modification time gives away."""
-    copy.chmod(0o444)
-    second = int(copy.stat().st_mtime)
-    os.utime(copy, (second, second))
+def _count_lost(db: DuckDBPyConnection, previous: Path) -> int:
+    """How many of the previous copy's measurements a rebuilt database lacks, their files being gone."""
+    try:
+        with connect(previous, read_only=True) as old:
+            if read_state(old).get("made") == read_state(db)["made"]:
+                return 0
+            ids = fetch_value(old, "SELECT to_json(list(measurement_id)) FROM stored.measurements") or "[]"
+    except duckdb.Error as error:
+        if blames_the_file(error) or is_locked(error):
+            return 0
+        raise
+    query = """
+        SELECT count(*) FROM (SELECT unnest(from_json(?, '["VARCHAR"]')) AS measurement_id)
+        ANTI JOIN stored.measurements USING (measurement_id)
+    """
+    return int(fetch_value(db, query, [ids]))
 
 
-def _was_written_to(copy: Path) -> bool:
-    return copy.stat().st_mtime_ns % 10**9 != 0 or Path(f"{copy}.wal").exists()
+def _lost_reason(lost: int) -> str:
+    return (
+        f"the rebuilt warehouse lacks {lost:,} of this earlier copy's measurements, since their files are "
+        "gone or damaged. Restore those files, or delete this one."
+    )
 
 
 def _turn_link(home: Home, copy: Path) -> None:
@@ -72,10 +128,24 @@ def _turn_link(home: Home, copy: Path) -> None:
 
 
 def _retire(home: Home, newest_first: list[Path]) -> None:
+    """The mode 0444 doesn't stop root, so a copy may hold a user's work, or be about to."""
     for age, copy in enumerate(newest_first, start=1):
-        if _was_written_to(copy):
-            set_aside(
-                home, copy, f"this copy was written to, and the changes aren't in later copies. {_MEND}"
-            )
+        if _has_writer(copy):
+            continue
+        if not is_sealed(copy):
+            _keep(home, copy, f"this copy was written to or damaged after it was published. {_MEND}")
         elif age >= KEPT_COPIES:
-            copy.unlink()
+            remove_database(copy)
+
+
+def _keep(home: Home, copy: Path, reason: str) -> None:
+    set_aside(home, copy, reason)
+    unseal(copy)
+
+
+def _has_writer(copy: Path) -> bool:
+    try:
+        connect(copy, read_only=True).close()
+    except duckdb.Error as error:
+        return is_locked(error)
+    return False

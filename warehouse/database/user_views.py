@@ -46,9 +46,9 @@ def _apply(db: DuckDBPyConnection, path: Path) -> str | None:
                 db.execute(statement)
             if db.execute(_OWN_OBJECTS, [VIEW_NAMES]).fetchall() != own:
                 raise UserError("it changes one of nightlap's own views or tables. Choose another name.")
-    except duckdb.FatalException:
-        raise
     except (duckdb.Error, UserError, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, duckdb.InterruptException | duckdb.FatalException):
+            raise
         return " ".join(str(error).partition("\n\n")[0].split())
     return None
 

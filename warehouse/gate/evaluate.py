@@ -17,18 +17,24 @@ from great_expectations.data_context.types.base import (
 )
 
 from ...engine.reasons import one_line
+from ..failures import first_line
 from .checks import Check, gate_checks
 from .limits import Limits
 from .results import CheckResult, Gate, Outcome
 
 _ROWS = Path(__file__).with_name("rows.sql")
 _EXAMPLES = 3
+_BAD_QUERY = (duckdb.ProgrammingError, duckdb.DataError)
 
 
 def run_gate(db: DuckDBPyConnection, limits: Limits, now: datetime) -> Gate:
-    db.execute(_ROWS.read_text())
+    checks = gate_checks(limits, now)
+    try:
+        db.execute(_ROWS.read_text())
+    except _BAD_QUERY as error:
+        return Gate(checked_at=now, results=[_unreadable(check, error) for check in checks])
     rows = _batch_definition()
-    return Gate(checked_at=now, results=[_evaluate(check, db, rows) for check in gate_checks(limits, now)])
+    return Gate(checked_at=now, results=[_evaluate(check, db, rows) for check in checks])
 
 
 def _batch_definition() -> BatchDefinition[Any]:
@@ -44,8 +50,8 @@ def _batch_definition() -> BatchDefinition[Any]:
 def _evaluate(check: Check, db: DuckDBPyConnection, rows: BatchDefinition[Any]) -> CheckResult:
     try:
         frame = db.execute(check.query).df()
-    except (duckdb.ProgrammingError, duckdb.DataError) as error:
-        return _result(check, "broken", f"Its query failed: {one_line(str(error))}")
+    except _BAD_QUERY as error:
+        return _unreadable(check, error)
     suite = gx.ExpectationSuite(check.name, expectations=check.expectations)
     form = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
     results = rows.get_batch({"dataframe": frame}).validate(suite, result_format=form).results
@@ -54,6 +60,10 @@ def _evaluate(check: Check, db: DuckDBPyConnection, rows: BatchDefinition[Any]) 
     if failed := [result for result in results if not result.success]:
         return _failure(check, frame, failed)
     return _result(check, "passed")
+
+
+def _unreadable(check: Check, error: duckdb.Error) -> CheckResult:
+    return _result(check, "broken", f"Its rows couldn't be read: {first_line(error)}")
 
 
 def _errors(result: ExpectationValidationResult) -> list[str]:

@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from ...engine.errors import UserError
 from ...engine.home import FORMAT_VERSION, refuse_newer
-from ...engine.records.base import fingerprint
+from ...engine.records.base import fingerprint, new_id
 from ..connection import columns_of, literal, transaction
 
 _HERE = Path(__file__).parent
@@ -29,6 +29,9 @@ def migrate(db: DuckDBPyConnection, name: object) -> None:
         for script in [*MIGRATIONS[applied:], *_VIEWS]:
             db.execute(script.read_text())
         _comment(db)
+        if not applied:
+            # Tells a database that has grown from one that was made again.
+            write_state(db, made=new_id())
         write_state(db, format_version=FORMAT_VERSION, migration=len(MIGRATIONS), views=_views_digest())
 
 
