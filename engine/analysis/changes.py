@@ -17,6 +17,8 @@ STEP_MARGIN = 8.0
 DRIFT_END_NIGHTS = 9
 # A step that later nights shrink below this is dropped. The gap to MIN_SHIFT keeps it from flickering.
 MIN_SETTLED_SHIFT = 0.8 * MIN_SHIFT
+# Within this, the ratio of any two values is still a float.
+_MAX_LOG = 300.0
 _RAMP_HALF_WIDTHS = np.array([0.5, 4, 8, 16, 32, 64, 128])[:, None]
 
 
@@ -48,7 +50,7 @@ def find_changes(values: ArrayLike) -> list[Change]:
     kept = np.flatnonzero(np.isfinite(series) & (series > 0))
     if len(kept) < MIN_HISTORY_NIGHTS + MIN_LEVEL_NIGHTS:
         return []
-    logs = np.log(series[kept])
+    logs = np.clip(np.log(series[kept]), -_MAX_LOG, _MAX_LOG)
     smooth = without_spikes(logs)
     changes = []
     for steps, end, gradual in _runs(find_steps(logs, smooth), smooth):

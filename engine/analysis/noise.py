@@ -18,8 +18,11 @@ CORE_SIGMAS = 3.3
 SHORTEST_40_SIGMAS = 1.05
 # Room for an odd night unlike any seen so far: as one more night would weigh, spread this widely.
 UNSEEN_SCALE = 0.05
-MAX_CORRELATION = 0.85
+# More strays than this are a second mode, whose place and share are known well enough.
+MAX_LOOSE_STRAYS = 8
+# How much of its likelihood ratio a shift of many sigmas keeps, however short the history.
 PLAIN_SHARE = 0.65
+MAX_CORRELATION = 0.85
 # A correlation counts for nothing below this many standard errors, and in full above the second.
 CORRELATION_ERRORS = (1.2, 2.7)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -47,14 +50,18 @@ class Noise:
         weight += _cauchy(values, max(UNSEEN_SCALE, reach))
         if len(self.strays):
             weight += self._stray_weight(values)
-        return weight / (self.nights + 1 + len(self.strays))
+        return weight / (self.nights + 1 + self._loose_strays)
+
+    @property
+    def _loose_strays(self) -> int:
+        return min(len(self.strays), MAX_LOOSE_STRAYS)
 
     def _stray_weight(self, values: Floats) -> Floats:
         """Strays come in runs more often than chance, so each counts twice: where it fell, and loosely."""
         middle = median(self.strays)
         spread = max(self.sigma, float(np.abs(self.strays - middle).sum()) / len(self.strays))
         exact: Floats = _normal(values[..., None] - self.strays, self.sigma).sum(axis=-1)
-        return exact + len(self.strays) * _cauchy(values - middle, spread)
+        return exact + self._loose_strays * _cauchy(values - middle, spread)
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ SETTLING_NIGHTS = 60
 
 # The log likelihood ratio needed, set by replay for about 0.2 false alarms per 1,000 nights. Most of
 # that allowance goes to the newest five nights, where a user is waiting for the answer.
-NEEDED_EVIDENCE = {3: 7.1, 4: 7.3, 5: 6.4}
-RECENT_NIGHTS, RECENT_EVIDENCE = 15, 9.5
-PAST_EVIDENCE = 12.5
+NEEDED_EVIDENCE = {3: 7.1, 4: 7.5, 5: 6.6}
+RECENT_NIGHTS, RECENT_EVIDENCE = 15, 10.0
+PAST_EVIDENCE = 13.0
 
 _SCREEN_NIGHTS = (8, 16, 32, 64, 128, 256)
 _SCREEN_ERRORS = 4.0

@@ -57,6 +57,16 @@ def race_index(series: Series, races: list[Raced]) -> Floats:
     return ratios.cumprod()
 
 
+def builds_as_fast(races: list[Raced], raced: Raced) -> list[str]:
+    """The baseline that `raced` left, and the earlier ones that chained ratios put at its level or below."""
+    found, level = [raced.baseline_build_id], 0.0
+    for earlier in reversed([other for other in races if other.night < raced.night]):
+        level -= earlier.shift
+        if level <= 0:
+            found.append(earlier.baseline_build_id)
+    return found
+
+
 def race_finding(series: Series, raced: Raced, now: datetime) -> Finding:
     race, old, new = raced.race, raced.met.baseline, raced.race.new.build
     kind: Kind = "regression" if race.verdict == "slower" else "improvement"

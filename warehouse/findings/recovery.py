@@ -62,10 +62,10 @@ def recover(changes: list[Finding], normal: Collection[str], returns: Mapping[st
     return list(listed.values())
 
 
-def build_returned(series: Series, regression: Finding, baseline_build_id: str) -> Finding | None:
-    """The regression as recovered, if the build that it was raced against has been measured since."""
+def build_returned(series: Series, regression: Finding, build_ids: list[str]) -> Finding | None:
+    """The regression as recovered, if one of these builds from before it has been measured since."""
     night = series.nights.position(regression.since) + 1
-    again = np.flatnonzero(series.nights["build_id"][night:] == baseline_build_id)
+    again = np.flatnonzero(np.isin(series.nights["build_id"][night:], build_ids))
     if not len(again):
         return None
     return regression.but(state="recovered", recovered_at=series.nights.moment(night + int(again[0])))

@@ -11,7 +11,7 @@ from .finding import Finding
 from .history import history_finding, is_echo, witnesses
 from .matching import Matcher
 from .promises import budget_finding, budget_witnesses, stale_finding
-from .races import Raced, decisive_races, race_finding
+from .races import Raced, builds_as_fast, decisive_races, race_finding
 from .recovery import build_returned, level_returned, recover
 from .series import METRICS, Series
 from .shifts import Shift, beyond, find_shifts
@@ -93,7 +93,7 @@ class Review:
             finding.id: returned
             for finding, race in raced
             if finding.kind == "regression" and finding.id not in normal
-            if (returned := build_returned(series, finding, race.baseline_build_id))
+            if (returned := build_returned(series, finding, builds_as_fast(signs.races, race)))
         }
         by_metric = ([finding for finding in changes if finding.metric == metric] for metric in METRICS)
         return [finding for same in by_metric for finding in recover(same, normal, returns)]

@@ -13,13 +13,17 @@ from .series import METRICS, Series, typical
 
 HOLD_NIGHTS = 5
 # Each quiet series is another chance of a fluke, and so is each further night that a shift is looked at.
+# Nights beyond the length of the history before it add less than they seem to.
 # benchmarks/false_findings.py measures what these let through.
-BASE_EVIDENCE = 7.0
+BASE_EVIDENCE = 6.6
 EVIDENCE_PER_LOG_SERIES = 0.65
 EVIDENCE_PER_LOG_NIGHTS = 2.0
+EVIDENCE_PER_LOG_IMBALANCE = 5.0
 # The least share, and the least amount in the metric's unit, that are worth a finding.
 FLOORS = {"p95_ms": (0.10, 0.0), "load_ms": (0.20, 2.0), "peak_memory_mb": (0.10, 5.0)}
 _LEVEL_NIGHTS = 10
+_MEAN_NIGHTS = 30
+_MEAN_SHARE = 0.6
 _MAX_SLACK_NIGHTS = 5
 
 
@@ -30,8 +34,9 @@ class Shift:
     """With its levels as they were measured."""
     values: Floats
     """The metric's nights, less what races found."""
+    start: int
     end: int
-    """Where the next change begins."""
+    """With `start`, where the changes before and after it begin."""
     held_nights: int
     slack_nights: int
     """How far off its first night may be, given the noise."""
@@ -52,12 +57,24 @@ class Shift:
         return max(self.change.index - self.slack_nights - 1, 0)
 
     def is_sure(self, series_count: int) -> bool:
-        if self.held_nights < HOLD_NIGHTS:
+        if self.held_nights < HOLD_NIGHTS or not self._moves_the_mean():
             return False
-        looks = EVIDENCE_PER_LOG_NIGHTS * math.log(self.held_nights / HOLD_NIGHTS)
-        return (
-            self.change.evidence >= BASE_EVIDENCE + EVIDENCE_PER_LOG_SERIES * math.log(series_count) + looks
+        needed = (
+            BASE_EVIDENCE
+            + EVIDENCE_PER_LOG_SERIES * math.log(series_count)
+            + EVIDENCE_PER_LOG_NIGHTS * math.log(self.held_nights / HOLD_NIGHTS)
+            + EVIDENCE_PER_LOG_IMBALANCE * math.log1p(self.held_nights / self.change.index)
         )
+        return self.change.evidence >= needed
+
+    def _moves_the_mean(self) -> bool:
+        """With two modes, a run of luck can swap the commoner one. That barely moves the mean."""
+        if self.change.kind == "drift":
+            return True
+        index = self.change.index
+        sides = self.values[max(index - _MEAN_NIGHTS, self.start) : index], self.values[index : self.end]
+        old, new = (_trimmed_mean(np.log(side[np.isfinite(side)])) for side in sides)
+        return (new - old) / self.size >= _MEAN_SHARE
 
 
 def find_shifts(series: Series, races: list[Raced]) -> list[Shift]:
@@ -93,12 +110,13 @@ def _shifts(series: Series, metric: str, index: Floats) -> Iterator[Shift]:
     changes = find_changes(values)
     for position, change in enumerate(changes):
         later = changes[position + 1 :]
+        start = changes[position - 1].index if position else 0
         end = later[0].index if later else len(values)
         turn = next((c.index for c in later if (c.ratio > 1) != (change.ratio > 1)), len(values))
         scale = float(index[change.index - 1])
         measured = replace(change, before=change.before * scale, after=change.after * scale)
         held = _held_nights(series, values, change, turn)
-        yield Shift(metric, measured, values, end, held, _slack_nights(values, change))
+        yield Shift(metric, measured, values, start, end, held, _slack_nights(values, change))
 
 
 def _held_nights(series: Series, values: Floats, change: Change, end: int) -> int:
@@ -136,3 +154,8 @@ def _is_news(series: Series, shift: Shift) -> bool:
 
 def _is_over_floor(series: Series, metric: str, old: float, new: float) -> bool:
     return abs(math.log(new / old)) >= threshold_of(series, metric) and abs(new - old) >= FLOORS[metric][1]
+
+
+def _trimmed_mean(values: Floats) -> float:
+    cut = len(values) // 10
+    return float(np.sort(values)[cut : len(values) - cut].mean())

@@ -1,0 +1,105 @@
+"""Count the findings that a warehouse of quiet series opens, and time a real step among them.
+
+    python benchmarks/false_findings.py [--series 2000] [--history 70] [--nights 30] [--seed 0]
+
+The series have the noise of shared machines and never change: normal at 1, 3 and 8%, spikes, two modes,
+and correlated nights. Ten more have 1% noise and become 12% slower a third of the way in. Each night is
+imported and checked as a user's would be.
+"""
+
+import argparse
+import contextlib
+import csv
+import io
+import json
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from nightlap.cli.main import run_command
+from nightlap.engine.home import Home
+from nightlap.engine.records.base import utc_now
+from nightlap.warehouse.findings.update import update_findings
+from nightlap.warehouse.store import writing
+
+STEPPED_SERIES = 10
+STEP = 1.12
+
+
+def quiet_logs(rng, kind, nights):
+    normal = rng.standard_normal(nights)
+    if kind == 5:
+        for night in range(1, nights):
+            normal[night] = 0.6 * normal[night - 1] + 0.8 * normal[night]
+    logs = normal * (0.01, 0.03, 0.08, 0.02, 0.01, 0.03)[kind]
+    if kind == 3:
+        logs += (rng.random(nights) < 0.08) * (0.1 + rng.exponential(0.25, nights))
+    if kind == 4:
+        logs += 0.08 * (rng.random(nights) < 0.3)
+    return logs
+
+
+def make_series(args, step_night):
+    rng, nights = np.random.default_rng(args.seed), args.history + args.nights
+    series = {f"quiet{i}": 10 * np.exp(quiet_logs(rng, i % 6, nights)) for i in range(args.series)}
+    step = np.where(np.arange(nights) >= step_night, STEP, 1)
+    return series | {
+        f"stepped{i}": 10 * np.exp(quiet_logs(rng, 0, nights)) * step for i in range(STEPPED_SERIES)
+    }
+
+
+def import_nights(home, series, dates, nights):
+    path = home.root.parent / "nights.csv"
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["measured_at", "workload", "target", "agent", "median_ms"])
+        writer.writerows(
+            [dates[n], name, "ort", "cpu", values[n]] for name, values in series.items() for n in nights
+        )
+    with contextlib.redirect_stdout(io.StringIO()):
+        if status := run_command(["import", str(path), "--home", str(home.root)]):
+            raise SystemExit(status)
+
+
+def replay(home, series, args):
+    """For each finding that opened, its workload and the night; and the slowest check's CPU seconds."""
+    total = args.history + args.nights
+    dates = [(utc_now() - timedelta(days=total - night)).date() for night in range(total)]
+    import_nights(home, series, dates, range(args.history))
+    opened, slowest = {}, 0.0
+    for night in range(args.history, total):
+        import_nights(home, series, dates, [night])
+        with writing(home) as warehouse:
+            started = time.process_time()
+            findings = update_findings(warehouse, utc_now())
+            slowest = max(slowest, time.process_time() - started)
+        for finding in findings:
+            if finding.state == "open":
+                opened.setdefault(finding.id, (finding.workload, night))
+    return list(opened.values()), slowest
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for flag, default in {"--series": 2000, "--history": 70, "--nights": 30, "--seed": 0}.items():
+        parser.add_argument(flag, type=int, default=default)
+    args = parser.parse_args()
+    step_night = args.history + args.nights // 3
+    with tempfile.TemporaryDirectory() as folder:
+        opened, slowest = replay(Home(Path(folder) / "home"), make_series(args, step_night), args)
+    figures = {
+        "false_findings": sum(workload.startswith("quiet") for workload, _ in opened),
+        "steps": STEPPED_SERIES,
+        "steps_opened_on_night": [
+            night - step_night + 1 for workload, night in opened if workload.startswith("stepped")
+        ],
+        "slowest_detection_cpu_seconds": round(slowest, 2),
+    }
+    print(json.dumps(vars(args) | figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+import pytest
+
+from nightlap.engine.records.validation import Divergence, Validation
+from nightlap.warehouse.findings.sentences import next_step, sentence
+from nightlap.warehouse.findings.triage import decide
+from support.records import build, measurement, night, race
+from support.timeline import summary
+
+
+def test_a_wrong_output_is_one_finding_until_it_is_right_again(timeline):
+    judged = Validation(
+        reference="stored", independent=True, data_sets=1, divergence=Divergence(node="act", op_type="PRelu")
+    )
+    wrong = {
+        "status": "mismatch",
+        "reason": "y is off by 0.5",
+        "build": build("1.27.0"),
+        "validation": judged,
+    }
+    (first,) = timeline.hold(2).hold(1, **wrong).check()
+    assert (first.kind, first.cause, first.state) == ("wrong_output", "runtime", "open")
+    assert sentence(first) == (
+        "encoder gives wrong outputs on ort since 3 January: onnxruntime 1.26.0 to 1.27.0; y is off by 0.5; "
+        "first wrong at PRelu act"
+    )
+    assert next_step(first).startswith("nightlap bisect")
+    assert timeline.hold(2, **wrong).check() == [first.but(new=False)]
+    assert [(f.id, f.state, f.recovered_at) for f in timeline.hold(1).check()] == [
+        (first.id, "recovered", night(5))
+    ]
+
+
+def test_a_model_that_was_never_right_is_a_wrong_output_too(timeline):
+    (finding,) = timeline.hold(1, status="mismatch").check()
+    assert (finding.kind, finding.cause) == ("wrong_output", "unknown")
+    assert next_step(finding) == "nightlap validate suite.toml --only encoder --target ort"
+
+
+@pytest.mark.parametrize("status", ["crashed", "unsupported", "unavailable"])
+def test_only_what_used_to_run_is_broken(timeline, status):
+    timeline.add(measurement(), measurement(workload="never", status=status, build=None))
+    timeline.add(
+        *(
+            measurement(workload=name, status=status, reason="Why.", build=None)
+            for name in ("encoder", "never")
+        )
+    )
+    (finding,) = timeline.check()
+    assert (finding.workload, finding.kind, finding.detail) == ("encoder", "broken", f"{status} (Why)")
+
+
+def test_an_optional_target_that_goes_missing_is_neither_broken_nor_stale(timeline):
+    timeline.hold(1, optional=True).hold(1, optional=True, status="unavailable", build=None)
+    assert timeline.check(hours_later=100) == []
+
+
+def test_a_second_failure_is_a_second_finding_even_if_the_first_was_accepted(timeline, home):
+    (first,) = timeline.hold(1).hold(1, status="crashed").check()
+    decide(home, [first.id], "accepted", "reported upstream")
+    assert summary(timeline.hold(1, status="timeout").check()) == [("broken", "unknown", "accepted")]
+    second, mended = timeline.hold(1).hold(1, status="crashed").check()
+    assert (second.state, second.new) == ("open", True)
+    assert (mended.id, mended.state, mended.note) == (first.id, "recovered", "reported upstream")
+
+
+def test_a_budget_is_broken_at_once_and_recovers_with_the_next_measurement(timeline):
+    timeline.limits = {"budget_ms": 11.0}
+    assert timeline.hold(2).check() == []
+    (over,) = timeline.hold(1, 12.1, noise=0, build=build(model_sha256="c" * 64)).check()
+    assert (over.kind, over.cause, over.state) == ("over_budget", "model", "open")
+    assert sentence(over).startswith(
+        "encoder is 10% over its budget on ort since 3 January: 12.1 ms against 11 ms"
+    )
+    assert [(f.id, f.new) for f in timeline.hold(1, 12).check()] == [(over.id, False)]
+    assert [(f.id, f.state) for f in timeline.add(measurement(10), hours=1).check()] == [
+        (over.id, "recovered")
+    ]
+
+
+def test_a_silent_series_goes_stale_after_its_grace_and_recovers_with_a_result(timeline):
+    assert timeline.hold(2, workloads=["a", "b"]).check(hours_later=30) == []
+    stale = timeline.check(hours_later=37)
+    assert summary(stale) == [("stale", "unknown", "open")] * 2
+    assert stale[0].group == stale[1].group is not None
+    assert timeline.check(hours_later=200) == [finding.but(new=False) for finding in stale]
+    assert summary(timeline.hold(1, workloads=["a", "b"]).check()) == [("stale", "unknown", "recovered")] * 2
+
+
+def test_a_series_with_no_schedule_is_never_stale(timeline):
+    assert timeline.add(measurement(), cron=None).check(hours_later=1000) == []
+
+
+def test_a_workload_removed_from_its_suite_is_not_stale_and_stops_failing_the_gate(timeline):
+    timeline.hold(1, workloads=["kept", "gone"]).add(
+        measurement(workload="kept"), measurement(workload="gone", status="crashed")
+    )
+    assert summary(timeline.check()) == [("broken", "unknown", "open")]
+    (finding,) = timeline.hold(4, workloads=["kept"]).check()
+    assert (finding.kind, finding.state, finding.note) == (
+        "broken",
+        "accepted",
+        "The series is no longer in its suite.",
+    )
+
+
+def test_a_finding_keeps_its_id_over_a_rename(timeline):
+    (before,) = timeline.hold(1).hold(1, 13, build=build("1.27.0"), baseline_race=race(1.3)).check()
+    timeline.limits = {"workload_was": "encoder"}
+    (after,) = timeline.hold(1, 13, workloads=["text-encoder"], build=build("1.27.0")).check()
+    assert (after.id, after.workload, after.state, after.new) == (before.id, "text-encoder", "open", False)
