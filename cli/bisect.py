@@ -1,6 +1,7 @@
 """nightlap bisect"""
 
 from collections.abc import Sequence
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from ..engine.errors import UserError
@@ -23,6 +24,8 @@ from .racing import (
 if TYPE_CHECKING:
     from ..engine.records.race import Bisection
     from ..engine.suite.target import Target
+
+_REASON_WIDTH = 60
 
 
 def command(
@@ -103,7 +106,8 @@ def _print(bisection: "Bisection") -> None:
     grid = table("release", "status", "ratio", "against", "reason", right=["ratio"])
     for step in bisection.steps:
         ratio = "" if step.ratio is None else f"{step.ratio:.3g}"
-        grid.add_row(step.version, step.status, ratio, step.against or "", step.reason or "")
+        reason = shorten(step.reason or "", _REASON_WIDTH, placeholder=" ...")
+        grid.add_row(step.version, step.status, ratio, step.against or "", reason)
     out.print(grid)
     out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} releases.")
     out.print(_conclusion(bisection), style="bold")

@@ -79,8 +79,11 @@ def some(names: Sequence[str]) -> str:
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
     """One line of progress on a terminal. No thread redraws it, which would disturb the timing."""
+    from .progress import progress
+
     if not err.is_terminal:
-        yield lambda doing: None
+        with progress(total=1) as listener:
+            yield listener.step
         return
     with Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         yield lambda doing: live.update(Text(doing, style="dim"), refresh=True)

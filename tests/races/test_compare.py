@@ -1,0 +1,146 @@
+import numpy as np
+import onnx
+import psutil
+import pytest
+from onnx import helper, numpy_helper
+
+from support.command import nightlap
+from support.models import dense, save_model, tensor
+
+
+@pytest.fixture
+def models(tmp_path):
+    return dense(tmp_path / "old.onnx", layers=2), dense(tmp_path / "new.onnx", layers=3)
+
+
+@pytest.fixture
+def simulated(track):
+    """The models are validated for real, and timed at a millisecond a layer."""
+    track.costs = lambda model, version, target: {
+        "MatMul": len(onnx.load(model).graph.node) / 2 / target.threads
+    }
+    return track
+
+
+def test_real_processes_find_an_added_operator_and_leave_nothing_running(tmp_path):
+    ends = [tensor("x", [1, 8, 32, 32])], [tensor("y", [1, 8, 32, 32])]
+    old = save_model(tmp_path / "old.onnx", [helper.make_node("Relu", ["x"], ["y"])], *ends)
+    nodes = [helper.make_node("Relu", ["x"], ["h"]), helper.make_node("LRN", ["h"], ["y"], "norm", size=5)]
+    new = save_model(tmp_path / "new.onnx", nodes, *ends)
+    before = set(psutil.Process().children())
+    result = nightlap("compare", old, new, "--budget", 120, "--json")
+    race = result.json
+    assert (result.code, race["verdict"], result.err) == (1, "slower", "")
+    assert 2 < race["low"] < race["ratio"] < race["high"]
+    assert (race["operators"][0]["op_type"], race["operators"][0]["nodes"]) == ("LRN", ["norm"])
+    assert all(race["new"][key] > 0 for key in ("load_ms", "first_run_ms", "peak_memory_mb"))
+    assert set(psutil.Process().children()) <= before
+
+
+def test_real_processes_race_two_runtimes_on_two_threads(models):
+    targets = ("--target", "opencv", "--target", "onnxruntime")
+    race = nightlap("compare", models[0], *targets, "--threads", 2, "--budget", 0.1, "--json").json
+    builds = [race[side]["build"] for side in ("old", "new")]
+    assert [(build["runtime"], build["threads"]) for build in builds] == [("opencv", 2), ("onnxruntime", 2)]
+    assert builds[0]["inputs_sha256"] == builds[1]["inputs_sha256"]
+    assert len(race["pair_ratios"]) == 2
+
+
+def test_only_slower_exits_with_1(simulated, models):
+    old, new = models
+    results = [nightlap("compare", *pair) for pair in ((old, new), (new, old), (old, old))]
+    assert [(r.code, r.out.split(":")[0]) for r in results] == [(1, "slower"), (0, "faster"), (0, "same")]
+    for words in (
+        "% slower than old.",
+        "95% interval",
+        "load (ms)",
+        "first run (ms)",
+        "peak memory",
+        "MatMul",
+    ):
+        assert words in results[0].out
+
+
+def test_an_unclear_race_says_what_to_raise(simulated, models):
+    simulated.process_noise = 0.2
+    result = nightlap("compare", models[0], models[0], "--budget", 3)
+    assert result.code == 0
+    assert result.out.startswith("inconclusive")
+    assert "--budget" in result.out
+
+
+@pytest.mark.parametrize("spelling", ["0.6", "60%"])
+def test_min_change_is_a_share_or_a_percentage(simulated, models, spelling):
+    race = nightlap("compare", *models, "--min-change", spelling, "--json").json
+    assert (race["verdict"], race["min_change"]) == ("same", 0.6)
+
+
+def test_a_target_may_race_itself(simulated, models):
+    targets = ("--target", "onnxruntime") * 2
+    assert nightlap("compare", models[0], *targets, "--json").json["verdict"] == "same"
+
+
+def test_a_suite_with_two_targets_names_both_sides(simulated, models, tmp_path):
+    suite = tmp_path / "suite.toml"
+    suite.write_text(
+        '[[workload]]\nname = "net"\nmodel = "old.onnx"\n[[target]]\nname = "ort"\nthreads = [1, 2]\n'
+    )
+    assert nightlap("compare", suite).out.startswith("faster: ort[threads=2] is ")
+
+
+def test_files_with_one_name_are_told_apart_by_their_folders(simulated, tmp_path):
+    old, new = dense(tmp_path / "main" / "net.onnx", 2), dense(tmp_path / "branch" / "net.onnx", 8)
+    first_line = nightlap("compare", old, new).out.splitlines()[0]
+    assert first_line.startswith("slower: branch/net is ")
+    assert first_line.endswith("x slower than main/net.")
+
+
+def test_markdown_keeps_names_from_becoming_markup(simulated, models, tmp_path):
+    simulated.costs = lambda model, version, target: {"A|B": 1 if model.stem == "old" else 2}
+    new = models[1].rename(tmp_path / "@all `<b>.onnx")
+    lines = nightlap("compare", models[0], new, "--markdown").out.splitlines()
+    assert lines[0].startswith("**slower**: `` @all `<b> `` is ")
+    assert "| --- | ---: | ---: |" in lines
+    assert lines[-1].startswith(r"| `A\|B` | ")
+
+
+def test_a_wrong_output_is_not_raced_and_the_json_keeps_its_keys(simulated, tmp_path, models):
+    ends = [tensor("x", [4])], [tensor("y", [4])]
+    folder = save_model(
+        tmp_path / "relu" / "model.onnx", [helper.make_node("Relu", ["x"], ["y"])], *ends
+    ).parent
+    (folder / "test_data_set_0").mkdir()
+    for name, values in {"input": [1, 2, 3, 4], "output": [1, 2, 3, 5]}.items():
+        array = numpy_helper.from_array(np.array(values, np.float32))
+        onnx.save_tensor(array, folder / "test_data_set_0" / f"{name}_0.pb")
+    result = nightlap("compare", folder, folder, "--json")
+    assert (result.code, result.json["verdict"], result.json["ratio"]) == (1, None, None)
+    assert "mismatch" in result.json["reason"]
+    assert simulated.probes == []
+
+    raced = nightlap("compare", *models, "--json").json
+    assert (set(raced), set(raced["new"])) == (set(result.json), set(result.json["new"]))
+
+
+def test_models_that_take_other_inputs_are_refused(models, tmp_path):
+    result = nightlap("compare", models[0], dense(tmp_path / "wide.onnx", width=32))
+    assert result.code == 2
+    assert "can't take the other model's" in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ((), "needs two sides"),
+        (("--target", "opencv") * 3, "given 3 times"),
+        (("missing.onnx",), "missing.onnx"),
+        (("--min-change", "2"), "such as 0.05 or 5%"),
+        (("--min-change", "nan"), "such as 0.05 or 5%"),
+        (("--budget", "0"), "seconds above 0"),
+        (("--json", "--markdown"), "Give one of them"),
+    ],
+)
+def test_a_mistake_gets_its_cause_and_exit_status_2(models, flags, words):
+    result = nightlap("compare", models[0], *flags)
+    assert (result.code, result.out) == (2, "")
+    assert words in result.err

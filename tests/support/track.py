@@ -1,0 +1,92 @@
+"""Simulated probes on a simulated clock, so that races can be tested with no fine timing."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nightlap.engine.bench.environments.environment import Environment
+from nightlap.engine.bench.races import pair, race
+from nightlap.engine.bench.ready import ReadyBuild
+from nightlap.engine.models.prepare import prepare
+from nightlap.engine.probes import Loaded
+from nightlap.engine.records.timing import OperatorTime
+from nightlap.engine.suite.target import Target
+from nightlap.engine.suite.workload import Workload
+
+
+def environment(version):
+    return Environment("python", "3.11.7", version, {"onnxruntime": version}, (f"onnxruntime=={version}",))
+
+
+def ready(model, version="1.0", workload=None, **target):
+    prepared = prepare(Workload(**{"name": "encoder", "model": str(model)} | (workload or {})))
+    return ReadyBuild(prepared, Target(**{"name": "ort"} | target), environment(version))
+
+
+@dataclass
+class Track:
+    """`costs(model, version, target)` gives each operator type's milliseconds, or raises as a load would."""
+
+    costs: object = lambda model, version, target: {"MatMul": 2.0}
+    process_noise: float = 0.002
+    run_noise: float = 0.01
+    slowness: object = lambda seconds: 1.0
+    """How slow the whole machine is at that moment."""
+    start_seconds: float = 0.15
+    seconds: float = 0
+    probes: list = field(default_factory=list)
+    turns: list = field(default_factory=list)
+    random: object = field(default_factory=lambda: np.random.default_rng(0))
+
+    @classmethod
+    def install(cls, monkeypatch):
+        track = cls()
+        monkeypatch.setattr(pair, "Probe", lambda environment, _: SimulatedProbe(track, environment))
+        for module in (pair, race):
+            monkeypatch.setattr(module, "monotonic", lambda: track.seconds)
+        return track
+
+
+class SimulatedProbe:
+    def __init__(self, track, environment):
+        self.track, self.version = track, environment.runtime_version
+        self.luck = np.exp(track.random.normal(0, track.process_noise))
+        self.cores, self.closed, self.runs = None, False, 0
+        track.probes.append(self)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.closed = True
+
+    def start(self, runtime):
+        self.track.seconds += self.track.start_seconds
+
+    def pin(self, cores):
+        self.cores = cores
+
+    def load(self, model, target, *, racing, profiling):
+        self.costs, self.profiling = self.track.costs(model, self.version, target), profiling
+        return Loaded(10 * sum(self.costs.values()), None, None)
+
+    def feed(self, inputs, chunk_rows):
+        self.inputs = inputs
+
+    def time(self, runs):
+        track = self.track
+        run_ms = sum(self.costs.values()) * self.luck * track.slowness(track.seconds)
+        samples_ms = run_ms * np.exp(track.random.normal(0, track.run_noise, runs))
+        track.seconds += samples_ms.sum() / 1e3
+        track.turns.append((self, runs))
+        self.runs += runs
+        return samples_ms.tolist()
+
+    def operator_times(self, skipped_runs):
+        overhead = self.track.random.uniform(1.09, 1.34)
+        return [
+            OperatorTime(name=op.lower(), op_type=op, time_ms=ms * overhead) for op, ms in self.costs.items()
+        ]
+
+    def peak_memory_mb(self):
+        return 80.0
