@@ -1,13 +1,11 @@
 """Unpacking tar and zip archives into the cache."""
 
 import gzip
-import lzma
 import posixpath
 import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,15 +13,14 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import NotMeasured, suggest
-from ..files import sha256_of
 from .external_data import leaves_folder
-from .folders import find_models, is_archive
+from .folders import ARCHIVE_DAMAGE, find_models, is_archive
 from .model_cache import cached_entry
+from .model_file import file_sha256
 from .signatures import is_compressed, refuse_empty, refuse_placeholder
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_MEMBERS = 100_000
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError)
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ def unpack(archive: Path, inner: str | None = None) -> Path:
     """The model or test folder in an archive: the only one, or the one at the path `inner`."""
     refuse_empty(archive)
     refuse_placeholder(archive)
-    root = cached_entry(f"unpacked-{sha256_of(archive)}", partial(_extract, archive))
+    root = cached_entry(f"unpacked-{file_sha256(archive)}", partial(_extract, archive))
     found = {str(path.relative_to(root)): path for path in find_models(root) if not is_archive(path)}
     if not found:
         raise NotMeasured("invalid", f"The archive {archive} holds no .onnx file.")
@@ -54,7 +51,7 @@ def unpack(archive: Path, inner: str | None = None) -> Path:
         raise NotMeasured(
             "invalid",
             f"{archive} holds {len(found)} models. Unpack it and give the folder, or choose one in a suite "
-            f"by ending its model with  {archive.name}#{next(iter(found))}",
+            f"by ending its model with  #{next(iter(found))}",
         )
     return next(iter(found.values()))
 
@@ -71,7 +68,13 @@ def _extract(archive: Path, folder: Path) -> None:
                     "unpacked. Unpack it yourself and give the folder.",
                 )
             _write(member, folder)
-    except (*_DAMAGE, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+    except (
+        *ARCHIVE_DAMAGE,
+        gzip.BadGzipFile,
+        FileExistsError,
+        NotADirectoryError,
+        IsADirectoryError,
+    ) as error:
         raise NotMeasured(
             "invalid", f"The archive {archive} is truncated or damaged. Copy or download it again."
         ) from error

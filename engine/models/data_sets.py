@@ -13,6 +13,8 @@ from .graph import fed_inputs, outline
 from .pb_files import read_pb, stored_name
 from .prepared import ModelFile
 
+_NUMBERED = re.compile(r"(?:input|output)_?([0-9]+)\.pb")
+
 
 def read_data_set(model: ModelFile, folder: Path) -> tuple[dict[str, Value], dict[str, Value]]:
     """One data set's inputs and expected outputs, by name. Outputs may be missing; inputs may not."""
@@ -22,7 +24,7 @@ def read_data_set(model: ModelFile, folder: Path) -> tuple[dict[str, Value], dic
     files = _numbered_files(folder, "input")
     # Old exporters list the weights as inputs, and some of them store a file for each.
     positions = list(graph.input) if len(files) == len(graph.input) else needed
-    matched = _match(files, graph.input, positions)
+    matched = _named_files(folder, "input", needed) | _match(files, graph.input, positions)
     for index, info in enumerate(needed):
         if info.name not in matched and not info.type.HasField("optional_type"):
             held = ", ".join(file.name for file in files.values()) or "no input file"
@@ -37,12 +39,19 @@ def read_data_set(model: ModelFile, folder: Path) -> tuple[dict[str, Value], dic
             _check_shape(matched[info.name], value.shape, info)
 
     files = _numbered_files(folder, "output")
-    return inputs, _read(files, _match(files, graph.output, graph.output), graph.output)
+    matched = _named_files(folder, "output", graph.output) | _match(files, graph.output, graph.output)
+    return inputs, _read(files, matched, graph.output)
 
 
 def _numbered_files(folder: Path, role: str) -> dict[int, Path]:
-    found = ((re.fullmatch(rf"{role}_?([0-9]+)\.pb", file.name), file) for file in folder.iterdir())
+    found = ((_NUMBERED.fullmatch(file.name), file) for file in folder.glob(f"{role}*.pb"))
     return dict(sorted((int(match[1]), file) for match, file in found if match))
+
+
+def _named_files(folder: Path, role: str, declared: Sequence[ValueInfoProto]) -> dict[str, Path]:
+    """Files like `input_ids.pb` count only by the name stored in them, and only where no number does."""
+    others = (file for file in sorted(folder.glob(f"{role}*.pb")) if not _NUMBERED.fullmatch(file.name))
+    return {name: file for file in others if (name := stored_name(file, declared))}
 
 
 def _match(

@@ -1,14 +1,18 @@
 """Finding models and data sets on disk. Loading a suite uses this, so it imports no ONNX."""
 
-import os
+import lzma
 import re
+import tarfile
+import zipfile
+import zlib
 from pathlib import Path
 
 from ..errors import NotMeasured
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
+ARCHIVE_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _DATA_SET = re.compile(r"test_data(?:_set)?_?(\d+)")
-_TOOL_FOLDERS = {"__MACOSX", "__pycache__", "node_modules", "site-packages"}
+_TOOL_FOLDERS = {"__MACOSX", "__pycache__", "lost+found", "node_modules", "site-packages"}
 
 
 def find_models(folder: Path) -> list[Path]:
@@ -46,15 +50,31 @@ def _find_models(folder: Path, visited: set[Path]) -> list[Path]:
     if folder.resolve() in visited:
         return []
     visited.add(folder.resolve())
-    if data_set_folders(folder):
+    try:
+        if data_set_folders(folder):
+            return [folder]
+    except PermissionError:
+        # It may hold models, so it gets a status of its own, which names the cause.
         return [folder]
     found = []
     for path in _entries(folder):
         if path.is_dir():
             found += _find_models(path, visited)
-        elif _is_model(path) or is_archive(path):
+        elif _is_model(path) or (is_archive(path) and _may_hold_a_model(path)):
             found.append(path)
     return found
+
+
+def _may_hold_a_model(archive: Path) -> bool:
+    """An archive of images beside the models is a stray file. A damaged one must be reported."""
+    try:
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                return any(name.lower().endswith(".onnx") for name in zipped.namelist())
+        with tarfile.open(archive) as tarred:
+            return any(member.name.lower().endswith(".onnx") for member in tarred)
+    except (OSError, *ARCHIVE_DAMAGE):
+        return True
 
 
 def _is_model(path: Path) -> bool:
@@ -62,8 +82,6 @@ def _is_model(path: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    if not os.access(folder, os.R_OK | os.X_OK):
-        return []
     kept = (path for path in folder.iterdir() if path.name[0] != "." and path.name not in _TOOL_FOLDERS)
     return sorted(kept, key=_natural_order)
 

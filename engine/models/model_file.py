@@ -27,8 +27,8 @@ T = TypeVar("T")
 def describe_model(path: Path, source: str) -> ModelFile:
     """The checked model with its hash. Weights in external files are hashed in pieces, never loaded."""
     files = {name: check_external_file(path, name, size) for name, size in weight_files(path).items()}
-    hashes = {name: _while_unchanged(sha256_of, file) for name, file in files.items()}
-    own_hash = _while_unchanged(sha256_of, path)
+    hashes = {name: file_sha256(file) for name, file in files.items()}
+    own_hash = file_sha256(path)
     return ModelFile(
         path=path,
         sha256=fingerprint([own_hash, hashes]) if files else own_hash,
@@ -43,8 +43,12 @@ def weight_files(path: Path) -> dict[str, int]:
     return _while_unchanged(_read_weight_files, path)
 
 
+def file_sha256(path: Path) -> str:
+    return _while_unchanged(sha256_of, path)
+
+
 def check_sha256(path: Path, expected: str | None) -> None:
-    if expected and (actual := _while_unchanged(sha256_of, path)) != expected.lower():
+    if expected and (actual := file_sha256(path)) != expected.lower():
         raise NotMeasured(
             "invalid",
             f"The checksum of {path} differs: its sha256 is {actual}, and the suite says "

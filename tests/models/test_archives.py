@@ -51,7 +51,7 @@ def test_one_of_several_models_is_chosen_after_a_hash_sign(tmp_path):
     dense(tmp_path / "zoo" / "small.onnx")
     large = dense(tmp_path / "zoo" / "large.onnx", width=32)
     archive = pack(tmp_path / "zoo")
-    assert "zoo.tar.gz#large.onnx" in refusal(archive)
+    assert "  #large.onnx" in refusal(archive)
     assert obtained(f"{archive}#large.onnx").sha256 == sha256_of(large)
     assert 'Did you mean "large.onnx"?' in refusal(f"{archive}#larg.onnx")
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -43,6 +44,8 @@ def test_a_tree_gives_its_test_folders_models_and_archives_in_natural_order(tmp_
     summing(tmp_path / "case", ["a"])
     (tmp_path / "zoo.tar.gz").touch()
     (tmp_path / "notes.txt").touch()
+    with zipfile.ZipFile(tmp_path / "images.zip", "w") as images:
+        images.writestr("cat.jpg", "")
     (tmp_path / "v2" / "loop").symlink_to(tmp_path)
     found = [str(path.relative_to(tmp_path)) for path in find_models(tmp_path)]
     assert found == ["case", "v2/a.onnx", "v2/b.ONNX", "v10/net.onnx", "zoo.tar.gz"]
@@ -99,6 +102,14 @@ def test_a_name_that_the_model_knows_comes_before_the_number(tmp_path, stored_na
     for index, name in enumerate(stored_names):
         save_pb(folder / f"input_{index}.pb", np.float32(index), name)
     assert read(folder)[0] == expected
+
+
+def test_a_file_without_a_number_fills_a_gap_but_replaces_nothing(tmp_path):
+    folder = summing(tmp_path, ["a", "b"])
+    save_pb(folder / "input_0.pb", np.float32(1), "a")
+    save_pb(folder / "input_0 copy.pb", np.float32(9), "a")
+    save_pb(folder / "input_mask.pb", np.float32(2), "b")
+    assert read(folder)[0] == {"a": 1, "b": 2}
 
 
 def test_weights_listed_as_inputs_take_no_number_unless_all_are_stored(tmp_path):

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -83,7 +84,7 @@ def _reporter(name: str, total: int | None, progress: Progress | None) -> type[t
 def _plain_errors() -> Iterator[None]:
     """The client's errors as ours, and its log kept off the terminal."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity(CRITICAL)
     try:
         yield
     except errors.HfHubHTTPError as error:

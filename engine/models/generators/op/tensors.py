@@ -59,7 +59,7 @@ def _parse_table(table: dict[str, Any]) -> Tensor:
         isinstance(low, int | float) and isinstance(high, int | float) and low <= high
     ):
         raise ValueError("give both low and high, as numbers, with low no greater than high")
-    shape = parse_shape(str(table["shape"])) if "shape" in table else np.shape(values)
+    shape = parse_shape(str(table["shape"])) if "shape" in table else np.asarray(values).shape
     if values is not None and np.size(values) not in (1, math.prod(shape)):
         raise ValueError(f"{np.size(values)} values don't fill the shape {list(shape)}")
     return Tensor(shape, parse_data_type(table["dtype"]) if "dtype" in table else None, values, low, high)

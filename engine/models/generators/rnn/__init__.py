@@ -5,6 +5,7 @@ from functools import partial
 
 from onnx import ModelProto, TensorProto, helper
 
+from ....analysis.tolerances import LARGEST_BUDGET
 from ....suite.settings import Tolerance
 from ....suite.workload import Recipe
 from ..design import Design, floats, make_model
@@ -15,7 +16,8 @@ from .native import native_layer
 from .oracle import oracle
 from .scan import scan_layer, step_mask
 
-INT8_BUDGET = Tolerance(rel_l2=0.1)
+# Each layer adds its own rounding error, and independent errors add as squares.
+_INT8_BUDGET_PER_LAYER = 0.05
 
 
 def design(params: Rnn, seed: int) -> Design:
@@ -24,8 +26,12 @@ def design(params: Rnn, seed: int) -> Design:
         oracle=partial(oracle, params, seed),
         recipes={"sequence_lens": Recipe(values=_lengths(params))} if params.sequence_lens else {},
         dims={"sequence": params.sequence, "batch": params.batch},
-        tolerance=INT8_BUDGET if params.form == "int8" else None,
+        tolerance=_int8_budget(params) if params.form == "int8" else None,
     )
+
+
+def _int8_budget(params: Rnn) -> Tolerance:
+    return Tolerance(rel_l2=min(LARGEST_BUDGET, _INT8_BUDGET_PER_LAYER * math.sqrt(params.layers)))
 
 
 def _lengths(params: Rnn) -> list[int]:
