@@ -14,7 +14,8 @@ $(READY): requirements.lock pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
 	@index=$${UV_DEFAULT_INDEX:-$${PIP_INDEX_URL:-$$($(BIN)/python -m pip config get global.index-url 2>/dev/null)}}; \
 	$(BIN)/uv pip install --quiet --python $(BIN)/python $${index:+--default-index "$$index"} \
-		--requirements requirements.lock --editable .
+		--compile-bytecode --requirements requirements.lock --editable .
+	$(BIN)/python -m compileall -q *.py $(LAYERS)
 	@touch $@
 
 run: $(READY)

@@ -91,7 +91,7 @@ def main() -> None:
 def _explain(error: Exception) -> int:
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             mend = "What was already stored is safe. Free some space and run the command again."
             return _fail(f"The disk is full{where}. {mend}", EXIT_INTERNAL)
         if error.errno in (errno.EACCES, errno.EROFS):

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from duckdb import DuckDBPyConnection
 
 from ..engine.redaction import redact
-from ..engine.suite.names import _split as split_name
+from ..engine.suite.names import split_name
 from ..warehouse.connection import Row, fetch_rows
 from ..warehouse.findings.finding import Finding
 from .builds import build_histories
 from .distribution import histograms
 from .history import histories
+from .packing import pack
 from .profiles import Profiles
 from .query import by_series, query_text
 
@@ -41,17 +42,18 @@ _OUTPUTS = """
 """
 
 
-def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple[list[Row], list[str]]:
-    """The index entries and the packed details, in the same order."""
+def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple[list[Row], dict[str, str]]:
+    """The index entries, and as packed texts each series' details and all of their releases."""
     db.execute(f"CREATE OR REPLACE TEMP TABLE report_series AS {query_text('series')}")
     latest = fetch_rows(db, _LATEST)
     releases = by_series(fetch_rows(db, query_text("releases"), {"most": _MOST_RELEASES}))
     details = _details(db, latest, findings)
-    entries, packed = [], []
+    entries, packed = [], {"releases": pack(releases)}
     for number, history in enumerate(histories(db, [row["length"] for row in latest])):
         row = latest[number]
-        entries.append(_entry(row) | history.glance() | {"releases": releases.get(number)})
-        packed.append(history.packed_with(details[number] | {"left_off": row["length"] - len(history.at)}))
+        entries.append(_entry(row) | history.glance() | {"upgraded": number in releases})
+        left_off = row["length"] - len(history.at)
+        packed[f"series-{number}"] = history.packed_with(details[number] | {"left_off": left_off})
     return entries, packed
 
 

@@ -24,7 +24,7 @@ def matches(pattern: str, name: str) -> bool:
     """`*` and `?` are the only wildcards. `rnn` and `rnn[cell=gru]` match `rnn[cell=gru,layers=4]`."""
     if _glob(pattern, name):
         return True
-    (wanted_base, wanted), (base, settings) = _split(pattern), _split(name)
+    (wanted_base, wanted), (base, settings) = split_name(pattern), split_name(name)
     return _glob(wanted_base, base) and all(any(_glob(w, setting) for setting in settings) for w in wanted)
 
 
@@ -79,7 +79,7 @@ def _spell(value: Any) -> str:
     return str(value)
 
 
-def _split(name: str) -> tuple[str, list[str]]:
+def split_name(name: str) -> tuple[str, list[str]]:
     base, bracket, settings = name.rpartition("[")
     if not bracket or not settings.endswith("]"):
         return name, []
