@@ -12,8 +12,12 @@ from ..warehouse.connection import Row, fetch_rows
 from .packing import Floats, Integers, figure_codes, pack
 from .query import query_text
 
-FIGURE_COLUMNS = ("median_ms", "median_low_ms", "median_high_ms", "p95_ms", "load_ms", "peak_memory_mb")
-# At 11 characters each, this many leave room in 20 MB for the chart script and the rest.
+# The page prints three digits. The latency's line and its band get a fourth, so that 1% of noise has a shape.
+FIGURE_DIGITS = {
+    **dict.fromkeys(("median_ms", "median_low_ms", "median_high_ms"), 4),
+    **dict.fromkeys(("p95_ms", "load_ms", "peak_memory_mb"), 3),
+}
+# This many leave room in 20 MB for the chart script and the rest.
 MOST_POINTS = 800_000
 _SPARK_POINTS = 60
 # A sparkline spans at least a fifth of its level, so that 1% of noise doesn't look like a cliff.
@@ -55,9 +59,10 @@ class History:
     def packed_with(self, details: Row) -> str:
         used, outcome = np.unique(self.outcome, return_inverse=True)
         start = int(self.at[0])
+        codes = [figure_codes(self.figures[name], digits) for name, digits in FIGURE_DIGITS.items()]
         return pack(
             details | {"start": start, "outcomes": [self.outcomes[code] for code in used]},
-            [self.at - start, outcome, self.mark, *map(figure_codes, self.figures.values())],
+            [self.at - start, outcome, self.mark, *codes],
         )
 
 
@@ -70,7 +75,7 @@ def histories(db: DuckDBPyConnection, lengths: list[int]) -> Iterator[History]:
     ]
     columns = db.execute(query_text("points"), {"most": longest_kept(lengths, MOST_POINTS)}).fetchnumpy()
     at, outcome, mark = (np.asarray(columns[name], np.int64) for name in ("at", "outcome", "mark"))
-    figures = {name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_COLUMNS}
+    figures = {name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_DIGITS}
     for start, end in pairwise(np.searchsorted(columns["number"], np.arange(len(lengths) + 1))):
         own = slice(start, end)
         yield History(at[own], outcome[own], mark[own], {k: v[own] for k, v in figures.items()}, outcomes)

@@ -11,7 +11,7 @@ from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.promises import is_overdue
 from ..warehouse.findings.sentences import next_step, sentence
 from ..warehouse.findings.store import load_findings
-from .history import FIGURE_COLUMNS
+from .history import FIGURE_DIGITS
 from .query import query_text
 from .series import collect_series
 from .verdict import State
@@ -22,8 +22,8 @@ _FINDING_FIELDS = {
 }
 
 
-def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, list[str]]:
-    """The index, and each series' packed details. Moments in both are whole seconds since 1970."""
+def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dict[str, str]]:
+    """The index, and the packed texts by their element's id. Moments are whole seconds since 1970."""
     findings = load_findings(home)
     series, packed = collect_series(db, findings)
     numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
@@ -42,7 +42,7 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, lis
         ],
         "findings": [_finding_entry(f, numbers.get(f.series)) for f in findings],
         "series": series,
-        "figure_columns": list(FIGURE_COLUMNS),
+        "figure_digits": FIGURE_DIGITS,
     }
     return index, packed
 

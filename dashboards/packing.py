@@ -1,15 +1,15 @@
-"""A series' details and history as one compressed text, which `unpack` in page/data.js reads.
+"""JSON and columns of integers as one compressed text, which page/unpack.js reads.
 
 The JSON is followed by a zero byte and the columns. A column is stored as the differences between its rows,
 zigzag-coded, with the first bytes of all rows together, then the second bytes, and so on. Neighbouring nights
-are close, so three of those four planes are nearly all zero, and a measurement takes about eight bytes.
+are close, so the upper planes are nearly all zero and compress to almost nothing.
 """
 
 import json
 import math
 import zlib
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,25 @@ Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 
-def pack(details: Mapping[str, Any], columns: Sequence[Integers]) -> str:
+def pack(details: dict[Any, Any], columns: Sequence[Integers] = ()) -> str:
+    text = json.dumps(compact(details), separators=(",", ":"))
+    return b64encode(zlib.compress(text.encode() + b"\0" + (_planes(columns) if columns else b""))).decode()
+
+
+def _planes(columns: Sequence[Integers]) -> bytes:
     steps = np.diff(np.stack(columns), prepend=0).astype(np.int32)
     zigzag = ((steps << 1) ^ (steps >> 31)).astype("<i4")
-    planes = zigzag.view(np.uint8).reshape(len(columns), -1, 4).transpose(0, 2, 1)
-    text = json.dumps(compact(details), separators=(",", ":"))
-    return b64encode(zlib.compress(text.encode() + b"\0" + planes.tobytes())).decode()
+    return zigzag.view(np.uint8).reshape(len(columns), -1, 4).transpose(0, 2, 1).tobytes()
 
 
-def figure_codes(values: Floats) -> Integers:
-    """Positive values to four significant digits, as integers in the same order. Any other value is 0."""
+def figure_codes(values: Floats, digits: int) -> Integers:
+    """Positive values to so many significant digits, as integers in the same order. Any other value is 0."""
     known = (values > 1e-15) & (values < 1e30)
     safe = np.where(known, values, 1.0)
-    exponents = np.floor(np.log10(safe)) - 3
-    # A mantissa that rounds up to 10,000 gives the same code as the next exponent's 1,000.
-    codes = (exponents + 20) * 9000 + np.rint(safe / 10**exponents) - 1000
+    exponents = np.floor(np.log10(safe)) - (digits - 1)
+    least = 10 ** (digits - 1)
+    # A mantissa that rounds up to a further digit gives the same code as the next exponent's least.
+    codes = (exponents + 20) * 9 * least + np.rint(safe / 10**exponents) - least
     return np.where(known, codes, 0).astype(np.int64)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -19,7 +19,7 @@ _MODULE_SYNTAX = re.compile(r"^import [^;]+;\n|^export ", re.MULTILINE)
 _PREVIEWED_FINDINGS = 30
 
 
-def render_page(index: Row, packed: Sequence[str]) -> str:
+def render_page(index: Row, packed: Mapping[str, str]) -> str:
     script, plotly = _script(), _plotly()
     jinja = Environment(autoescape=True, undefined=StrictUndefined)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

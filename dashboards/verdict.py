@@ -52,7 +52,7 @@ class State:
         if not self.checks or self._arrived_at() > self.checks[0]["checked_at"]:
             return "warn", "The latest results haven't been checked"
         if any(check["outcome"] != "passed" for check in self.checks):
-            return "warn", "No regression was found, but the data has problems"
+            return "warn", "No problem is open, but the last check didn't pass"
         if all(row["ad_hoc"] for row in self.series):
             return "quiet", "Only ad hoc runs so far, which aren't watched for changes"
         if all(row["length"] == 1 for row in self.series):

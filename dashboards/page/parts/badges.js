@@ -3,6 +3,7 @@
 import { isFailing } from "../data.js";
 import { h, svg } from "../dom.js";
 import { words } from "../format.js";
+import { groupBy } from "../lists.js";
 
 const ICON_PATHS = {
   check: "M3 8.5l3.2 3.2L13 4.8",
@@ -33,6 +34,11 @@ export function statusBadge(measurement, text = measurement.status) {
   return badge(isFailing(measurement) ? "bad" : "quiet", text);
 }
 
+/** The series under each status, the commonest status first. */
+export function byStatus(allSeries) {
+  return [...groupBy(allSeries, (series) => series.status)].sort(([, a], [, b]) => b.length - a.length);
+}
+
 export function findingTone({ kind, state }) {
   if (state === "suspected") return "warn";
   if (state !== "open") return "quiet";
@@ -40,6 +46,6 @@ export function findingTone({ kind, state }) {
 }
 
 export function findingBadge(finding) {
-  const text = finding.state === "open" ? finding.kind : `${finding.state} ${finding.kind}`;
+  const text = finding.state === "open" ? finding.kind : `${finding.kind}, ${finding.state}`;
   return badge(findingTone(finding), words(text), KIND_ICONS[finding.kind]);
 }

@@ -23,7 +23,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
     h("div", { class: "finding-text" },
       h("div", { class: "tags" }, findingBadge(finding), finding.new && h("span", { class: "tag" }, "New"),
         h("span", { class: "muted id" }, finding.id)),
-      h("p", { class: "sentence" }, onItsPage ? finding.sentence : h("a", { href: findingLink(finding) }, finding.sentence)),
+      h("p", { class: "sentence" }, onItsPage ? emphasised(finding) : h("a", { href: findingLink(finding) }, emphasised(finding))),
       h("ul", { class: "evidence" }, evidenceOf(finding).map((item) => item && h("li", {}, item))),
       finding.note && h("p", { class: "muted" }, `Note: ${finding.note}`)),
     h("div", { class: "finding-size" },
@@ -31,6 +31,12 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
       !onItsPage && finding.series && finding.metric === "median_ms" && needsAction && sparkline(finding.series)),
     needsAction && copyable(finding.next_step),
     others.length > 0 && companions(finding.group, others));
+}
+
+/** The claim in bold, and its cause, which follows a colon, in plain type. */
+function emphasised({ sentence, workload }) {
+  const colon = sentence.indexOf(": ", workload.length);
+  return colon < 0 ? h("strong", {}, sentence) : [h("strong", {}, sentence.slice(0, colon)), sentence.slice(colon)];
 }
 
 function evidenceOf(finding) {

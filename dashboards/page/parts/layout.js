@@ -42,7 +42,8 @@ export function breakable(name) {
 
 /** Text to paste into a terminal, with a button that copies it. */
 export function copyable(text) {
-  const code = h("code", {}, text);
+  // A browser would otherwise break a line between a flag's dashes and its name.
+  const code = h("code", {}, text.split(/(\s+)/).map((word) => (word.includes("-") ? h("span", {}, word) : word)));
   const button = h("button", { type: "button", "aria-live": "polite", onclick: copy }, "Copy");
   async function copy() {
     try {

@@ -19,10 +19,14 @@ export function matrixRows(entries) {
     .sort((a, b) => naturally(a.workload, b.workload));
 }
 
+export function absent() {
+  return h("span", { class: "muted absent", title: "Not measured" }, "–");
+}
+
 export function matrix(name, rows, columnNames, cell, subtitle = () => null) {
   const columns = columnNames.map((label) => ({
     label,
-    cell: (row) => (row.cells.has(label) ? cell(row.cells.get(label), row) : h("span", { class: "muted", title: "Not measured" }, "–")),
+    cell: (row) => (row.cells.has(label) ? cell(row.cells.get(label), row) : absent()),
   }));
   const workloads = { label: "Workload", key: "workload", cell: (row) => breakable(row.workload) };
   const header = (column) => [breakable(column.label), column !== workloads && h("small", {}, subtitle(column.label))];

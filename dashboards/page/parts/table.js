@@ -4,7 +4,7 @@ import { amendQuery } from "../address.js";
 import { h } from "../dom.js";
 import { naturally } from "../lists.js";
 
-/** On a phone, a table of the class `stacked` becomes a list, and any other scrolls sideways. */
+/** On a phone, a table of any `style` but `plain` becomes a list. */
 export function table(name, columns, rows, { style = "stacked", header = (column) => column.label, sort } = {}) {
   const classes = (column) => [column.numeric && "numeric", column.key && `column-${column.key}`].filter(Boolean).join(" ");
   const head = columns.map((column) =>

@@ -9,16 +9,18 @@ import { badge, statusBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
 import { emptyState, heading, note } from "../parts/layout.js";
 import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
+import { unpack } from "../unpack.js";
 
 // Identical processes differ by up to this much, so a smaller gap between separate measurements proves nothing.
 const NOISE_RATIO = 1.1;
 
-export function compareView(query) {
+export async function compareView(query) {
+  const [releasesOf] = await unpack("releases");
   const current = report.series.filter((series) => series.current);
   const columnOf = columnNamer(current);
-  const upgraded = distinct(current.filter((series) => series.releases).map(columnOf));
+  const upgraded = distinct(current.filter((series) => series.upgraded).map(columnOf));
   const entriesFor = ({ releases, agent }) => (upgraded.includes(releases)
-    ? current.filter((series) => columnOf(series) === releases).flatMap(releaseEntries)
+    ? current.filter((series) => columnOf(series) === releases).flatMap((series) => releaseEntries(series, releasesOf[series.number]))
     : current.filter((series) => !agent || series.agent === agent).map((series) => ({ ...series, series, column: columnOf(series) })));
   const [results, redraw] = liveRegion(query, (amended, again) => comparison(entriesFor(amended), amended, again));
   return [
@@ -30,9 +32,9 @@ export function compareView(query) {
   ];
 }
 
-function releaseEntries(series) {
-  if (!series.releases) return series.runtime_version ? [{ ...series, series, column: series.runtime_version }] : [];
-  return series.releases.map((release) => ({
+function releaseEntries(series, releases) {
+  if (!releases) return series.runtime_version ? [{ ...series, series, column: series.runtime_version }] : [];
+  return releases.map((release) => ({
     ...release, series, workload: series.workload, column: release.version, median_ms: isTimed(release.status) && release.median_ms,
   }));
 }

@@ -4,8 +4,8 @@ import { seriesLink } from "../address.js";
 import { isFailing, report } from "../data.js";
 import { h } from "../dom.js";
 import { errorSize } from "../format.js";
-import { distinct, groupBy, matches } from "../lists.js";
-import { statusBadge } from "../parts/badges.js";
+import { distinct, matches } from "../lists.js";
+import { byStatus, statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
 import { emptyState, heading, note } from "../parts/layout.js";
 import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
@@ -36,7 +36,7 @@ function correctnessResults(entries, query, redraw) {
   const fails = (row) => [...row.cells.values()].some(isFailing);
   const [rows, more] = paged(found.sort((a, b) => fails(b) - fails(a)), query, redraw);
   return [
-    h("p", { class: "tags" }, [...groupBy(entries, (entry) => entry.status)].sort(([, a], [, b]) => b.length - a.length).map(([status, all]) =>
+    h("p", { class: "tags" }, byStatus(entries).map(([status, all]) =>
       statusBadge(all.find(isFailing) ?? all[0], `${all.length.toLocaleString("en")} ${status}`))),
     matrix("Correctness by workload", rows, distinct(rows.flatMap((row) => [...row.cells.keys()])), judgedCell),
     more,

@@ -4,8 +4,7 @@ import { link, seriesLink } from "../address.js";
 import { report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, ago, count, dayAndTime } from "../format.js";
-import { groupBy } from "../lists.js";
-import { TONE_ICONS, badge, icon, statusBadge } from "../parts/badges.js";
+import { TONE_ICONS, badge, byStatus, icon, statusBadge } from "../parts/badges.js";
 import { findingCard, findingGroups } from "../parts/finding-card.js";
 import { breakable, card, copyable, emptyState, heading, note, section } from "../parts/layout.js";
 
@@ -70,7 +69,7 @@ function failuresSection() {
 
 function agentRow(agent) {
   const series = report.series.filter((one) => one.agent === agent.name && one.current);
-  const statuses = [...groupBy(series, (one) => one.status)].map(([status, all]) => `${all.length.toLocaleString("en")} ${status}`);
+  const statuses = byStatus(series).map(([status, all]) => `${all.length.toLocaleString("en")} ${status}`);
   return h("div", { class: "agent" },
     h("div", { class: "tags" }, h("a", { href: link(["series"], { agent: agent.name }) }, agent.name), freshnessBadge(agent)),
     h("p", {}, agent.last_at ? h("span", { title: dayAndTime(agent.last_at) }, `Last result ${ago(agent.last_at)}`) : "No result yet"),

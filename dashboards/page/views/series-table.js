@@ -5,7 +5,7 @@ import { isFailing, openFindings, report } from "../data.js";
 import { h } from "../dom.js";
 import { ago, amount, change, dayAndTime } from "../format.js";
 import { distinct, matches, naturally } from "../lists.js";
-import { findingBadge, statusBadge } from "../parts/badges.js";
+import { badge, findingBadge, statusBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/controls.js";
 import { findingLink } from "../parts/finding-card.js";
 import { breakable, emptyState, heading } from "../parts/layout.js";
@@ -56,20 +56,14 @@ function seriesResults(query, redraw) {
   ];
 }
 
-/** Lower is more urgent. */
+/** Lower is more urgent: failing series, then those with open findings in the findings' order, then the rest. */
 function urgency(series) {
-  const open = openFindings(series);
-  return [
-    series.current && isFailing(series),
-    open.some((finding) => finding.kind !== "improvement"),
-    open.length > 0,
-    series.current && series.status === "ok",
-    series.current,
-    true,
-  ].indexOf(true);
+  if (series.current && isFailing(series)) return -1;
+  return openFindings(series)[0]?.rank ?? report.findings.length + (series.current ? 0 : 1);
 }
 
 function standing(series) {
   const [worst] = openFindings(series);
+  if (!series.current && !worst) return badge("quiet", "left its suite");
   return worst && !isFailing(series) ? h("a", { href: findingLink(worst) }, findingBadge(worst)) : statusBadge(series);
 }

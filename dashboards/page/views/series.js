@@ -2,7 +2,7 @@
 
 import { distributionChart } from "../charts/distribution.js";
 import { trendChart } from "../charts/trend.js";
-import { findSeries, isFailing, isTimed, report, unpack } from "../data.js";
+import { findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, METRICS, amount, count, day, dayAndTime, figure } from "../format.js";
 import { statusBadge } from "../parts/badges.js";
@@ -10,6 +10,7 @@ import { liveRegion, menu, segments } from "../parts/controls.js";
 import { findingCard } from "../parts/finding-card.js";
 import { breakable, card, copyable, emptyState, heading, notFound, note } from "../parts/layout.js";
 import { operatorsCard } from "../parts/operators.js";
+import { unpackSeries } from "../unpack.js";
 import { buildsCard, latestCard, measurementsTable, pastFindingsCard } from "./series-records.js";
 
 const SPANS = [["30", "30 days"], ["90", "90 days"], ["365", "1 year"]];
@@ -27,14 +28,15 @@ export function findingView(id, query) {
 }
 
 async function seriesPage(series, query, focus) {
-  const details = await unpack(series);
+  const details = await unpackSeries(series);
   const leading = [focus, ...series.findings.filter((finding) => finding.state === "open" && finding !== focus)].filter(Boolean);
   const [trend] = liveRegion(query, (amended, redraw) => trendCard(series, details, focus, amended, redraw));
   return [
     h("header", { class: "heading" },
       h("h1", {}, breakable(series.workload)),
       h("p", { class: "tags muted" }, statusBadge(series), `${series.target} · agent ${series.agent} · ${dayAndTime(series.at)}`)),
-    series.reason && h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
+    series.reason && !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
+      h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
     leading.map((finding) => findingCard([finding], { onItsPage: true })),
     isTimed(series.status) && tiles(details.latest),
     trend,

@@ -9,6 +9,7 @@ import { distinct, groupBy, naturally } from "../lists.js";
 import { statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, toolbar } from "../parts/controls.js";
 import { breakable, card, copyable, emptyState, heading, note } from "../parts/layout.js";
+import { absent } from "../parts/matrix.js";
 import { table } from "../parts/table.js";
 
 const MOST_CURVES = 6;
@@ -104,10 +105,10 @@ function sweepTable(curves, steps, axis, metric) {
   ];
   const columns = steps.map((step) => ({
     label: `${axis}=${step}`, numeric: true,
-    cell: ({ members }) => (members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : "–"),
+    cell: ({ members }) => (members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : absent()),
   }));
   return [
     table("The sweep's figures", [{ label: "Curve", key: "workload", cell: (curve) => breakable(curve.name) }, ...columns], curves, { style: "matrix" }),
-    withSpeedups && note(`Under each latency is its speed-up over ${curves[0].name}: above 1 is faster.`),
+    withSpeedups && note(`With each latency is its speed-up over ${curves[0].name}: above 1 is faster.`),
   ];
 }
