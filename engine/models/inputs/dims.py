@@ -99,7 +99,8 @@ def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int |
 
 def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool) -> int:
     by_name = (
-        ("batch|^(n|b|bs)$", 1),
+        ("batch", 1),
+        ("^(n|b|bs)$", 1 if axis == 0 or rank > 2 else SEQUENCE),
         ("past", 0),
         ("channel|^c$", 3),
         ("height|width|^[hw]$", IMAGE_SIDE),

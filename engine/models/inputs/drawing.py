@@ -40,6 +40,8 @@ def convert(spec: Input, given: Any) -> NDArray[Any]:
         array = np.asarray(given)
     except (ValueError, OverflowError):
         raise spec.invalid("is given lists of unequal lengths. Make them a full grid") from None
+    if array.dtype == object and (odd := [item for item in array.flat if not isinstance(item, str)]):
+        raise spec.invalid(f"is {type_name(spec.dtype)}, which can't hold the {odd[0]} in its recipe")
     if array.size and is_text(array.dtype) != is_text(spec.dtype):
         raise spec.invalid(
             f"is {type_name(spec.dtype)}, but its recipe gives {type_name(array.dtype)} values"

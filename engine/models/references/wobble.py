@@ -22,7 +22,7 @@ from .rewiring import weights_as_inputs
 
 # A few units in the last place.
 NUDGES: dict[Precision, float] = {"float64": 2**-44, "float32": 2**-19, "float16": 2**-10, "bfloat16": 2**-7}
-# Multipliers that hash a value to a sign. Each is tried both ways, so that one pushes toward any near tie.
+# Multipliers that hash a value to -2..2 nudges. Each is tried both ways, so one pushes toward a near tie.
 PATTERNS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93)
 
 
@@ -51,7 +51,7 @@ def nudged(values: Mapping[str, Value], pattern: int, size: float) -> dict[str, 
             with np.errstate(all="ignore"):
                 wide = np.atleast_1d(value).astype(np.float64)
                 bits = wide.view(np.uint64)
-                signs = 1.0 - 2.0 * (((bits ^ (bits >> 29)) * np.uint64(pattern)) >> 63)
-                shifted = np.where(wide * 4 == np.rint(wide * 4), wide, wide * (1 + size * signs))
+                shares = ((bits ^ (bits >> 29)) * np.uint64(pattern)).view(np.int64) / 2**62
+                shifted = np.where(wide * 4 == np.rint(wide * 4), wide, wide * (1 + size * shares))
                 moved[name] = shifted.astype(value.dtype).reshape(value.shape)
     return moved

@@ -1,0 +1,55 @@
+import onnx
+import pytest
+
+from nightlap.engine.records.validation import Divergence
+from support.command import nightlap
+from support.judging import faulty_onnxruntime, judged, node, normal, store_data_set
+from support.models import dense, save_model, tensor
+
+WRONG_TANH = "if node.name in ('tanh1', 'tanh2'): node.op_type = 'Softsign'"
+
+
+def negation(folder, stored_factor):
+    save_model(folder / "model.onnx", [node("Neg", "x", "y", "flip")], [tensor("x", [4])], [tensor("y", [4])])
+    return store_data_set(folder, [normal(4)], [normal(4) * stored_factor])
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_the_first_of_two_wrong_nodes_is_named(tmp_path, external):
+    model = dense(tmp_path / "m.onnx", layers=4, width=40)
+    onnx.save(onnx.load(model), model, save_as_external_data=external, location="weights.bin")
+    judgement = judged(model, environment=faulty_onnxruntime(tmp_path, WRONG_TANH), diagnose=True)
+    assert judgement.validation.divergence == Divergence(node="tanh1", op_type="Tanh")
+    assert judgement.reason.endswith('The first node that diverges is "tanh1" (Tanh).')
+
+
+def test_a_fault_that_goes_with_graph_optimisation_is_put_down_to_it(tmp_path):
+    environment = faulty_onnxruntime(tmp_path, WRONG_TANH.replace("if ", "if optimised and "))
+    judgement = judged(dense(tmp_path / "m.onnx", layers=4), environment=environment, diagnose=True)
+    assert (judgement.status, judgement.validation.divergence) == ("mismatch", Divergence(optimisation=True))
+    assert "Graph optimisation causes it" in judgement.reason
+
+
+def test_validate_prints_the_errors_and_points_at_a_stored_output_that_no_node_explains(tmp_path):
+    result = nightlap("validate", negation(tmp_path / "wrong", -1.5))
+    assert result.code == 1
+    assert "wrong onnxruntime mismatch stored 0.32 0.33 0.33" in " ".join(result.out.split())
+    assert '"flip" (Neg)' in result.out
+    assert "check the stored output" in result.out
+
+
+def test_validate_gives_each_folder_a_status_on_each_target_and_times_nothing(tmp_path):
+    negation(tmp_path / "cases" / "right", -1)
+    negation(tmp_path / "cases" / "wrong", 1)
+    result = nightlap(
+        "validate", tmp_path / "cases", "--target", "onnxruntime", "--target", "opencv", "--json"
+    )
+    measurements = result.json["measurements"]
+    assert [each["status"] for each in measurements] == ["ok", "ok", "mismatch", "mismatch"]
+    assert {each["median_ms"] for each in measurements} == {None}
+    assert measurements[2]["validation"]["divergence"]["node"] == "flip"
+
+
+def test_validate_with_no_source_is_bad_usage():
+    result = nightlap("validate")
+    assert (result.code, "validate needs a model" in result.err) == (2, True)

@@ -1,0 +1,197 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto as T
+from onnx import helper
+
+from nightlap.engine.errors import UserError
+from nightlap.engine.models.references import evaluator, expected_outputs
+from nightlap.probe.reference_mends import Mended
+from support.judging import faulty_onnxruntime, judged, node, normal, prepared, store_data_set
+from support.models import dense, save_model, tensor
+
+DOUBLING = "outputs = [2 * output for output in outputs]"
+
+
+def one_input(folder, nodes, shape, weights=None, domain=None, outputs=None, **options):
+    outputs = outputs or [tensor("y", None)]
+    path = save_model(folder / "model.onnx", nodes, [tensor("x", shape)], outputs, weights, **options)
+    if domain:
+        model = onnx.load(path)
+        model.opset_import.append(helper.make_opsetid(domain, 1))
+        onnx.save(model, path)
+    return path
+
+
+def outcome(judgement):
+    return judgement.status, judgement.validation.reference, judgement.validation.independent
+
+
+@pytest.fixture
+def contrib(tmp_path):
+    """Only onnxruntime knows this operator."""
+    return one_input(
+        tmp_path, [node("FastGelu", "x", "y", domain="com.microsoft")], [4, 8], domain="com.microsoft"
+    )
+
+
+@pytest.mark.parametrize("op_type", ["Softmax", "LogSoftmax", "Hardmax"])
+@pytest.mark.parametrize("axis", [{}, {"axis": 2}])
+def test_the_softmax_family_before_opset_13_is_judged_by_its_own_rule(tmp_path, op_type, axis):
+    model = one_input(tmp_path, [node(op_type, "x", "y", **axis)], [2, 3, 4, 5], opset=11)
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+def test_an_old_batch_normalisation_with_a_momentum_is_not_taken_for_training(tmp_path):
+    weights = {name: np.abs(normal(3, seed=seed)) for seed, name in enumerate("sbmv")}
+    model = one_input(
+        tmp_path, [node("BatchNormalization", "xsbmv", "y", momentum=0.5)], [2, 3, 4], weights, opset=12
+    )
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+def test_a_quantised_model_at_opset_13_is_judged_by_a_budget(tmp_path):
+    nodes = [node("QuantizeLinear", "xsz", "q"), node("DequantizeLinear", "qsz", "y")]
+    judgement = judged(
+        one_input(tmp_path, nodes, [64], {"s": np.float32(0.03), "z": np.uint8(128)}, opset=13)
+    )
+    assert outcome(judgement) == ("ok", "onnx.reference", True)
+    assert judgement.validation.outputs[0].tolerance == "relative L2 error 0.04"
+
+
+@pytest.mark.parametrize(
+    ("cell", "gates", "outputs"), [("LSTM", 4, "yhc"), ("GRU", 3, "yh"), ("RNN", 1, "yh")]
+)
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+def test_sequence_lens_are_obeyed(tmp_path, cell, gates, outputs, direction, count):
+    weights = {
+        "w": normal(count, gates * 4, 2),
+        "r": normal(count, gates * 4, 4) / 2,
+        "i": normal(count, 3, 4),
+    }
+    weights["l"] = np.array([5, 2, 1], np.int32)
+    recurrent = node(cell, ["x", "w", "r", "", "l", "i"], outputs, hidden_size=4, direction=direction)
+    model = one_input(tmp_path, [recurrent], [5, 3, 2], weights, outputs=[tensor(n, None) for n in outputs])
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+def test_the_evaluator_doesnt_judge_an_attribute_that_it_ignores(tmp_path):
+    weights = {"w": normal(1, 16, 2), "r": normal(1, 16, 4)}
+    judgement = judged(
+        one_input(tmp_path, [node("LSTM", "xwr", "y", hidden_size=4, clip=0.1)], [5, 1, 2], weights)
+    )
+    assert outcome(judgement) == ("unvalidated", "frozen", False)
+    assert "ignores the clip of LSTM" in judgement.reason
+
+
+def test_a_classifiers_list_of_maps_is_judged(tmp_path):
+    scores = helper.make_map_type_proto(T.STRING, helper.make_tensor_type_proto(T.FLOAT, []))
+    output = helper.make_value_info("y", helper.make_sequence_type_proto(scores))
+    nodes = [node("ZipMap", "x", "y", domain="ai.onnx.ml", classlabels_strings=["cat", "dog"])]
+    model = one_input(tmp_path, nodes, [3, 2], domain="ai.onnx.ml", outputs=[output])
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+def test_a_runtime_isnt_blamed_for_a_node_that_it_disputes_with_the_evaluator(tmp_path, home):
+    # The evaluator cuts the fraction off, and onnxruntime rounds.
+    nodes = [node("Cast", "x", "i", "narrow", to=T.INT4), node("Cast", "i", "y", to=T.FLOAT)]
+    model = one_input(tmp_path, nodes, [64], opset=21, ir_version=10)
+    first = judged(model)
+    assert outcome(first) == ("unvalidated", "frozen", False)
+    assert 'disagree on the Cast node "narrow"' in first.reason
+    assert outcome(judged(model)) == ("ok", "frozen", False)
+    made = prepared(model)
+    assert expected_outputs(made, made.data_sets[0], home).reference == "frozen"
+
+
+def test_frozen_outputs_prove_nothing_in_the_run_that_froze_them_and_judge_later_ones(contrib, tmp_path):
+    assert [judged(contrib, run_id=run).status for run in "aab"] == ["unvalidated", "unvalidated", "ok"]
+    wrong = judged(contrib, environment=faulty_onnxruntime(tmp_path, after_run=DOUBLING))
+    assert outcome(wrong) == ("mismatch", "frozen", False)
+
+
+def test_frozen_outputs_outlive_the_cache(contrib, tmp_path, monkeypatch):
+    judged(contrib)
+    monkeypatch.setenv("NIGHTLAP_CACHE", str(tmp_path / "empty"))
+    assert outcome(judged(contrib)) == ("ok", "frozen", False)
+
+
+def test_damaged_or_newer_frozen_outputs_are_named_and_left_alone(contrib, home):
+    judged(contrib)
+    (values,) = home.root.glob("frozen/*.values")
+    values.write_bytes(b"cut")
+    judgement = judged(contrib)
+    assert (judgement.status, values.name in judgement.reason, values.read_bytes()) == (
+        "invalid",
+        True,
+        b"cut",
+    )
+    values.with_suffix(".json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(UserError, match="newer nightlap"):
+        judged(contrib)
+
+
+def test_an_evaluator_that_takes_too_long_gives_way_and_isnt_waited_for_again(tmp_path, monkeypatch):
+    nodes, weights = [node("GridSample", "xg", "y", mode="cubic")], {"g": normal(1, 200, 200, 2)}
+    model = one_input(tmp_path, nodes, [1, 16, 8, 8], weights, opset=20, ir_version=9)
+    monkeypatch.setattr(evaluator, "evaluator_seconds", lambda _: 0.2)
+    assert "onnx.reference took over 0.2 s" in judged(model).reason
+    monkeypatch.setattr(evaluator, "evaluator", None)
+    assert outcome(judged(model)) == ("ok", "frozen", False)
+
+
+def test_the_evaluators_outputs_are_cached(tmp_path, monkeypatch):
+    model = dense(tmp_path / "model.onnx")
+    judged(model)
+    monkeypatch.setattr(evaluator, "evaluator", None)
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+def noisy(folder, scale):
+    nodes = [
+        node("RandomNormalLike", "x", "n"),
+        node("Mul", "ns", "m"),
+        node("Add", "xm", "y"),
+        node("Neg", "x", "z"),
+    ]
+    return one_input(
+        folder, nodes, [8], {"s": np.float32(scale)}, outputs=[tensor("y", [8]), tensor("z", [8])]
+    )
+
+
+def test_a_random_model_is_always_unvalidated_but_its_steady_outputs_are_judged(tmp_path, home):
+    model = noisy(tmp_path, 1)
+    assert [judged(model).status, judged(model).status] == ["unvalidated", "unvalidated"]
+    wrong = judged(model, environment=faulty_onnxruntime(tmp_path, after_run=DOUBLING))
+    assert (wrong.status, wrong.reason[:10]) == ("mismatch", 'Output "z"')
+    made = prepared(model)
+    assert list(expected_outputs(made, made.data_sets[0], home).values) == ["z"]
+
+
+def test_noise_that_is_scaled_by_zero_leaves_a_model_valid(tmp_path):
+    assert outcome(judged(noisy(tmp_path, 0))) == ("ok", "onnx.reference", True)
+
+
+def test_stored_outputs_of_a_random_model_blame_no_runtime(tmp_path):
+    noisy(tmp_path, 1)
+    assert (
+        judged(store_data_set(tmp_path, [normal(8)], [normal(8, seed=1), -normal(8)])).status == "unvalidated"
+    )
+
+
+def test_the_evaluator_as_a_target_is_judged_by_onnxruntime_and_not_mended(tmp_path):
+    target = {"runtime": "reference"}
+    assert outcome(judged(dense(tmp_path / "dense.onnx"), target=target)) == ("ok", "onnxruntime", True)
+    old_softmax = one_input(tmp_path, [node("Softmax", "x", "y")], [2, 3, 4], opset=11)
+    assert judged(old_softmax, target=target).status == "mismatch"
+
+
+def test_the_mends_hold_for_a_model_that_cant_be_converted(tmp_path):
+    nodes = [node("Softmax", "x", "s"), node("BatchNormalization", "soooo", "n", momentum=0.5)]
+    nodes += [node("QuantizeLinear", "nk", "q"), node("DequantizeLinear", "qk", "y")]
+    weights = {"o": np.ones(3, np.float32), "k": np.float32(0.005)}
+    model, x = onnx.load(one_input(tmp_path, nodes, [2, 3, 4], weights, opset=11)), normal(2, 3, 4)
+    (y,) = Mended(model).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(axis=(1, 2), keepdims=True), atol=0.003)
