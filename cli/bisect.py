@@ -59,11 +59,12 @@ def command(
     change, seconds = parse_min_change(min_change), checked_budget(budget)
     suite = suite_of(model, measuring, next(iter(measuring.target), None))
     workload = only_one(suite.workloads, model, "workloads", "--only")
-    ends = _ends(good, bad, suite.targets, model, measuring.threads)
+    good_end, bad_end = _ends(good, bad, suite.targets, model, measuring.threads)
     with status_line() as listener:
         bisection = bisect(
             workload,
-            *ends,
+            good_end,
+            bad_end,
             Home.locate(home),
             min_change=change,
             budget_seconds=seconds or suite.detection.race_seconds,

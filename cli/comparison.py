@@ -1,14 +1,16 @@
 """A comparison for the terminal, for a pull request and for programs."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..engine.markdown import code_span
 from .output import out
 from .racing import Rows, change_words, cost_rows, evidence, operator_rows, print_race
 
 if TYPE_CHECKING:
     from ..engine.bench.races.compare import Comparison
+
+Quote = Callable[[str], str]
 
 _STYLES = {"slower": "bold red", "faster": "bold green", "same": "bold", "inconclusive": "bold yellow"}
 
@@ -17,13 +19,13 @@ def comparison_json(comparison: "Comparison") -> dict[str, Any]:
     """The keys are the same whether or not there was a race."""
     from ..engine.records.race import Race, Side
 
-    unraced = {"pair_ratios": [], "operators": [], "old": dict.fromkeys(Side.model_fields)}
-    unraced["new"] = unraced["old"]
-    race = comparison.race.model_dump() if comparison.race else dict.fromkeys(Race.model_fields) | unraced
+    race: dict[str, Any] = dict.fromkeys(Race.model_fields) | {"pair_ratios": [], "operators": []}
+    race |= comparison.race.model_dump() if comparison.race else {}
+    untimed = dict.fromkeys(Side.model_fields)
     sides = {"old": comparison.old, "new": comparison.new}
     return {
         **race,
-        **{key: entrant.model_dump() | race[key] for key, entrant in sides.items()},
+        **{key: entrant.model_dump() | (race[key] or untimed) for key, entrant in sides.items()},
         "reason": None if comparison.race else " ".join(_problems(comparison, str)),
     }
 
@@ -39,17 +41,14 @@ def print_comparison(comparison: "Comparison") -> None:
 
 def comparison_markdown(comparison: "Comparison") -> str:
     race = comparison.race
-    blocks = [f"**{race.verdict if race else 'not raced'}**: {_sentence(comparison, _code)}"]
+    blocks = [f"**{race.verdict if race else 'not raced'}**: {_sentence(comparison, code_span)}"]
     if race:
         blocks += [evidence(race), _markdown_table(cost_rows(race))]
         if rows := operator_rows(race):
             header, *body = rows
-            quoted = [(_code(row[0]), *row[1:-1], _code(row[-1])) for row in body]
+            quoted = [(code_span(row[0]), *row[1:-1], code_span(row[-1])) for row in body]
             blocks.append(_markdown_table([header, *quoted]))
-    return "\n\n".join([*blocks, *_remarks(comparison, _code)])
-
-
-Quote = Callable[[str], str]
+    return "\n\n".join([*blocks, *_remarks(comparison, code_span)])
 
 
 def _labels(comparison: "Comparison") -> tuple[str, str]:
@@ -88,14 +87,6 @@ def _problems(comparison: "Comparison", quote: Quote) -> list[str]:
 def _remarks(comparison: "Comparison", quote: Quote) -> list[str]:
     warnings = dict.fromkeys([*comparison.old.warnings, *comparison.new.warnings])
     return [*_problems(comparison, quote), *(f"Warning: {quote(warning)}" for warning in warnings)]
-
-
-def _code(text: str) -> str:
-    """A code span, in which no name can turn into markup or a mention."""
-    text = " ".join(text.split())
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if "`" in text else ""
-    return f"{fence}{padding}{text}{padding}{fence}" if text else ""
 
 
 def _markdown_table(rows: Rows) -> str:
