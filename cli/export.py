@@ -51,6 +51,7 @@ def command(
         for workload, name in zip(workloads, folder_names(workloads), strict=True):
             listener.step(f"exporting {workload.name}")
             results.append(export(workload, root / name, located, force=force, progress=listener.download))
+            listener.end()
     if json:
         print_json({"exports": results})
     else:

@@ -1,6 +1,6 @@
 """Unpacking tar and zip archives into the cache."""
 
-import gzip
+import errno
 import posixpath
 import shutil
 import stat
@@ -21,6 +21,8 @@ from .signatures import is_compressed, refuse_empty, refuse_placeholder
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_MEMBERS = 100_000
+_BAD_LAYOUT = (errno.EINVAL, errno.EEXIST, errno.ENOTDIR, errno.EISDIR)
+"""An offset outside the file, or one name for both a file and a folder."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,10 @@ def _extract(archive: Path, folder: Path) -> None:
                     "unpacked. Unpack it yourself and give the folder.",
                 )
             _write(member, folder)
-    except (
-        *ARCHIVE_DAMAGE,
-        gzip.BadGzipFile,
-        FileExistsError,
-        NotADirectoryError,
-        IsADirectoryError,
-    ) as error:
+    except (*ARCHIVE_DAMAGE, OSError, UnicodeError) as error:
+        # gzip and bz2 report damage as an OSError, but with no number from the system.
+        if isinstance(error, OSError) and error.errno not in (None, *_BAD_LAYOUT):
+            raise
         raise NotMeasured(
             "invalid", f"The archive {archive} is truncated or damaged. Copy or download it again."
         ) from error

@@ -63,7 +63,8 @@ def leaves_folder(name: str) -> bool:
 def _extent(tensor: TensorProto, path: Path) -> tuple[str, int]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset, length = entries.get("location"), entries.get("offset", "0"), entries.get("length")
-    if not (isinstance(location, str) and location and offset.isdecimal() and (length or "0").isdecimal()):
+    is_text = all(isinstance(value, str) for value in entries.values())
+    if not (is_text and location and offset.isdecimal() and (length or "0").isdecimal()):
         raise NotMeasured(
             "invalid", f'{path} has a damaged external data entry for "{tensor.name}". Export it again.'
         )

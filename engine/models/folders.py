@@ -73,7 +73,7 @@ def _may_hold_a_model(archive: Path) -> bool:
                 return any(name.lower().endswith(".onnx") for name in zipped.namelist())
         with tarfile.open(archive) as tarred:
             return any(member.name.lower().endswith(".onnx") for member in tarred)
-    except (OSError, *ARCHIVE_DAMAGE):
+    except (*ARCHIVE_DAMAGE, OSError, UnicodeError, NotImplementedError):
         return True
 
 

@@ -69,8 +69,7 @@ def read_model(path: Path) -> ModelProto:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
         model = ModelProto()
-    # A file cut off between two fields still parses. The opsets, which IR 3 added, come after the graph.
-    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
+    if _is_damaged(model):
         raise NotMeasured(
             "invalid",
             f"{path} ({size:,} bytes) is truncated, damaged or not an ONNX model. "
@@ -79,6 +78,17 @@ def read_model(path: Path) -> ModelProto:
     if not model.graph.output:
         raise NotMeasured("invalid", f"{path} has no outputs, so there is nothing to run. Export it again.")
     return model
+
+
+def _is_damaged(model: ModelProto) -> bool:
+    # A file cut off between two fields still parses. The opsets, which IR 3 added, come after the graph.
+    if not model.HasField("graph") or (model.ir_version >= 3 and not model.opset_import):
+        return True
+    graph = model.graph
+    names = [info.name for info in (*graph.input, *graph.output)]
+    names += [name for node in graph.node for name in (node.op_type, node.name, *node.input, *node.output)]
+    # Protobuf gives bytes for text that isn't UTF-8.
+    return not all(isinstance(name, str) for name in names)
 
 
 def _read_weight_files(path: Path) -> dict[str, int]:

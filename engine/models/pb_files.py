@@ -74,10 +74,10 @@ def _value(stored: Stored, declared: TypeProto, path: Path) -> Any:
         case SequenceProto():
             if stored.elem_type not in SequenceProto.DataType.values() or stored.sparse_tensor_values:
                 raise ValueError("it has no known type of element")
-            items = [*stored.tensor_values, *stored.sequence_values, *stored.map_values]
+            items: list[Stored] = [*stored.tensor_values, *stored.sequence_values, *stored.map_values]
             return [_value(item, declared.sequence_type.elem_type, path) for item in items]
         case MapProto():
-            keys = [key.decode() for key in stored.string_keys] or list(stored.keys)
+            keys = [*(key.decode() for key in stored.string_keys), *stored.keys]
             values = _value(stored.values, TypeProto(), path)
             return dict(zip(keys, values, strict=True))
         case OptionalProto():

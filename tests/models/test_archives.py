@@ -110,6 +110,10 @@ def test_a_truncated_archive_is_invalid(tmp_path, kind, kept):
     assert "\n" not in reason
 
 
+def test_a_name_that_is_both_a_file_and_a_folder_is_damage(tmp_path):
+    assert "damaged" in refusal(tar_of(tmp_path / "m.tar.gz", ("a", b"x"), ("a/m.onnx", b"x")))
+
+
 def test_an_archive_that_is_an_lfs_pointer_says_so(tmp_path):
     (tmp_path / "m.tar.gz").write_bytes(LFS_POINTER)
     assert "LFS" in refusal(tmp_path / "m.tar.gz")

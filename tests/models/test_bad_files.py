@@ -48,6 +48,13 @@ def test_a_model_cut_off_at_any_byte_is_invalid(tmp_path):
         assert "truncated" in refusal(path)
 
 
+@pytest.mark.parametrize(("intact", "damaged"), [(b"Tanh", b"T\xffnh"), (b"1024", b"1\xff24")])
+def test_a_damaged_byte_that_still_parses_is_invalid(tmp_path, intact, damaged):
+    path = with_external_data(tmp_path / "net.onnx")
+    path.write_bytes(path.read_bytes().replace(intact, damaged))
+    assert "damaged" in refusal(path)
+
+
 def test_a_model_from_the_future_is_left_for_the_runtime_to_refuse(tmp_path):
     node = helper.make_node("VendorOp", ["x"], ["y"], domain="vendor")
     path = save_model(

@@ -133,7 +133,8 @@ def _attributes(params: Op, signature: Signature) -> list[AttributeProto]:
                 raise ValueError(
                     f"{params.op} has no such attribute at opset {signature.opset}. {suggest(name, declared)}"
                 )
-            attributes.append(_attribute(name, value, declared[name].type.value if declared else None))
+            kind: Any = declared[name].type if declared else None
+            attributes.append(_attribute(name, value, kind and int(kind)))
     return attributes
 
 
