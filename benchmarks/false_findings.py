@@ -2,9 +2,8 @@
 
     python benchmarks/false_findings.py [--series 2000] [--history 70] [--nights 30] [--seed 0]
 
-The series have the noise of shared machines and never change: normal at 1, 3 and 8%, spikes, two modes,
-and correlated nights. Ten more have 1% noise and become 12% slower a third of the way in. Each night is
-imported and checked as a user's would be.
+The series have the noises of noise.py and never change. Ten more have 1% noise and become 12% slower a
+third of the way in. Each night is imported and checked as a user's would be.
 """
 
 import argparse
@@ -18,6 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+from noise import quiet_series
 
 from nightlap.cli.main import run_command
 from nightlap.engine.home import Home
@@ -29,26 +29,11 @@ STEPPED_SERIES = 10
 STEP = 1.12
 
 
-def quiet_logs(rng, kind, nights):
-    normal = rng.standard_normal(nights)
-    if kind == 5:
-        for night in range(1, nights):
-            normal[night] = 0.6 * normal[night - 1] + 0.8 * normal[night]
-    logs = normal * (0.01, 0.03, 0.08, 0.02, 0.01, 0.03)[kind]
-    if kind == 3:
-        logs += (rng.random(nights) < 0.08) * (0.1 + rng.exponential(0.25, nights))
-    if kind == 4:
-        logs += 0.08 * (rng.random(nights) < 0.3)
-    return logs
-
-
 def make_series(args, step_night):
     rng, nights = np.random.default_rng(args.seed), args.history + args.nights
-    series = {f"quiet{i}": 10 * np.exp(quiet_logs(rng, i % 6, nights)) for i in range(args.series)}
+    series = {f"quiet{i}": quiet_series(rng, i, nights) for i in range(args.series)}
     step = np.where(np.arange(nights) >= step_night, STEP, 1)
-    return series | {
-        f"stepped{i}": 10 * np.exp(quiet_logs(rng, 0, nights)) * step for i in range(STEPPED_SERIES)
-    }
+    return series | {f"stepped{i}": quiet_series(rng, 0, nights) * step for i in range(STEPPED_SERIES)}
 
 
 def import_nights(home, series, dates, nights):

@@ -72,7 +72,9 @@ class Shift:
         if self.change.kind == "drift":
             return True
         index = self.change.index
-        sides = self.values[max(index - _MEAN_NIGHTS, self.start) : index], self.values[index : self.end]
+        # A level that never held is no measure of what was normal.
+        start = self.start if index - self.start >= HOLD_NIGHTS else 0
+        sides = self.values[max(index - _MEAN_NIGHTS, start) : index], self.values[index : self.end]
         old, new = (_trimmed_mean(np.log(side[np.isfinite(side)])) for side in sides)
         return (new - old) / self.size >= _MEAN_SHARE
 
