@@ -16,6 +16,7 @@ from .query import query_text
 from .series import collect_series
 from .verdict import State
 
+MOST_PAST_FINDINGS = 4000
 _FINDING_FIELDS = {
     *("id", "workload", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
     *("ratio", "low", "high", "before", "after", "evidence"),
@@ -24,12 +25,13 @@ _FINDING_FIELDS = {
 
 def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dict[str, str]]:
     """The index, and the packed texts by their element's id. Moments are whole seconds since 1970."""
-    findings = load_findings(home)
+    on_file = load_findings(home)
+    findings = _most_wanted(on_file)
     series, packed = collect_series(db, findings)
     numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
     agents = _agents(db, now)
     checks = fetch_rows(db, query_text("checks"))
-    state = State(series, findings, agents, checks)
+    state = State(series, on_file, agents, checks)
     named = {"{} on {} ({})".format(*key): number for key, number in numbers.items()}
     index = {
         "written_at": int(now.timestamp()),
@@ -41,10 +43,19 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dic
             for check in checks
         ],
         "findings": [_finding_entry(f, numbers.get(f.series)) for f in findings],
+        "findings_left_off": len(on_file) - len(findings),
         "series": series,
         "figure_digits": FIGURE_DIGITS,
     }
     return index, packed
+
+
+def _most_wanted(findings: list[Finding]) -> list[Finding]:
+    """All that are active, then the latest of the rest, of which years of history hold a great many."""
+    past = sorted(
+        (f for f in findings if not f.is_active), key=lambda f: f.recovered_at or f.since, reverse=True
+    )
+    return [finding for finding in findings if finding.is_active] + past[:MOST_PAST_FINDINGS]
 
 
 def _finding_entry(finding: Finding, series_number: int | None) -> Row:

@@ -25,7 +25,7 @@ _INDEXED = """
 """.split()  # noqa: SIM905
 _ON_ITS_PAGE = """
     median_ms median_low_ms median_high_ms p95_ms p99_ms device_median_ms load_ms first_run_ms peak_memory_mb
-    callers calls_per_second runtime runtime_version device device_name device_software threads
+    callers calls_per_second runtime runtime_version device device_name device_software device_driver threads
     model_sha256 processor cores load_average run_id
 """.split()  # noqa: SIM905
 _LATEST = """
@@ -111,7 +111,7 @@ def _details(db: DuckDBPyConnection, latest: list[Row], findings: Sequence[Findi
 def _latest_facts(row: Row) -> Row:
     return {
         **{key: row[key] for key in _ON_ITS_PAGE},
-        **{key: json.loads(row[key] or "{}") for key in ("dims", "options", "provider_options")},
+        **{key: json.loads(row[key] or "{}") for key in ("dims", "options", "provider_options", "placement")},
         "model_source": row["model_source"] and redact(row["model_source"]),
         "warnings": [redact(warning) for warning in row["warnings"] or []],
     }

@@ -8,9 +8,17 @@ export const METRICS = {
 };
 export const DAY_SECONDS = 86400;
 
-const THREE_DIGITS = new Intl.NumberFormat("en", { minimumSignificantDigits: 3, maximumSignificantDigits: 3 });
+const THREE_DIGITS = new Intl.NumberFormat("en", {
+  minimumSignificantDigits: 3,
+  maximumSignificantDigits: 3,
+});
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const DATE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", year: "numeric", timeZone: "UTC" });
+const DATE = new Intl.DateTimeFormat("en-GB", {
+  day: "numeric",
+  month: "short",
+  year: "numeric",
+  timeZone: "UTC",
+});
 
 export function figure(value) {
   if (value === 0) return "0";

@@ -20,5 +20,8 @@ export function groupBy(items, keyOf) {
 /** Whether every word of a search occurs in one of the texts. */
 export function matches(search, ...texts) {
   const haystack = texts.join(" ").toLowerCase();
-  return (search ?? "").toLowerCase().split(/\s+/).every((word) => haystack.includes(word));
+  return (search ?? "")
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => haystack.includes(word));
 }

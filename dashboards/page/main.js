@@ -18,14 +18,22 @@ import { sweepsView } from "./views/sweeps.js";
 function viewAt({ parts: [name, ...rest], query }) {
   if (!report.series.length && !report.findings.length) return welcomeView();
   switch (name) {
-    case "": return overviewView();
-    case "findings": return rest[0] ? findingView(rest[0], query) : findingsView(query);
-    case "series": return rest[0] ? seriesView(rest, query) : seriesTableView(query);
-    case "compare": return compareView(query);
-    case "sweeps": return sweepsView(query);
-    case "correctness": return correctnessView(query);
-    case "checks": return checksView();
-    default: return notFound("page");
+    case "":
+      return overviewView();
+    case "findings":
+      return rest[0] ? findingView(rest[0], query) : findingsView(query);
+    case "series":
+      return rest[0] ? seriesView(rest, query) : seriesTableView(query);
+    case "compare":
+      return compareView(query);
+    case "sweeps":
+      return sweepsView(query);
+    case "correctness":
+      return correctnessView(query);
+    case "checks":
+      return checksView();
+    default:
+      return notFound("page");
   }
 }
 

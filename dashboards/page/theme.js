@@ -8,7 +8,8 @@ export function watchTheme(button, onChange) {
     button.setAttribute("aria-pressed", theme === "dark");
     onChange();
   };
-  const preferred = () => withStorage((s) => s.getItem("nightlap-theme")) ?? (SYSTEM_IS_DARK.matches ? "dark" : "light");
+  const preferred = () =>
+    withStorage((s) => s.getItem("nightlap-theme")) ?? (SYSTEM_IS_DARK.matches ? "dark" : "light");
   SYSTEM_IS_DARK.addEventListener("change", () => apply(preferred()));
   button.addEventListener("click", () => {
     const other = document.documentElement.dataset.theme === "dark" ? "light" : "dark";

@@ -25,14 +25,18 @@ export async function unpackSeries(series) {
     mark: [null, "ad hoc", "excluded"][marks[row]],
   }));
   figures.forEach(([name, digits], number) =>
-    column(3 + number).forEach((code, row) => (points[row][name] = decodeFigure(code, digits))));
+    column(3 + number).forEach((code, row) => (points[row][name] = decodeFigure(code, digits))),
+  );
   return { ...details, points };
 }
 
 function runningSums(planes, length) {
   let sum = 0;
   return Array.from({ length }, (_, row) => {
-    const zigzag = [0, 1, 2, 3].reduce((value, plane) => value | (planes[plane * length + row] << (8 * plane)), 0);
+    const zigzag = [0, 1, 2, 3].reduce(
+      (value, plane) => value | (planes[plane * length + row] << (8 * plane)),
+      0,
+    );
     return (sum += (zigzag >>> 1) ^ -(zigzag & 1));
   });
 }

@@ -48,8 +48,12 @@ function draw(element) {
 
 function dressed(layout, element, colour) {
   const axis = ({ title, ...rest }) => ({
-    gridcolor: colour("grid"), linecolor: colour("line"), zeroline: false, automargin: true,
-    title: { text: title, standoff: 8 }, ...rest,
+    gridcolor: colour("grid"),
+    linecolor: colour("line"),
+    zeroline: false,
+    automargin: true,
+    title: { text: title, standoff: 8 },
+    ...rest,
   });
   return {
     width: element.clientWidth,
@@ -58,9 +62,21 @@ function dressed(layout, element, colour) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     margin: { l: 8, r: 12, t: 24, b: 8 },
-    legend: { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom", font: { color: colour("text") } },
+    legend: {
+      orientation: "h",
+      x: 0,
+      y: 0,
+      yref: "container",
+      yanchor: "bottom",
+      font: { color: colour("text") },
+    },
     hovermode: "closest",
-    hoverlabel: { bgcolor: colour("surface"), bordercolor: colour("line"), font: { color: colour("text") }, align: "left" },
+    hoverlabel: {
+      bgcolor: colour("surface"),
+      bordercolor: colour("line"),
+      font: { color: colour("text") },
+      align: "left",
+    },
     // On a touch screen a drag must scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     uirevision: "keep the reader's zoom",

@@ -1,7 +1,7 @@
 // One metric of a series over time, with its spread, its failures, and what changed.
 
 import { isTimed } from "../data.js";
-import { METRICS, amount, change, dayAndTime, isoTime, words } from "../format.js";
+import { DAY_SECONDS, METRICS, amount, change, dayAndTime, isoTime, words } from "../format.js";
 import { findingTone } from "../parts/badges.js";
 import { chart, hoverText, plain } from "./chart.js";
 
@@ -12,35 +12,67 @@ export function trendChart({ points, metric, builds, findings, focus, logarithmi
   const { label, unit } = METRICS[metric];
   const regular = points.filter((point) => !point.mark);
   const inView = (moment) => moment >= points[0].at && moment <= points.at(-1).at;
-  const marked = findings.filter((f) => f.metric === metric && f.ratio && f.state !== "dismissed" && inView(f.since));
+  const ofMetric = findings.filter((finding) => finding.metric === metric && finding.state !== "dismissed");
+  const marked = ofMetric.filter((finding) => finding.kind !== "over_budget" && inView(finding.since));
+  const budget = ofMetric.find(
+    (finding) => finding.kind === "over_budget" && finding.state !== "recovered",
+  )?.before;
   const changes = builds.filter((build) => build.changes.length && inView(build.at));
-  return chart(`${label} over time, in ${unit}. The table of measurements below has the figures.`, (colour) => ({
-    data: [
-      ...(metric === "median_ms" ? spreadTraces(regular, colour) : []),
-      lineTrace(regular, metric, colour),
-      asideTrace(points.filter((point) => point.mark && point[metric]), metric, colour),
-      findingsTrace(marked, regular, metric, focus, colour),
-      buildsTrace(changes, colour),
-      failuresTrace(points.filter((point) => !isTimed(point.status)), colour),
-    ].filter((trace) => trace.x.length),
-    layout: {
-      showlegend: true,
-      xaxis: { type: "date", showgrid: false, anchor: "free", position: 0, ...loneDay(points) },
-      yaxis: { title: `${label} (${unit})`, domain: [0.07, 0.93], ...valueAxis(points, metric, logarithmic) },
-      // The lanes for builds, above the line, and failures, below it.
-      yaxis2: { range: [0, 1], visible: false, fixedrange: true, domain: [0.95, 1] },
-      yaxis3: { range: [0, 1], visible: false, fixedrange: true, domain: [0, 0.06] },
-      shapes: changes.map((build) => ({
-        type: "line", x0: isoTime(build.at), x1: isoTime(build.at), yref: "paper", y0: 0, y1: 0.96, layer: "below",
-        line: { color: colour("faint"), width: 1, dash: "dot" },
-      })),
-    },
-  }), "tall");
+  return chart(
+    `${label} over time, in ${unit}. The table of measurements below has the figures.`,
+    (colour) => ({
+      data: [
+        ...(metric === "median_ms" ? spreadTraces(regular, colour) : []),
+        lineTrace(regular, metric, colour),
+        budgetTrace(budget ? [points[0], points.at(-1)] : [], budget, colour),
+        asideTrace(
+          points.filter((point) => point.mark && point[metric]),
+          metric,
+          colour,
+        ),
+        findingsTrace(marked, regular, metric, focus, colour),
+        buildsTrace(changes, colour),
+        failuresTrace(
+          points.filter((point) => !isTimed(point.status)),
+          colour,
+        ),
+      ].filter((trace) => trace.x.length),
+      layout: {
+        showlegend: true,
+        xaxis: { type: "date", showgrid: false, anchor: "free", position: 0, ...loneDay(points) },
+        yaxis: {
+          title: `${label} (${unit})`,
+          domain: [0.07, 0.93],
+          ...valueAxis(points, metric, logarithmic),
+        },
+        // The lanes for builds, above the line, and failures, below it.
+        yaxis2: { range: [0, 1], visible: false, fixedrange: true, domain: [0.95, 1] },
+        yaxis3: { range: [0, 1], visible: false, fixedrange: true, domain: [0, 0.06] },
+        shapes: changes.map((build) => ({
+          type: "line",
+          x0: isoTime(build.at),
+          x1: isoTime(build.at),
+          yref: "paper",
+          y0: 0,
+          y1: 0.96,
+          layer: "below",
+          line: { color: colour("faint"), width: 1, dash: "dot" },
+        })),
+      },
+    }),
+    "tall",
+  );
 }
 
 function loneDay(points) {
   const [first, last] = [points[0].at, points.at(-1).at];
-  return first === last ? { range: [isoTime(first - 2 * 86400), isoTime(first + 2 * 86400)], tickformat: "%e %b", dtick: 864e5 } : {};
+  return first === last
+    ? {
+        range: [isoTime(first - 2 * DAY_SECONDS), isoTime(first + 2 * DAY_SECONDS)],
+        tickformat: "%e %b",
+        dtick: DAY_SECONDS * 1000,
+      }
+    : {};
 }
 
 function valueAxis(points, metric, logarithmic) {
@@ -48,42 +80,90 @@ function valueAxis(points, metric, logarithmic) {
   if (!values.length) return { showticklabels: false, showgrid: false };
   const middle = values.toSorted((a, b) => a - b)[values.length >> 1];
   const include = [middle * (1 - LEAST_SPAN / 2), middle * (1 + LEAST_SPAN / 2)];
-  return logarithmic ? { type: "log", tickformat: "~g" } : { autorangeoptions: { include }, rangemode: "nonnegative", tickformat: "~g" };
+  return logarithmic
+    ? { type: "log", tickformat: "~g" }
+    : { autorangeoptions: { include }, rangemode: "nonnegative", tickformat: "~g" };
 }
 
 function describePoint(point, metric) {
   const { unit } = METRICS[metric];
   const spread = metric === "median_ms" && point.median_low_ms;
-  return hoverText(dayAndTime(point.at), `${amount(point[metric], unit)}${point.mark ? ` (${point.mark})` : ""}`,
-    spread && `95% interval ${amount(point.median_low_ms)} to ${amount(point.median_high_ms)}`);
+  return hoverText(
+    dayAndTime(point.at),
+    `${amount(point[metric], unit)}${point.mark ? ` (${point.mark})` : ""}`,
+    spread && `95% interval ${amount(point.median_low_ms)} to ${amount(point.median_high_ms)}`,
+  );
 }
 
 function trace(name, items, momentOf, valueOf, rest) {
-  return { name, x: items.map((item) => isoTime(momentOf(item))), y: items.map(valueOf), mode: "markers", hoverinfo: "text", ...rest };
+  return {
+    name,
+    x: items.map((item) => isoTime(momentOf(item))),
+    y: items.map(valueOf),
+    mode: "markers",
+    hoverinfo: "text",
+    ...rest,
+  };
 }
 
 function spreadTraces(points, colour) {
   if (!points.some((point) => point.median_low_ms)) return [];
   const timed = points.filter((point) => point.median_ms);
-  const edge = (key, rest) => trace("95% interval", timed, (p) => p.at, (p) => p[key] ?? p.median_ms,
-    { mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: "spread", legendrank: 2, ...rest });
-  return [edge("median_low_ms", { showlegend: false }), edge("median_high_ms", { fill: "tonexty", fillcolor: colour("band") })];
+  const edge = (key, rest) =>
+    trace(
+      "95% interval",
+      timed,
+      (p) => p.at,
+      (p) => p[key] ?? p.median_ms,
+      { mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: "spread", legendrank: 2, ...rest },
+    );
+  return [
+    edge("median_low_ms", { showlegend: false }),
+    edge("median_high_ms", { fill: "tonexty", fillcolor: colour("band") }),
+  ];
 }
 
 function lineTrace(points, metric, colour) {
-  return trace(METRICS[metric].label, points, (p) => p.at, (p) => p[metric], {
-    mode: "lines+markers", legendrank: 1,
-    line: { color: colour("accent"), width: 1.6 },
-    marker: { color: colour("accent"), size: points.length > 120 ? 2.5 : 6, line: { width: 0 } },
-    hovertext: points.map((point) => describePoint(point, metric)),
-  });
+  return trace(
+    METRICS[metric].label,
+    points,
+    (p) => p.at,
+    (p) => p[metric],
+    {
+      mode: "lines+markers",
+      legendrank: 1,
+      line: { color: colour("accent"), width: 1.6 },
+      marker: { color: colour("accent"), size: points.length > 120 ? 2.5 : 6, line: { width: 0 } },
+      hovertext: points.map((point) => describePoint(point, metric)),
+    },
+  );
+}
+
+function budgetTrace(ends, budgetMs, colour) {
+  return trace(
+    `Budget, ${amount(budgetMs)}`,
+    ends,
+    (point) => point.at,
+    () => budgetMs,
+    {
+      mode: "lines",
+      hoverinfo: "skip",
+      line: { color: colour("bad"), width: 1.2, dash: "dash" },
+    },
+  );
 }
 
 function asideTrace(points, metric, colour) {
-  return trace("Ad hoc or excluded", points, (p) => p.at, (p) => p[metric], {
-    marker: { symbol: "circle-open", size: 7, color: colour("muted") },
-    hovertext: points.map((point) => describePoint(point, metric)),
-  });
+  return trace(
+    "Ad hoc or excluded",
+    points,
+    (p) => p.at,
+    (p) => p[metric],
+    {
+      marker: { symbol: "circle-open", size: 7, color: colour("muted") },
+      hovertext: points.map((point) => describePoint(point, metric)),
+    },
+  );
 }
 
 function findingsTrace(findings, points, metric, focus, colour) {
@@ -91,30 +171,51 @@ function findingsTrace(findings, points, metric, focus, colour) {
   const labelled = (finding) => finding === focus || finding.state === "open" || findings.length <= 6;
   const tones = findings.map((finding) => colour(findingTone(finding)));
   return trace("Finding", findings, (f) => f.since, level, {
-    mode: "markers+text", cliponaxis: false, textposition: "top left", textfont: { color: tones, weight: 600 },
+    mode: "markers+text",
+    cliponaxis: false,
+    textposition: "top left",
+    textfont: { color: tones, weight: 600 },
     text: findings.map((finding) => (labelled(finding) ? change(finding.ratio) : "")),
     marker: {
       symbol: findings.map((finding) => (finding.ratio > 1 ? "triangle-up" : "triangle-down")),
       size: findings.map((finding) => (finding === focus ? 17 : 13)),
-      color: tones, opacity: 1, line: { color: colour("surface"), width: 1 },
+      color: tones,
+      opacity: 1,
+      line: { color: colour("surface"), width: 1 },
     },
     hovertext: findings.map((finding) => hoverText(`${words(finding.state)}: ${finding.sentence}`)),
   });
 }
 
 function buildsTrace(builds, colour) {
-  return trace("New build", builds, (build) => build.at, () => 0.5, {
-    yaxis: "y2", mode: builds.length <= 8 ? "markers+text" : "markers", cliponaxis: false, textposition: "top center",
-    text: builds.map((build) => plain(build.label)),
-    marker: { symbol: "diamond", size: 9, color: colour("muted") },
-    hovertext: builds.map((build) => hoverText(dayAndTime(build.at), ...build.changes)),
-  });
+  return trace(
+    "New build",
+    builds,
+    (build) => build.at,
+    () => 0.5,
+    {
+      yaxis: "y2",
+      mode: builds.length <= 8 ? "markers+text" : "markers",
+      cliponaxis: false,
+      textposition: "top center",
+      text: builds.map((build) => plain(build.label)),
+      marker: { symbol: "diamond", size: 9, color: colour("muted") },
+      hovertext: builds.map((build) => hoverText(dayAndTime(build.at), ...build.changes)),
+    },
+  );
 }
 
 function failuresTrace(points, colour) {
-  return trace("Not timed", points, (point) => point.at, () => 0.5, {
-    yaxis: "y3", cliponaxis: false,
-    marker: { symbol: "x", size: 9, color: colour("bad") },
-    hovertext: points.map((point) => hoverText(`${dayAndTime(point.at)}: ${point.status}`, point.reason)),
-  });
+  return trace(
+    "Not timed",
+    points,
+    (point) => point.at,
+    () => 0.5,
+    {
+      yaxis: "y3",
+      cliponaxis: false,
+      marker: { symbol: "x", size: 9, color: colour("bad") },
+      hovertext: points.map((point) => hoverText(`${dayAndTime(point.at)}: ${point.status}`, point.reason)),
+    },
+  );
 }

@@ -16,12 +16,21 @@ const ICON_PATHS = {
   question: "M5.5 5.5a2.5 2.5 0 1 1 3.7 2.2C8.4 8.2 8 8.7 8 9.5M8 12.8v.1",
 };
 const KIND_ICONS = {
-  regression: "up", improvement: "down", over_budget: "alert", wrong_output: "cross", broken: "cross", stale: "clock",
+  regression: "up",
+  improvement: "down",
+  over_budget: "alert",
+  wrong_output: "cross",
+  broken: "cross",
+  stale: "clock",
 };
 export const TONE_ICONS = { good: "check", bad: "cross", warn: "alert", quiet: "dash" };
 
 export function icon(name) {
-  return svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ICON_PATHS[name] }));
+  return svg(
+    "svg",
+    { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" },
+    svg("path", { d: ICON_PATHS[name] }),
+  );
 }
 
 export function badge(tone, text, iconName = TONE_ICONS[tone]) {

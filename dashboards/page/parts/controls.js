@@ -10,7 +10,8 @@ export function liveRegion(query, render) {
     const focused = element.contains(document.activeElement) && document.activeElement.dataset.control;
     refill(element, render(amended, redraw));
     // A control that was drawn again must not cost a keyboard user their place.
-    if (focused) element.querySelector(`[data-control="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+    if (focused)
+      element.querySelector(`[data-control="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
   };
   redraw(query);
   return [element, redraw];
@@ -22,8 +23,12 @@ export function toolbar(...controls) {
 
 export function searchBox(label, query, redraw) {
   const oninput = (event) => redraw(amendQuery({ search: event.target.value, rows: null }));
-  return h("label", { class: "search" }, h("span", {}, "Search"),
-    h("input", { type: "search", placeholder: label, value: query.search, spellcheck: "false", oninput }));
+  return h(
+    "label",
+    { class: "search" },
+    h("span", {}, "Search"),
+    h("input", { type: "search", placeholder: label, value: query.search, spellcheck: "false", oninput }),
+  );
 }
 
 /** `options` are values, or pairs of a value and its label. A menu with no real choice isn't shown. */
@@ -31,29 +36,51 @@ export function menu(label, key, options, chosen, redraw) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
   if (pairs.length < 2) return null;
   const onchange = (event) => redraw(amendQuery({ [key]: event.target.value, rows: null }));
-  return h("label", {}, h("span", {}, label), h("select", { "aria-label": label, "data-control": key, onchange },
-    pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text))));
+  return h(
+    "label",
+    {},
+    h("span", {}, label),
+    h(
+      "select",
+      { "aria-label": label, "data-control": key, onchange },
+      pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+    ),
+  );
 }
 
 export function filterMenu(label, key, options, query, redraw) {
-  return (options.length > 1 || query[key]) && menu(label, key, [["", "All"], ...options], query[key], redraw);
+  return (
+    (options.length > 1 || query[key]) && menu(label, key, [["", "All"], ...options], query[key], redraw)
+  );
 }
 
 export function segments(label, key, pairs, chosen, redraw) {
-  const button = ([value, text]) => h("button", {
-    type: "button",
-    "aria-pressed": String(value === chosen),
-    "data-control": `${key}-${value}`,
-    onclick: () => redraw(amendQuery({ [key]: value })),
-  }, text);
-  return pairs.length > 1 && h("div", { class: "segments", role: "group", "aria-label": label }, pairs.map(button));
+  const button = ([value, text]) =>
+    h(
+      "button",
+      {
+        type: "button",
+        "aria-pressed": String(value === chosen),
+        "data-control": `${key}-${value}`,
+        onclick: () => redraw(amendQuery({ [key]: value })),
+      },
+      text,
+    );
+  return (
+    pairs.length > 1 && h("div", { class: "segments", role: "group", "aria-label": label }, pairs.map(button))
+  );
 }
 
 /** The first items, and a button for more. Drawing thousands at once would stall a phone. */
 export function paged(items, query, redraw, size = 100) {
   const shown = items.slice(0, Number(query.rows) || size);
   const onclick = () => redraw(amendQuery({ rows: shown.length + size }));
-  const more = shown.length < items.length && h("button", { type: "button", class: "more", "data-control": "more", onclick },
-    `Show more (${(items.length - shown.length).toLocaleString("en")} left)`);
+  const more =
+    shown.length < items.length &&
+    h(
+      "button",
+      { type: "button", class: "more", "data-control": "more", onclick },
+      `Show more (${(items.length - shown.length).toLocaleString("en")} left)`,
+    );
   return [shown, more];
 }

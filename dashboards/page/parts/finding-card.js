@@ -19,32 +19,64 @@ export function findingGroups(findings) {
 
 export function findingCard([finding, ...others], { onItsPage = false } = {}) {
   const needsAction = ["open", "suspected"].includes(finding.state);
-  return h("article", { class: `card finding ${findingTone(finding)}` },
-    h("div", { class: "finding-text" },
-      h("div", { class: "tags" }, findingBadge(finding), finding.new && h("span", { class: "tag" }, "New"),
-        h("span", { class: "muted id" }, finding.id)),
-      h("p", { class: "sentence" }, onItsPage ? emphasised(finding) : h("a", { href: findingLink(finding) }, emphasised(finding))),
-      h("ul", { class: "evidence" }, evidenceOf(finding).map((item) => item && h("li", {}, item))),
-      finding.note && h("p", { class: "muted" }, `Note: ${finding.note}`)),
-    h("div", { class: "finding-size" },
+  return h(
+    "article",
+    { class: `card finding ${findingTone(finding)}` },
+    h(
+      "div",
+      { class: "finding-text" },
+      h(
+        "div",
+        { class: "tags" },
+        findingBadge(finding),
+        finding.new && h("span", { class: "tag" }, "New"),
+        h("span", { class: "muted id" }, finding.id),
+      ),
+      h(
+        "p",
+        { class: "sentence" },
+        onItsPage ? emphasised(finding) : h("a", { href: findingLink(finding) }, emphasised(finding)),
+      ),
+      h(
+        "ul",
+        { class: "evidence" },
+        evidenceOf(finding).map((item) => item && h("li", {}, item)),
+      ),
+      finding.note && h("p", { class: "muted" }, `Note: ${finding.note}`),
+    ),
+    h(
+      "div",
+      { class: "finding-size" },
       finding.ratio && h("strong", {}, change(finding.ratio)),
-      !onItsPage && finding.series && finding.metric === "median_ms" && needsAction && sparkline(finding.series)),
+      !onItsPage &&
+        finding.series &&
+        finding.metric === "median_ms" &&
+        needsAction &&
+        sparkline(finding.series),
+    ),
     needsAction && copyable(finding.next_step),
-    others.length > 0 && companions(finding.group, others));
+    others.length > 0 && companions(finding.group, others),
+  );
 }
 
 /** The claim in bold, and its cause, which follows a colon, in plain type. */
 function emphasised({ sentence, workload }) {
   const colon = sentence.indexOf(": ", workload.length);
-  return colon < 0 ? h("strong", {}, sentence) : [h("strong", {}, sentence.slice(0, colon)), sentence.slice(colon)];
+  return colon < 0
+    ? h("strong", {}, sentence)
+    : [h("strong", {}, sentence.slice(0, colon)), sentence.slice(colon)];
 }
 
 function evidenceOf(finding) {
   const unit = METRICS[finding.metric]?.unit;
-  const interval = finding.low && finding.high ? `, 95% interval ${change(finding.low)} to ${change(finding.high)}` : "";
+  const interval =
+    finding.low && finding.high ? `, 95% interval ${change(finding.low)} to ${change(finding.high)}` : "";
   return [
     `Cause: ${finding.cause}`,
-    finding.evidence !== "budget" && finding.before && finding.after && `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
+    finding.evidence !== "budget" &&
+      finding.before &&
+      finding.after &&
+      `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
     { race: `Raced${interval}`, history: `From history${interval}` }[finding.evidence],
     `Agent ${finding.agent}`,
     finding.recovered_at && `Recovered ${day(finding.recovered_at)}`,
@@ -52,6 +84,14 @@ function evidenceOf(finding) {
 }
 
 function companions(group, others) {
-  return h("details", {}, h("summary", {}, `${count(others.length, "more finding")} in group `, h("span", { class: "id" }, group)),
-    h("ul", { class: "companions" }, others.map((other) => h("li", {}, h("a", { href: findingLink(other) }, other.sentence)))));
+  return h(
+    "details",
+    {},
+    h("summary", {}, `${count(others.length, "more finding")} in group `, h("span", { class: "id" }, group)),
+    h(
+      "ul",
+      { class: "companions" },
+      others.map((other) => h("li", {}, h("a", { href: findingLink(other) }, other.sentence))),
+    ),
+  );
 }

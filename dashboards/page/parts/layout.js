@@ -25,12 +25,19 @@ export function emptyState(title, ...children) {
 /** Pairs of a label and a value. Those with no value are left out. */
 export function facts(pairs) {
   const known = pairs.filter(([, value]) => value);
-  return h("dl", { class: "facts" }, known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))));
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
+  );
 }
 
 export function notFound(what) {
   return [
-    heading(`No such ${what}`, `This report has no ${what} at this address. The link may come from another report.`),
+    heading(
+      `No such ${what}`,
+      `This report has no ${what} at this address. The link may come from another report.`,
+    ),
     h("p", {}, h("a", { href: "#/series" }, "See every series")),
   ];
 }
@@ -43,7 +50,11 @@ export function breakable(name) {
 /** Text to paste into a terminal, with a button that copies it. */
 export function copyable(text) {
   // A browser would otherwise break a line between a flag's dashes and its name.
-  const code = h("code", {}, text.split(/(\s+)/).map((word) => (word.includes("-") ? h("span", {}, word) : word)));
+  const code = h(
+    "code",
+    {},
+    text.split(/(\s+)/).map((word) => (word.includes("-") ? h("span", {}, word) : word)),
+  );
   const button = h("button", { type: "button", "aria-live": "polite", onclick: copy }, "Copy");
   async function copy() {
     try {

@@ -8,7 +8,9 @@ import { table } from "./table.js";
 /** A name for each series' column. The agent is named only where a target runs on several. */
 export function columnNamer(allSeries) {
   const byTarget = groupBy(allSeries, (series) => series.target);
-  const shared = new Set([...byTarget].filter(([, all]) => distinct(all.map((s) => s.agent)).length > 1).map(([t]) => t));
+  const shared = new Set(
+    [...byTarget].filter(([, all]) => distinct(all.map((s) => s.agent)).length > 1).map(([t]) => t),
+  );
   return ({ target, agent }) => (shared.has(target) ? `${target} on ${agent}` : target);
 }
 
@@ -29,6 +31,9 @@ export function matrix(name, rows, columnNames, cell, subtitle = () => null) {
     cell: (row) => (row.cells.has(label) ? cell(row.cells.get(label), row) : absent()),
   }));
   const workloads = { label: "Workload", key: "workload", cell: (row) => breakable(row.workload) };
-  const header = (column) => [breakable(column.label), column !== workloads && h("small", {}, subtitle(column.label))];
+  const header = (column) => [
+    breakable(column.label),
+    column !== workloads && h("small", {}, subtitle(column.label)),
+  ];
   return table(name, [workloads, ...columns], rows, { style: "matrix", header });
 }

@@ -5,14 +5,35 @@ import { h } from "../dom.js";
 import { naturally } from "../lists.js";
 
 /** On a phone, a table of any `style` but `plain` becomes a list. */
-export function table(name, columns, rows, { style = "stacked", header = (column) => column.label, sort } = {}) {
-  const classes = (column) => [column.numeric && "numeric", column.key && `column-${column.key}`].filter(Boolean).join(" ");
+export function table(
+  name,
+  columns,
+  rows,
+  { style = "stacked", header = (column) => column.label, sort } = {},
+) {
+  const classes = (column) =>
+    [column.numeric && "numeric", column.key && `column-${column.key}`].filter(Boolean).join(" ");
   const head = columns.map((column) =>
-    h("th", { scope: "col", class: classes(column), title: column.hint, "aria-sort": sort?.(column) }, header(column)));
-  const body = rows.map((row) => h("tr", {}, columns.map((column) =>
-    h("td", { class: classes(column), "data-label": column.label }, column.cell(row)))));
-  return h("div", { class: "table" },
-    h("table", { class: style, "aria-label": name }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+    h(
+      "th",
+      { scope: "col", class: classes(column), title: column.hint, "aria-sort": sort?.(column) },
+      header(column),
+    ),
+  );
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      {},
+      columns.map((column) =>
+        h("td", { class: classes(column), "data-label": column.label }, column.cell(row)),
+      ),
+    ),
+  );
+  return h(
+    "div",
+    { class: "table" },
+    h("table", { class: style, "aria-label": name }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
+  );
 }
 
 /** `order` is a column's key, with `-` before it for descending. Rows with no value go last. */

@@ -12,27 +12,46 @@ const OUTCOME_TONES = { failed: "bad", broken: "warn", passed: "good" };
 
 export function checksView() {
   if (!report.checks.length) {
-    return [heading("Data quality", "The checks that gate each night."),
-      emptyState("The warehouse hasn't been checked yet", copyable("nightlap check"))];
+    return [
+      heading("Data quality", "The checks that gate each night."),
+      emptyState("The warehouse hasn't been checked yet", copyable("nightlap check")),
+    ];
   }
   const order = Object.keys(OUTCOME_TONES);
   return [
-    heading("Data quality", `The checks that gate each night, as of ${dayAndTime(report.checks[0].checked_at)}. A broken check is one that couldn't run.`),
-    table("Checks", [
-      { label: "Result", key: "day", cell: (check) => badge(OUTCOME_TONES[check.outcome], check.outcome) },
-      { label: "Check", key: "wide", cell: describeCheck },
-      { label: "Recent record", numeric: true, cell: (check) => `passed ${check.passes} of ${count(check.times, "time")}` },
-    ], report.checks.toSorted((a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome))),
+    heading(
+      "Data quality",
+      `The checks that gate each night, as of ${dayAndTime(report.checks[0].checked_at)}. A broken check is one that couldn't run.`,
+    ),
+    table(
+      "Checks",
+      [
+        { label: "Result", key: "day", cell: (check) => badge(OUTCOME_TONES[check.outcome], check.outcome) },
+        { label: "Check", key: "wide", cell: describeCheck },
+        {
+          label: "Recent record",
+          numeric: true,
+          cell: (check) => `passed ${check.passes} of ${count(check.times, "time")}`,
+        },
+      ],
+      report.checks.toSorted((a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome)),
+    ),
   ];
 }
 
 function describeCheck(check) {
-  const item = ({ name, series }) => h("li", {}, series == null ? name : h("a", { href: seriesLink(report.series[series]) }, name));
+  const item = ({ name, series }) =>
+    h("li", {}, series == null ? name : h("a", { href: seriesLink(report.series[series]) }, name));
   return [
     h("strong", {}, words(check.name)),
     h("p", { class: "muted" }, check.description),
     check.detail && h("p", { class: "reason" }, check.detail),
-    check.series.length > 0 && h("details", { open: check.series.length <= 5 },
-      h("summary", {}, count(check.series.length, "series", "series")), h("ul", { class: "companions" }, check.series.map(item))),
+    check.series.length > 0 &&
+      h(
+        "details",
+        { open: check.series.length <= 5 },
+        h("summary", {}, count(check.series.length, "series", "series")),
+        h("ul", { class: "companions" }, check.series.map(item)),
+      ),
   ];
 }

@@ -15,67 +15,161 @@ export function overviewView() {
   return [
     Date.now() / 1000 - report.written_at > 1.5 * DAY_SECONDS && ageWarning(),
     verdictBanner(report.verdict),
-    h("div", { class: "overview" },
+    h(
+      "div",
+      { class: "overview" },
       h("div", { class: "stack" }, openSection(), failuresSection()),
-      section("Agents", null, h("div", { class: "card agents" }, report.agents.map(agentRow)))),
+      section("Agents", null, h("div", { class: "card agents" }, report.agents.map(agentRow))),
+    ),
   ];
 }
 
 export function welcomeView() {
-  const step = (title, text, command) => card(title, null, h("p", { class: "muted" }, text), copyable(command));
+  const step = (title, text, command) =>
+    card(title, null, h("p", { class: "muted" }, text), copyable(command));
   return [
-    heading("No measurements yet", "After the first run, this page says whether anything got slower or wrong, and why."),
-    h("div", { class: "steps" },
+    heading(
+      "No measurements yet",
+      "After the first run, this page says whether anything got slower or wrong, and why.",
+    ),
+    h(
+      "div",
+      { class: "steps" },
       step("Try it", "Run the built-in suite. It needs no download.", "nightlap run"),
       step("Measure your model", "Give an ONNX file, a test folder or a suite.", "nightlap run model.onnx"),
-      step("Bring your history", "Import latencies from CSV, Parquet or JSON Lines.", "nightlap import history.csv")),
+      step(
+        "Bring your history",
+        "Import latencies from CSV, Parquet or JSON Lines.",
+        "nightlap import history.csv",
+      ),
+    ),
   ];
 }
 
 function ageWarning() {
-  return h("p", { class: "notice warn" }, icon("clock"),
-    h("span", {}, `This report was written ${ago(report.written_at)}. For the present state, run `, h("code", {}, "nightlap report"), "."));
+  return h(
+    "p",
+    { class: "notice warn" },
+    icon("clock"),
+    h(
+      "span",
+      {},
+      `This report was written ${ago(report.written_at)}. For the present state, run `,
+      h("code", {}, "nightlap report"),
+      ".",
+    ),
+  );
 }
 
 function verdictBanner({ tone, title, summary }) {
   const failed = report.checks.filter((check) => check.outcome !== "passed").length;
-  const gate = failed ? `${failed} of ${count(report.checks.length, "check")} did not pass` : `All ${count(report.checks.length, "check")} passed`;
-  return h("header", { class: `verdict ${tone}` },
+  const gate = failed
+    ? `${failed} of ${count(report.checks.length, "check")} did not pass`
+    : `All ${count(report.checks.length, "check")} passed`;
+  return h(
+    "header",
+    { class: `verdict ${tone}` },
     h("span", { class: "verdict-mark" }, icon(TONE_ICONS[tone])),
-    h("div", {}, h("h1", {}, title), h("p", {}, summary, " ", report.checks.length > 0 && [h("a", { href: "#/checks" }, gate), "."])));
+    h(
+      "div",
+      {},
+      h("h1", {}, title),
+      h("p", {}, summary, " ", report.checks.length > 0 && [h("a", { href: "#/checks" }, gate), "."]),
+    ),
+  );
 }
 
 function openSection() {
   const groups = findingGroups(report.findings.filter((finding) => finding.state === "open"));
   const suspected = report.findings.filter((finding) => finding.state === "suspected").length;
   const left = groups.slice(FIRST_GROUPS).flat().length;
-  return section("Open findings", report.findings.length > 0 && h("a", { href: "#/findings" }, "All findings"),
+  return section(
+    "Open findings",
+    report.findings.length > 0 && h("a", { href: "#/findings" }, "All findings"),
     groups.slice(0, FIRST_GROUPS).map((group) => findingCard(group)),
-    !groups.length && emptyState("No open findings",
-      h("p", {}, "A finding opens when a new build loses its race, an output goes wrong, or history shifts for five nights.")),
-    left > 0 && h("a", { class: "more", href: link(["findings"], { state: "open" }) }, `${count(left, "more open finding")}`),
-    suspected > 0 && note(h("a", { href: link(["findings"], { state: "suspected" }) }, count(suspected, "suspected change")),
-      " must hold for more nights, or be larger, to open."));
+    !groups.length &&
+      emptyState(
+        "No open findings",
+        h(
+          "p",
+          {},
+          "A finding opens when a new build loses its race, an output goes wrong, or history shifts for five nights.",
+        ),
+      ),
+    left > 0 &&
+      h(
+        "a",
+        { class: "more", href: link(["findings"], { state: "open" }) },
+        `${count(left, "more open finding")}`,
+      ),
+    suspected > 0 &&
+      note(
+        h("a", { href: link(["findings"], { state: "suspected" }) }, count(suspected, "suspected change")),
+        " must hold for more nights, or be larger, to open.",
+      ),
+  );
 }
 
 function failuresSection() {
   const failing = report.failures.map((number) => report.series[number]);
-  return failing.length > 0 && section("Not measured", h("a", { href: link(["correctness"], { show: "problems" }) }, "All problems"),
-    h("ul", { class: "card failures" }, failing.slice(0, FIRST_FAILURES).map((series) => h("li", {},
-      h("div", { class: "tags" }, statusBadge(series), h("a", { href: seriesLink(series) }, breakable(`${series.workload} on ${series.target}`))),
-      h("p", { class: "reason" }, series.reason)))),
-    failing.length > FIRST_FAILURES && note(`And ${count(failing.length - FIRST_FAILURES, "more series", "more series")}.`));
+  return (
+    failing.length > 0 &&
+    section(
+      "Not measured",
+      h("a", { href: link(["correctness"], { show: "problems" }) }, "All problems"),
+      h(
+        "ul",
+        { class: "card failures" },
+        failing
+          .slice(0, FIRST_FAILURES)
+          .map((series) =>
+            h(
+              "li",
+              {},
+              h(
+                "div",
+                { class: "tags" },
+                statusBadge(series),
+                h("a", { href: seriesLink(series) }, breakable(`${series.workload} on ${series.target}`)),
+              ),
+              h("p", { class: "reason" }, series.reason),
+            ),
+          ),
+      ),
+      failing.length > FIRST_FAILURES &&
+        note(`And ${count(failing.length - FIRST_FAILURES, "more series", "more series")}.`),
+    )
+  );
 }
 
 function agentRow(agent) {
   const series = report.series.filter((one) => one.agent === agent.name && one.current);
   const statuses = byStatus(series).map(([status, all]) => `${all.length.toLocaleString("en")} ${status}`);
-  return h("div", { class: "agent" },
-    h("div", { class: "tags" }, h("a", { href: link(["series"], { agent: agent.name }) }, agent.name), freshnessBadge(agent)),
-    h("p", {}, agent.last_at ? h("span", { title: dayAndTime(agent.last_at) }, `Last result ${ago(agent.last_at)}`) : "No result yet"),
-    agent.due_at && h("p", { class: "muted" }, `${agent.freshness === "late" ? "Was due" : "Next due"} ${dayAndTime(agent.due_at)}`),
+  return h(
+    "div",
+    { class: "agent" },
+    h(
+      "div",
+      { class: "tags" },
+      h("a", { href: link(["series"], { agent: agent.name }) }, agent.name),
+      freshnessBadge(agent),
+    ),
+    h(
+      "p",
+      {},
+      agent.last_at
+        ? h("span", { title: dayAndTime(agent.last_at) }, `Last result ${ago(agent.last_at)}`)
+        : "No result yet",
+    ),
+    agent.due_at &&
+      h(
+        "p",
+        { class: "muted" },
+        `${agent.freshness === "late" ? "Was due" : "Next due"} ${dayAndTime(agent.due_at)}`,
+      ),
     h("p", { class: "muted" }, statuses.join(", ")),
-    h("p", { class: "muted" }, agent.hardware));
+    h("p", { class: "muted" }, agent.hardware),
+  );
 }
 
 function freshnessBadge({ freshness }) {

@@ -8,50 +8,130 @@ import { card, facts, note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
 const LISTED_MEASUREMENTS = 60;
-const RACE_BADGES = { slower: ["bad", "up"], faster: ["good", "down"], same: ["quiet", "dash"], inconclusive: ["warn", "question"] };
+const ERRORS = {
+  max_abs_error: "Max abs. error",
+  max_rel_error: "Max rel. error",
+  rel_l2_error: "Rel. L2 error",
+};
+const RACE_BADGES = {
+  slower: ["bad", "up"],
+  faster: ["good", "down"],
+  same: ["quiet", "dash"],
+  inconclusive: ["warn", "question"],
+};
 
 export function measurementsTable(points) {
   const rows = points.slice(-LISTED_MEASUREMENTS).reverse();
-  const figures = [["median_ms", "Median"], ["p95_ms", "p95"], ["load_ms", "Load"], ["peak_memory_mb", "Peak memory", "MB"]];
+  const figures = [
+    ["median_ms", "Median"],
+    ["p95_ms", "p95"],
+    ["load_ms", "Load"],
+    ["peak_memory_mb", "Peak memory", "MB"],
+  ];
   const columns = [
     { label: "Measured", cell: (point) => dayAndTime(point.at) },
-    { label: "Status", cell: (point) => [statusBadge(point), point.mark && ` ${point.mark}`, point.reason && h("p", { class: "reason" }, point.reason)] },
-    ...figures.filter(([key]) => rows.some((point) => point[key]))
+    {
+      label: "Status",
+      cell: (point) => [
+        statusBadge(point),
+        point.mark && ` ${point.mark}`,
+        point.reason && h("p", { class: "reason" }, point.reason),
+      ],
+    },
+    ...figures
+      .filter(([key]) => rows.some((point) => point[key]))
       .map(([key, label, unit]) => ({ label, numeric: true, cell: (point) => amount(point[key], unit) })),
   ];
-  return [table("Measurements", columns, rows), rows.length < points.length && note(`The last ${rows.length} of ${points.length}.`)];
+  return [
+    table("Measurements", columns, rows),
+    rows.length < points.length && note(`The last ${rows.length} of ${points.length}.`),
+  ];
 }
 
 export function pastFindingsCard(findings) {
-  return findings.length > 0 && card("Other findings", null, table("Other findings", [
-    { label: "Since", key: "day", cell: (finding) => day(finding.since) },
-    { label: "State", cell: findingBadge },
-    { label: "Finding", key: "wide", cell: (finding) => h("a", { href: findingLink(finding) }, finding.sentence) },
-  ], findings.toSorted((a, b) => b.since - a.since)));
+  return (
+    findings.length > 0 &&
+    card(
+      "Other findings",
+      null,
+      table(
+        "Other findings",
+        [
+          { label: "Since", key: "day", cell: (finding) => day(finding.since) },
+          { label: "State", cell: findingBadge },
+          {
+            label: "Finding",
+            key: "wide",
+            cell: (finding) => h("a", { href: findingLink(finding) }, finding.sentence),
+          },
+        ],
+        findings.toSorted((a, b) => b.since - a.since),
+      ),
+    )
+  );
 }
 
 export function buildsCard(builds) {
-  return builds.length > 1 && card("Builds", null, table("Builds", [
-    { label: "From", key: "day", cell: (build) => dayAndTime(build.at) },
-    { label: "What changed", key: "wide", cell: (build) => build.changes.join("; ") || `The first build: ${build.label}` },
-    { label: "Race against the baseline", cell: raceResult },
-  ], builds.toReversed()));
+  return (
+    builds.length > 1 &&
+    card(
+      "Builds",
+      null,
+      table(
+        "Builds",
+        [
+          { label: "From", key: "day", cell: (build) => dayAndTime(build.at) },
+          {
+            label: "What changed",
+            key: "wide",
+            cell: (build) => build.changes.join("; ") || `The first build: ${build.label}`,
+          },
+          { label: "Race against the baseline", cell: raceResult },
+        ],
+        builds.toReversed(),
+      ),
+    )
+  );
 }
 
 function raceResult({ race }) {
   if (!race?.verdict) return h("span", { class: "muted" }, race?.note ?? "–");
   const [tone, iconName] = RACE_BADGES[race.verdict];
-  return h("span", { class: "tags" }, badge(tone, race.verdict, iconName), change(race.ratio),
-    h("span", { class: "muted" }, `(${change(race.low)} to ${change(race.high)})`));
+  return h(
+    "span",
+    { class: "tags" },
+    badge(tone, race.verdict, iconName),
+    change(race.ratio),
+    h("span", { class: "muted" }, `(${change(race.low)} to ${change(race.high)})`),
+  );
 }
 
 export function latestCard(series, { latest, outputs }) {
-  if (series.imported) return note("This series was imported. It has no samples, operator times or record of its builds.");
-  const listed = (pairs) => Object.entries(pairs ?? {}).map(([key, value]) => `${key}=${JSON.stringify(value)}`).join(", ");
-  return card("Latest measurement", null,
+  if (series.imported)
+    return note("This series was imported. It has no samples, operator times or record of its builds.");
+  const listed = (pairs) =>
+    Object.entries(pairs ?? {})
+      .map(([key, value]) => `${key}=${JSON.stringify(value)}`)
+      .join(", ");
+  return card(
+    "Latest measurement",
+    null,
     facts([
       ["Runtime", latest.runtime && `${latest.runtime} ${latest.runtime_version ?? ""}`],
-      ["Device", latest.device && [latest.device, latest.device_name, latest.device_software && "software adapter", count(latest.threads, "thread")].filter(Boolean).join(", ")],
+      [
+        "Device",
+        latest.device &&
+          [
+            latest.device,
+            latest.device_name,
+            latest.device_software && "software adapter",
+            count(latest.threads, "thread"),
+          ]
+            .filter(Boolean)
+            .join(", "),
+      ],
+      ["Driver", latest.device_driver],
+      ["Nodes left on the CPU", latest.device !== "cpu" && listed(latest.placement.cpu_nodes)],
       ["Model", latest.model_source],
       ["Model sha256", latest.model_sha256?.slice(0, 16)],
       ["Dimensions", listed(latest.dims)],
@@ -62,16 +142,29 @@ export function latestCard(series, { latest, outputs }) {
       ["Run", latest.run_id],
     ]),
     (latest.warnings ?? []).map((warning) => h("p", { class: "notice warn reason" }, warning)),
-    outputs.length > 0 && table("Outputs", [
-      { label: "Output", cell: (output) => [output.name, output.problem && h("p", { class: "reason" }, output.problem)] },
-      { label: "Result", cell: (output) => (output.passed ? badge("good", "passed") : badge("bad", "failed")) },
-      { label: "Tolerance", cell: (output) => output.tolerance || "–" },
-      ...ERROR_COLUMNS,
-    ], outputs));
+    outputs.length > 0 &&
+      table(
+        "Outputs",
+        [
+          {
+            label: "Output",
+            cell: (output) => [output.name, output.problem && h("p", { class: "reason" }, output.problem)],
+          },
+          {
+            label: "Result",
+            cell: (output) => (output.passed ? badge("good", "passed") : badge("bad", "failed")),
+          },
+          { label: "Tolerance", cell: (output) => output.tolerance || "–" },
+          ...Object.entries(ERRORS).map(([key, label]) => ({
+            label,
+            numeric: true,
+            cell: (output) => errorSize(output[key]),
+          })),
+        ],
+        outputs,
+      ),
+  );
 }
-
-export const ERROR_COLUMNS = [["max_abs_error", "Max abs. error"], ["max_rel_error", "Max rel. error"], ["rel_l2_error", "Rel. L2 error"]]
-  .map(([key, label]) => ({ key, label, numeric: true, sortBy: (row) => row[key], cell: (row) => errorSize(row[key]) }));
 
 export function referenceName({ reference, independent }) {
   if (!reference || reference === "none") return null;

@@ -14,41 +14,82 @@ import { sorted, sortingHeaders, table } from "../parts/table.js";
 
 const SERIES_FILTERS = { target: "Target", agent: "Agent", status: "Status" };
 const SERIES_COLUMNS = [
-  { key: "workload", label: "Workload", sortBy: (s) => s.workload, cell: (s) => h("a", { href: seriesLink(s) }, breakable(s.workload)) },
+  {
+    key: "workload",
+    label: "Workload",
+    sortBy: (s) => s.workload,
+    cell: (s) => h("a", { href: seriesLink(s) }, breakable(s.workload)),
+  },
   { key: "target", label: "Target", sortBy: (s) => s.target, cell: (s) => breakable(s.target) },
   { key: "agent", label: "Agent", sortBy: (s) => s.agent, cell: (s) => s.agent },
   { key: "status", label: "Status", sortBy: urgency, cell: standing },
   { key: "trend", label: "Trend", hint: "The last 60 measurements", cell: sparkline },
-  { key: "median", label: "Median", numeric: true, sortBy: (s) => s.median_ms, cell: (s) => amount(s.median_ms) },
   {
-    key: "change", label: "Change", numeric: true, sortBy: (s) => s.ratio, cell: (s) => (s.ratio ? change(s.ratio) : "–"),
+    key: "median",
+    label: "Median",
+    numeric: true,
+    sortBy: (s) => s.median_ms,
+    cell: (s) => amount(s.median_ms),
+  },
+  {
+    key: "change",
+    label: "Change",
+    numeric: true,
+    sortBy: (s) => s.ratio,
+    cell: (s) => (s.ratio ? change(s.ratio) : "–"),
     hint: "The latest median against the median of the seven before it. One night's change is mostly noise.",
   },
-  { key: "measured", label: "Measured", numeric: true, sortBy: (s) => s.at, cell: (s) => h("span", { title: dayAndTime(s.at) }, ago(s.at)) },
+  {
+    key: "measured",
+    label: "Measured",
+    numeric: true,
+    sortBy: (s) => s.at,
+    cell: (s) => h("span", { title: dayAndTime(s.at) }, ago(s.at)),
+  },
 ];
 
 export function seriesTableView(query) {
   const [results, redraw] = liveRegion(query, seriesResults);
   const menus = Object.entries(SERIES_FILTERS).map(([key, label]) =>
-    filterMenu(label, key, distinct(report.series.map((series) => series[key])), query, redraw));
+    filterMenu(label, key, distinct(report.series.map((series) => series[key])), query, redraw),
+  );
   return [
     heading("Series", "Each workload on each target and agent. Those that need attention come first."),
-    toolbar(searchBox("Workload, target or agent", query, redraw), menus,
-      report.findings.length > 0 && filterMenu("Findings", "findings", [["open", "Open"], ["suspected", "Suspected"]], query, redraw)),
+    toolbar(
+      searchBox("Workload, target or agent", query, redraw),
+      menus,
+      report.findings.length > 0 &&
+        filterMenu(
+          "Findings",
+          "findings",
+          [
+            ["open", "Open"],
+            ["suspected", "Suspected"],
+          ],
+          query,
+          redraw,
+        ),
+    ),
     results,
   ];
 }
 
 function seriesResults(query, redraw) {
-  const found = report.series.filter((series) =>
-    Object.keys(SERIES_FILTERS).every((key) => !query[key] || series[key] === query[key]) &&
-    (!query.findings || series.findings.some((finding) => finding.state === query.findings)) &&
-    matches(query.search, series.workload, series.target, series.agent));
+  const found = report.series.filter(
+    (series) =>
+      Object.keys(SERIES_FILTERS).every((key) => !query[key] || series[key] === query[key]) &&
+      (!query.findings || series.findings.some((finding) => finding.state === query.findings)) &&
+      matches(query.search, series.workload, series.target, series.agent),
+  );
   const byName = found.sort((a, b) => naturally(a.workload, b.workload) || naturally(a.target, b.target));
   const order = query.sort ?? "status";
   const [rows, more] = paged(sorted(byName, SERIES_COLUMNS, order), query, redraw);
   return [
-    h("p", { class: "muted", role: "status" }, `${found.length.toLocaleString("en")} of ${report.series.length.toLocaleString("en")} series`),
+    h(
+      "p",
+      { class: "muted", role: "status" },
+      `${found.length.toLocaleString("en")} of ${report.series.length.toLocaleString("en")} series`,
+    ),
     found.length
       ? table("Series", SERIES_COLUMNS, rows, { style: "series", ...sortingHeaders(order, redraw) })
       : emptyState("No series matches", h("a", { href: "#/series" }, "Clear the search and filters")),
@@ -65,5 +106,7 @@ function urgency(series) {
 function standing(series) {
   const [worst] = openFindings(series);
   if (!series.current && !worst) return badge("quiet", "left its suite");
-  return worst && !isFailing(series) ? h("a", { href: findingLink(worst) }, findingBadge(worst)) : statusBadge(series);
+  return worst && !isFailing(series)
+    ? h("a", { href: findingLink(worst) }, findingBadge(worst))
+    : statusBadge(series);
 }

@@ -13,7 +13,11 @@ import { operatorsCard } from "../parts/operators.js";
 import { unpackSeries } from "../unpack.js";
 import { buildsCard, latestCard, measurementsTable, pastFindingsCard } from "./series-records.js";
 
-const SPANS = [["30", "30 days"], ["90", "90 days"], ["365", "1 year"]];
+const SPANS = [
+  ["30", "30 days"],
+  ["90", "90 days"],
+  ["365", "1 year"],
+];
 
 export function seriesView([workload, target, agent], query) {
   const series = findSeries(workload, target, agent);
@@ -24,24 +28,45 @@ export function findingView(id, query) {
   const finding = report.findings.find((one) => one.id === id);
   if (!finding) return notFound("finding");
   if (finding.series) return seriesPage(finding.series, query, finding);
-  return [heading(finding.workload, "This series has no measurement yet."), findingCard([finding], { onItsPage: true })];
+  return [
+    heading(finding.workload, "This series has no measurement yet."),
+    findingCard([finding], { onItsPage: true }),
+  ];
 }
 
 async function seriesPage(series, query, focus) {
   const details = await unpackSeries(series);
-  const leading = [focus, ...series.findings.filter((finding) => finding.state === "open" && finding !== focus)].filter(Boolean);
+  const leading = [
+    focus,
+    ...series.findings.filter((finding) => finding.state === "open" && finding !== focus),
+  ].filter(Boolean);
   const [trend] = liveRegion(query, (amended, redraw) => trendCard(series, details, focus, amended, redraw));
   return [
-    h("header", { class: "heading" },
+    h(
+      "header",
+      { class: "heading" },
       h("h1", {}, breakable(series.workload)),
-      h("p", { class: "tags muted" }, statusBadge(series), `${series.target} · agent ${series.agent} · ${dayAndTime(series.at)}`)),
-    series.reason && !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
+      h(
+        "p",
+        { class: "tags muted" },
+        statusBadge(series),
+        `${series.target} · agent ${series.agent} · ${dayAndTime(series.at)}`,
+      ),
+    ),
+    series.reason &&
+      !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
       h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
     leading.map((finding) => findingCard([finding], { onItsPage: true })),
     isTimed(series.status) && tiles(details.latest),
     trend,
-    !series.imported && details.timed && h("div", { class: "pair" },
-      distributionCard(details), operatorsCard(details.profiles[leading[0]?.id] ?? details.profiles.latest)),
+    !series.imported &&
+      details.timed &&
+      h(
+        "div",
+        { class: "pair" },
+        distributionCard(details),
+        operatorsCard(details.profiles[leading[0]?.id] ?? details.profiles.latest),
+      ),
     pastFindingsCard(series.findings.filter((finding) => !leading.includes(finding))),
     buildsCard(details.builds),
     latestCard(series, details),
@@ -49,9 +74,16 @@ async function seriesPage(series, query, focus) {
 }
 
 function tiles(latest) {
-  const tile = (label, value, unit, remark) => value != null && h("div", { class: "card tile" },
-    h("dt", {}, label), h("dd", {}, h("strong", {}, figure(value)), ` ${unit}`, h("small", {}, remark)));
-  const interval = latest.median_low_ms && `95%: ${figure(latest.median_low_ms)} to ${amount(latest.median_high_ms)}`;
+  const tile = (label, value, unit, remark) =>
+    value != null &&
+    h(
+      "div",
+      { class: "card tile" },
+      h("dt", {}, label),
+      h("dd", {}, h("strong", {}, figure(value)), ` ${unit}`, h("small", {}, remark)),
+    );
+  const interval =
+    latest.median_low_ms && `95%: ${figure(latest.median_low_ms)} to ${amount(latest.median_high_ms)}`;
   const all = [
     tile("Median", latest.median_ms, "ms", interval),
     tile("p95", latest.p95_ms, "ms", latest.p99_ms && `p99: ${amount(latest.p99_ms)}`),
@@ -64,24 +96,66 @@ function tiles(latest) {
 }
 
 function trendCard(series, details, focus, query, redraw) {
-  const metrics = Object.keys(METRICS).filter((key) => key === "median_ms" || details.points.some((point) => point[key]));
+  const metrics = Object.keys(METRICS).filter(
+    (key) => key === "median_ms" || details.points.some((point) => point[key]),
+  );
   const metric = [query.metric, focus?.metric, "median_ms"].find((key) => metrics.includes(key));
   const last = details.points.at(-1).at;
   const spans = SPANS.filter(([days]) => last - details.points[0].at > days * DAY_SECONDS);
   const span = spans.find(([days]) => days === query.days)?.[0] ?? "";
   const points = details.points.filter((point) => !span || point.at >= last - span * DAY_SECONDS);
   const scale = query.scale === "log" ? "log" : "";
-  return card("Trend",
-    h("div", { class: "toolbar compact" },
-      menu("Metric", "metric", metrics.map((key) => [key, METRICS[key].label]), metric, redraw),
+  return card(
+    "Trend",
+    h(
+      "div",
+      { class: "toolbar compact" },
+      menu(
+        "Metric",
+        "metric",
+        metrics.map((key) => [key, METRICS[key].label]),
+        metric,
+        redraw,
+      ),
       segments("Period", "days", [...spans, ["", "All"]], span, redraw),
-      segments("Scale", "scale", [["", "Linear"], ["log", "Log"]], scale, redraw)),
-    trendChart({ points, metric, builds: details.builds, findings: series.findings, focus, logarithmic: scale === "log" }),
-    note(h("span", { class: "for-mouse" }, "Drag to zoom, and double-click to go back. "), "Times are UTC.",
-      details.left_off > 0 && ` The ${count(details.left_off, "measurement")} before ${day(details.points[0].at)} are left off; the SQL gives them all.`),
+      segments(
+        "Scale",
+        "scale",
+        [
+          ["", "Linear"],
+          ["log", "Log"],
+        ],
+        scale,
+        redraw,
+      ),
+    ),
+    trendChart({
+      points,
+      metric,
+      builds: details.builds,
+      findings: series.findings,
+      focus,
+      logarithmic: scale === "log",
+    }),
+    note(
+      h("span", { class: "for-mouse" }, "Drag to zoom, and double-click to go back. "),
+      "Times are UTC.",
+      details.left_off > 0 &&
+        ` The ${count(details.left_off, "measurement")} before ${day(details.points[0].at)} are left off; the SQL gives them all.`,
+    ),
     h("details", {}, h("summary", {}, "Measurements"), measurementsTable(points)),
-    h("details", {}, h("summary", {}, "SQL behind this chart"), copyable(trendSql(series, metric)),
-      note("Run it with ", h("code", {}, "nightlap sql"), ", or in any DuckDB client that opens warehouse.duckdb read-only.")));
+    h(
+      "details",
+      {},
+      h("summary", {}, "SQL behind this chart"),
+      copyable(trendSql(series, metric)),
+      note(
+        "Run it with ",
+        h("code", {}, "nightlap sql"),
+        ", or in any DuckDB client that opens warehouse.duckdb read-only.",
+      ),
+    ),
+  );
 }
 
 function trendSql({ workload, target, agent }, metric) {
@@ -96,10 +170,22 @@ function trendSql({ workload, target, agent }, metric) {
 }
 
 function distributionCard({ histogram, timed }) {
-  if (!histogram) return card("Latest distribution", null, emptyState("No samples", h("p", {}, "Only this measurement's summary was stored.")));
-  const beyond = histogram.beyond > 0 ? ` Beyond the axis: ${count(histogram.beyond, "run")}, up to ${amount(timed.max_ms)}.` : "";
+  if (!histogram)
+    return card(
+      "Latest distribution",
+      null,
+      emptyState("No samples", h("p", {}, "Only this measurement's summary was stored.")),
+    );
+  const beyond =
+    histogram.beyond > 0
+      ? ` Beyond the axis: ${count(histogram.beyond, "run")}, up to ${amount(timed.max_ms)}.`
+      : "";
   const stored = histogram.counts.reduce((sum, runs) => sum + runs, histogram.beyond);
   const runs = `${stored < timed.runs ? `A sample of ${stored.toLocaleString("en")} of ` : ""}${count(timed.runs, "run")}`;
-  return card("Latest distribution", null, distributionChart(histogram, timed),
-    note(`${runs} in ${count(timed.processes, "process", "processes")} on ${day(timed.at)}.${beyond}`));
+  return card(
+    "Latest distribution",
+    null,
+    distributionChart(histogram, timed),
+    note(`${runs} in ${count(timed.processes, "process", "processes")} on ${day(timed.at)}.${beyond}`),
+  );
 }

@@ -22,12 +22,24 @@ const SWEEP_METRICS = {
 };
 
 export function sweepsView(query) {
-  const title = heading("Sweeps", "The latest measurements of a workload, as one of its dims, params or threads varies.");
+  const title = heading(
+    "Sweeps",
+    "The latest measurements of a workload, as one of its dims, params or threads varies.",
+  );
   const sweeps = findSweeps();
   if (!sweeps.length) {
-    return [title, emptyState("Nothing is swept yet",
-      h("p", {}, "Give a dim, a param or threads a list of values in the suite, and its curve appears here."),
-      copyable("dims = { batch = [1, 8, 32] }"))];
+    return [
+      title,
+      emptyState(
+        "Nothing is swept yet",
+        h(
+          "p",
+          {},
+          "Give a dim, a param or threads a list of values in the suite, and its curve appears here.",
+        ),
+        copyable("dims = { batch = [1, 8, 32] }"),
+      ),
+    ];
   }
   const [results] = liveRegion(query, (amended, redraw) => sweepResults(sweeps, amended, redraw));
   return [title, results];
@@ -35,15 +47,28 @@ export function sweepsView(query) {
 
 /** Each workload that has a setting to sweep, with the values that each of its settings takes. */
 function findSweeps() {
-  const families = groupBy(report.series.filter((series) => series.current && series.sweep), (series) => series.sweep.workload);
-  return [...families].map(([name, members]) => {
-    const keys = distinct(members.flatMap((series) => Object.keys(series.sweep.settings)));
-    const values = new Map(keys.map((key) => [key, distinct(members.map((s) => s.sweep.settings[key]).filter(Boolean)).sort(byValue)]));
-    const varied = keys.filter((key) => distinct(members.map((series) => series.sweep.settings[key] ?? "")).length > 1);
-    const axes = varied.filter((key) => key !== "target" && key !== "agent" && values.get(key).length > 1);
-    const merit = (key) => values.get(key).length + (values.get(key).every(Number) ? 1000 : 0);
-    return { name, members, values, varied, axes: axes.sort((a, b) => merit(b) - merit(a)) };
-  }).filter((sweep) => sweep.axes.length).sort((a, b) => naturally(a.name, b.name));
+  const families = groupBy(
+    report.series.filter((series) => series.current && series.sweep),
+    (series) => series.sweep.workload,
+  );
+  return [...families]
+    .map(([name, members]) => {
+      const keys = distinct(members.flatMap((series) => Object.keys(series.sweep.settings)));
+      const values = new Map(
+        keys.map((key) => [
+          key,
+          distinct(members.map((s) => s.sweep.settings[key]).filter(Boolean)).sort(byValue),
+        ]),
+      );
+      const varied = keys.filter(
+        (key) => distinct(members.map((series) => series.sweep.settings[key] ?? "")).length > 1,
+      );
+      const axes = varied.filter((key) => key !== "target" && key !== "agent" && values.get(key).length > 1);
+      const merit = (key) => values.get(key).length + (values.get(key).every(Number) ? 1000 : 0);
+      return { name, members, values, varied, axes: axes.sort((a, b) => merit(b) - merit(a)) };
+    })
+    .filter((sweep) => sweep.axes.length)
+    .sort((a, b) => naturally(a.name, b.name));
 }
 
 function byValue(a, b) {
@@ -53,62 +78,115 @@ function byValue(a, b) {
 function sweepResults(sweeps, query, redraw) {
   const sweep = sweeps.find(({ name }) => name === query.workload) ?? sweeps[0];
   const axis = sweep.axes.includes(query.axis) ? query.axis : sweep.axes[0];
-  const metrics = Object.keys(SWEEP_METRICS).filter((key) => key === "median_ms" || sweep.members.some((series) => series[key]));
+  const metrics = Object.keys(SWEEP_METRICS).filter(
+    (key) => key === "median_ms" || sweep.members.some((series) => series[key]),
+  );
   const metric = metrics.includes(query.metric) ? query.metric : "median_ms";
   const choices = chooseSettings(sweep, axis, query);
   const curves = curvesOf(sweep, axis, choices);
   const steps = sweep.values.get(axis).filter((step) => curves.some((curve) => curve.members.has(step)));
-  const drawn = curves.map(({ name, members }) => ({
-    name, points: steps.map((x) => ({ x, y: members.get(x)?.[metric] })).filter((point) => point.y),
-  })).filter((curve) => curve.points.length);
+  const drawn = curves
+    .map(({ name, members }) => ({
+      name,
+      points: steps.map((x) => ({ x, y: members.get(x)?.[metric] })).filter((point) => point.y),
+    }))
+    .filter((curve) => curve.points.length);
   return [
     toolbar(
-      menu("Workload", "workload", sweeps.map(({ name }) => name), sweep.name, redraw),
+      menu(
+        "Workload",
+        "workload",
+        sweeps.map(({ name }) => name),
+        sweep.name,
+        redraw,
+      ),
       menu("Along the axis", "axis", sweep.axes, axis, redraw),
-      menu("Metric", "metric", metrics.map((key) => [key, SWEEP_METRICS[key].label]), metric, redraw),
-      [...choices].map(([key, chosen]) => menu(key, `at.${key}`, [[EVERY_VALUE, "A curve each"], ...sweep.values.get(key)], chosen, redraw))),
-    card(`${sweep.name} by ${axis}`, null,
-      drawn.length ? curvesChart(drawn, steps, axis, SWEEP_METRICS[metric]) : note("Nothing was timed with these settings."),
-      curves.length > 0 && sweepTable(curves, steps, axis, metric)),
+      menu(
+        "Metric",
+        "metric",
+        metrics.map((key) => [key, SWEEP_METRICS[key].label]),
+        metric,
+        redraw,
+      ),
+      [...choices].map(([key, chosen]) =>
+        menu(key, `at.${key}`, [[EVERY_VALUE, "A curve each"], ...sweep.values.get(key)], chosen, redraw),
+      ),
+    ),
+    card(
+      `${sweep.name} by ${axis}`,
+      null,
+      drawn.length
+        ? curvesChart(drawn, steps, axis, SWEEP_METRICS[metric])
+        : note("Nothing was timed with these settings."),
+      curves.length > 0 && sweepTable(curves, steps, axis, metric),
+    ),
   ];
 }
 
 /** For each other setting: the reader's choice, else a curve for each value while the chart stays legible. */
 function chooseSettings({ varied, values }, axis, query) {
-  const others = varied.filter((key) => key !== axis).sort((a, b) => (b === "target") - (a === "target") || (b === "form") - (a === "form"));
+  const others = varied
+    .filter((key) => key !== axis)
+    .sort((a, b) => (b === "target") - (a === "target") || (b === "form") - (a === "form"));
   let curves = 1;
-  return new Map(others.map((key) => {
-    const [all, asked] = [values.get(key), query[`at.${key}`]];
-    const fits = curves * all.length <= MOST_CURVES;
-    const chosen = asked === EVERY_VALUE || all.includes(asked) ? asked : fits ? EVERY_VALUE : all[0];
-    if (chosen === EVERY_VALUE) curves *= all.length;
-    return [key, chosen];
-  }));
+  return new Map(
+    others.map((key) => {
+      const [all, asked] = [values.get(key), query[`at.${key}`]];
+      const fits = curves * all.length <= MOST_CURVES;
+      const chosen = asked === EVERY_VALUE || all.includes(asked) ? asked : fits ? EVERY_VALUE : all[0];
+      if (chosen === EVERY_VALUE) curves *= all.length;
+      return [key, chosen];
+    }),
+  );
 }
 
 function curvesOf({ members }, axis, choices) {
-  const chosen = members.filter(({ sweep: { settings } }) =>
-    settings[axis] && [...choices].every(([key, value]) => value === EVERY_VALUE || (settings[key] ?? value) === value));
-  const nameOf = ({ sweep: { settings } }) => [...choices]
-    .filter(([key, value]) => value === EVERY_VALUE && settings[key])
-    .map(([key]) => (key === "target" ? settings[key] : `${key}=${settings[key]}`)).join(", ") || settings.target;
+  const chosen = members.filter(
+    ({ sweep: { settings } }) =>
+      settings[axis] &&
+      [...choices].every(([key, value]) => value === EVERY_VALUE || (settings[key] ?? value) === value),
+  );
+  const nameOf = ({ sweep: { settings } }) =>
+    [...choices]
+      .filter(([key, value]) => value === EVERY_VALUE && settings[key])
+      .map(([key]) => (key === "target" ? settings[key] : `${key}=${settings[key]}`))
+      .join(", ") || settings.target;
   const isNative = (name) => name.includes("form=native");
-  return [...groupBy(chosen, nameOf)].sort(([a], [b]) => isNative(b) - isNative(a) || naturally(a, b))
-    .map(([name, all]) => ({ name, members: new Map(all.map((series) => [series.sweep.settings[axis], series])) }));
+  return [...groupBy(chosen, nameOf)]
+    .sort(([a], [b]) => isNative(b) - isNative(a) || naturally(a, b))
+    .map(([name, all]) => ({
+      name,
+      members: new Map(all.map((series) => [series.sweep.settings[axis], series])),
+    }));
 }
 
 function sweepTable(curves, steps, axis, metric) {
   const withSpeedups = metric === "median_ms" && curves.length > 1;
   const cell = (series, first) => [
-    h("a", { href: seriesLink(series) }, series.median_ms ? amount(series[metric], SWEEP_METRICS[metric].unit) : statusBadge(series)),
-    withSpeedups && series !== first && series.median_ms && first?.median_ms && h("small", {}, times(first.median_ms / series.median_ms)),
+    h(
+      "a",
+      { href: seriesLink(series) },
+      series.median_ms ? amount(series[metric], SWEEP_METRICS[metric].unit) : statusBadge(series),
+    ),
+    withSpeedups &&
+      series !== first &&
+      series.median_ms &&
+      first?.median_ms &&
+      h("small", {}, times(first.median_ms / series.median_ms)),
   ];
   const columns = steps.map((step) => ({
-    label: `${axis}=${step}`, numeric: true,
-    cell: ({ members }) => (members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : absent()),
+    label: `${axis}=${step}`,
+    numeric: true,
+    cell: ({ members }) =>
+      members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : absent(),
   }));
   return [
-    table("The sweep's figures", [{ label: "Curve", key: "workload", cell: (curve) => breakable(curve.name) }, ...columns], curves, { style: "matrix" }),
+    table(
+      "The sweep's figures",
+      [{ label: "Curve", key: "workload", cell: (curve) => breakable(curve.name) }, ...columns],
+      curves,
+      { style: "matrix" },
+    ),
     withSpeedups && note(`With each latency is its speed-up over ${curves[0].name}: above 1 is faster.`),
   ];
 }

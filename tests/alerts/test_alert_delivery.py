@@ -1,0 +1,180 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nightlap.engine.suite.settings import Alerts
+from nightlap.tasks.alerts import send_alerts
+from nightlap.warehouse.check import check
+from support.command import nightlap
+from support.nights import HOSTILE, finding, store_night, upgraded_encoder
+from support.records import night
+
+
+def to(*servers, **fields):
+    return Alerts(urls=[server.url for server in servers], **fields)
+
+
+def test_a_finding_reaches_a_webhook_once_with_its_cause_and_evidence(home, webhook):
+    alerts = to(webhook, report_url="https://example.com/report.html")
+    first, second = send_alerts(home, [finding()], alerts), send_alerts(home, [finding()], alerts)
+
+    [message] = webhook.messages
+    assert message["title"] == "nightlap: 1 regression"
+    assert message["type"] == "failure"
+    for part in (
+        "encoder",
+        "29%",
+        "1.26.0 to 1.27.0",
+        "PRelu",
+        "Cause: runtime",
+        "95% interval",
+        "Next: nightlap",
+    ):
+        assert part in message["message"]
+    assert message["message"].endswith("Dashboard: https://example.com/report.html")
+    assert (len(first.sent), first.problems) == (1, [])
+    assert (second.sent, second.problems) == ([], [])
+
+
+def test_a_finding_reaches_a_mail_server_once_and_a_name_stays_text(home, mailbox):
+    for _ in range(2):
+        assert send_alerts(home, [finding(workload=HOSTILE)], to(mailbox)).problems == []
+
+    assert sorted(message["To"] for message in mailbox.messages) == ["ml@example.com", "ops@example.com"]
+    message = mailbox.messages[0]
+    assert message["Subject"] == "nightlap: 1 regression"
+    assert HOSTILE in message.get_body(("plain",)).get_content()
+    assert not any(
+        "<b>" in part.get_content() for part in message.walk() if part.get_content_type() == "text/html"
+    )
+
+
+def test_only_what_is_new_is_in_the_next_message(home, webhook):
+    send_alerts(home, [finding()], to(webhook))
+    send_alerts(home, [finding(), finding("f2", workload="detector")], to(webhook))
+
+    assert "detector" in webhook.messages[1]["message"]
+    assert "encoder" not in webhook.messages[1]["message"]
+
+
+def test_a_recovery_is_announced_once_and_so_is_a_relapse(home, webhook):
+    for state in ("open", "recovered", "recovered", "open", "open"):
+        send_alerts(home, [finding(state=state)], to(webhook))
+
+    assert [(message["title"], message["type"]) for message in webhook.messages] == [
+        ("nightlap: 1 regression", "failure"),
+        ("nightlap: 1 recovered", "success"),
+        ("nightlap: 1 regression", "failure"),
+    ]
+
+
+@pytest.mark.parametrize("state", ["suspected", "accepted", "dismissed", "recovered"])
+def test_a_finding_that_was_never_seen_open_sends_nothing(home, webhook, state):
+    send_alerts(home, [finding(state=state)], to(webhook))
+    assert webhook.messages == []
+
+
+def test_a_failed_delivery_is_tried_again_at_that_destination_alone(home, webhook, mailbox):
+    webhook.status = 500
+    failed = send_alerts(home, [finding()], to(webhook, mailbox))
+    webhook.status = 200
+    mended = send_alerts(home, [finding()], to(webhook, mailbox))
+
+    [problem] = failed.problems
+    assert "500" in problem
+    assert "tried again" in problem
+    assert mended.problems == []
+    assert len(webhook.messages) == 1
+    assert len(mailbox.messages) == 2, "one for each of its two recipients"
+
+
+def test_urls_come_from_the_environment_too_and_one_given_twice_is_used_once(
+    home, webhook, mailbox, monkeypatch
+):
+    monkeypatch.setenv("NIGHTLAP_ALERT_URLS", f" {mailbox.url}, {webhook.url}\n")
+    delivery = send_alerts(home, [finding()], to(webhook))
+
+    assert (len(delivery.sent), delivery.problems) == (2, [])
+    assert (len(webhook.messages), len(mailbox.messages)) == (1, 2)
+
+
+def test_no_url_reaches_a_message_a_log_or_the_home(home, webhook, caplog, capfd):
+    webhook.status = 403
+    alerts = Alerts(urls=[webhook.url, "nosuchservice://s3cr3t-t0ken/x"])
+    with caplog.at_level("INFO"):
+        delivery = send_alerts(home, [finding()], alerts)
+
+    assert len(delivery.problems) == 2
+    assert "Alert URL 2" in delivery.problems[1]
+    stored = "".join(path.read_text() for path in home.root.rglob("*") if path.is_file())
+    assert "s3cr3t" not in f"{delivery} {stored} {caplog.text}"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_two_publishers_at_once_send_one_message(home, webhook):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: send_alerts(home, [finding()], to(webhook)), range(4)))
+    assert len(webhook.messages) == 1
+
+
+def test_a_corrupt_record_is_kept_aside_and_alerts_go_on(home, webhook):
+    send_alerts(home, [finding()], to(webhook))
+    (home.root / "alerts/sent.json").write_text("{")
+
+    assert "corrupt" in send_alerts(home, [finding()], to(webhook)).problems[0]
+    assert (home.root / "alerts/sent.corrupt").read_text() == "{"
+    assert send_alerts(home, [finding()], to(webhook)).problems == []
+    assert len(webhook.messages) == 2
+
+
+def test_a_record_in_a_newer_format_is_left_untouched(home, webhook):
+    path = home.create().root / "alerts/sent.json"
+    path.parent.mkdir()
+    path.write_text(newer := json.dumps({"format_version": 99, "destinations": []}))
+
+    assert "newer nightlap" in send_alerts(home, [finding()], to(webhook)).problems[0]
+    assert (path.read_text(), webhook.messages) == (newer, [])
+
+
+def test_a_home_that_cannot_be_written_is_a_problem_and_not_an_exception(home, webhook):
+    (home.create().root / "alerts").write_text("a file where the folder belongs")
+    assert "Alerts stopped short" in send_alerts(home, [finding()], to(webhook)).problems[0]
+
+
+def test_with_no_url_nothing_is_written(home):
+    send_alerts(home, [finding()], Alerts())
+    assert not home.root.exists()
+
+
+def test_a_lost_race_is_announced_once_across_nights_and_a_rebuild(home, webhook):
+    for number in range(4):
+        store_night(home, number, upgraded_encoder(number, upgrade_night=2), cron=None)
+        if number == 3:
+            assert nightlap("rebuild").code == 0
+        send_alerts(home, check(home, night(number)).findings, to(webhook))
+
+    [message] = webhook.messages
+    assert "30% slower" in message["message"]
+
+
+def test_a_first_import_of_old_history_sends_nothing(home, webhook, tmp_path):
+    rows = [
+        f"{night(number - 2000):%Y-%m-%d},model{model},ort,cpu,{10 + number // 40 * 10 + number % 3 / 100}"
+        for model in range(5)
+        for number in range(80)
+    ]
+    (tmp_path / "old.csv").write_text("\n".join(["measured_at,workload,target,agent,median_ms", *rows]))
+    assert nightlap("import", tmp_path / "old.csv").code == 0
+    findings = check(home).findings
+    send_alerts(home, findings, to(webhook))
+
+    assert len(findings) == 5
+    assert webhook.messages == []
+
+
+def test_alerts_do_not_import_prefect():
+    code = "import sys, nightlap.tasks.alerts; sys.exit('prefect' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,0 +1,221 @@
+"""What each view says, in a real browser."""
+
+# ruff: noqa: RUF001 (the page prints a multiplication sign)
+
+import re
+from urllib.parse import quote
+
+from playwright.sync_api import expect
+
+from nightlap.dashboards.report import write_report
+from nightlap.warehouse.findings.store import save_ledger
+from support.command import nightlap
+from support.nights import HOSTILE, finding, store_night
+from support.records import build, measurement, night
+
+ENCODER = "series/encoder/ort/cpu"
+
+
+def traces(page):
+    """The first chart's traces by name, once it is drawn."""
+    expect(page.locator(".chart .legend").first).to_be_visible()
+    drawn = "chart => Object.fromEntries(chart.data.map(({name, x, y, text}) => [name, {x, y, text}]))"
+    return page.locator(".chart").first.evaluate(drawn)
+
+
+def test_the_first_screen_has_the_verdict_the_findings_worst_first_and_the_agents(visit, report):
+    page = visit(report)
+
+    expect(page.locator("h1")).to_have_text("1 wrong output, 1 regression, 1 stale series")
+    expect(page.locator(".finding .badge")).to_have_text(["Wrong output", "Regression", "Stale"])
+    regression = page.locator(".finding").nth(1)
+    expect(regression.locator(".sentence")).to_have_text(
+        "encoder is 30% slower on ort since 9 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
+    )
+    expect(regression.locator("code")).to_contain_text("nightlap bisect")
+    expect(page.locator(".agent .badge")).to_have_text(["on time", "late"])
+
+
+def test_a_finding_leads_to_its_series_with_the_change_and_its_operators(visit, report):
+    page = visit(report)
+    page.get_by_role("link", name="encoder is 30% slower").click()
+
+    drawn = traces(page)
+    assert drawn["Median latency"]["y"][7:9] == [10.01, 13.02]
+    assert (drawn["Finding"]["x"], drawn["Finding"]["text"]) == (["2026-01-09T02:00:00"], ["+30%"])
+    assert (drawn["New build"]["x"], drawn["New build"]["text"]) == (["2026-01-09T02:00:00"], ["1.27.0"])
+    assert drawn["95% interval"]["y"][0] == 10.1
+    expect(page.get_by_role("table", name="Time by operator").locator("td")).to_have_text(
+        ["PRelu", "10.0 ms", "13.0 ms", "+3.00 ms"]
+    )
+    expect(page.get_by_role("table", name="Builds").locator("tbody tr").first).to_contain_text(
+        re.compile(r"onnxruntime 1\.26\.0 to 1\.27\.0.*slower\+30%")
+    )
+    expect(page.get_by_text("105 runs in 5 processes")).to_be_visible()
+
+
+def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, report):
+    page = visit(report, "series/encoder/opencv/cpu")
+
+    drawn = traces(page)
+    assert drawn["Median latency"]["y"][2:5] == [26, None, 26]
+    assert drawn["Not timed"]["x"] == ["2026-01-04T02:00:00"]
+    page.get_by_text("Measurements", exact=True).click()
+    expect(page.get_by_role("table", name="Measurements")).to_contain_text("It died of SIGSEGV.")
+
+
+def test_a_broken_budget_is_a_line_on_the_trend(visit, home):
+    for number in range(2):
+        store_night(home, number, measurement(12))
+    over = finding(kind="over_budget", evidence="budget", before=10, after=12, ratio=1.2, since=night(0))
+    save_ledger(home, [over])
+    drawn = traces(visit(write_report(home), f"findings/{over.id}"))
+
+    assert drawn["Budget, 10.0\N{NO-BREAK SPACE}ms"]["y"] == [10, 10]
+    assert "Finding" not in drawn
+
+
+def test_dragging_zooms_the_trend(visit, report):
+    page = visit(report, ENCODER, viewport={"width": 1280, "height": 1200})
+    traces(page)
+    chart = page.locator(".chart").first
+    box = chart.bounding_box()
+    page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 120)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 220, steps=4)
+    page.mouse.up()
+
+    start, end = chart.evaluate("chart => chart.layout.xaxis.range")
+    assert "2026-01-04" < start < end < "2026-01-12"
+
+
+def test_the_sql_behind_a_chart_gives_the_charts_figures(visit, home):
+    name = "it's 100% a/b?c#d"
+    for number in range(3):
+        store_night(home, number, measurement(1.5 + number, workload=name), measurement(99))
+    page = visit(write_report(home), "series")
+    page.get_by_role("link", name=name).click()
+    page.get_by_text("SQL behind this chart").click()
+
+    rows = nightlap("sql", page.locator("details .copyable code").inner_text(), "--json").json
+    assert [row["median_ms"] for row in rows] == traces(page)["Median latency"]["y"] == [1.5, 2.5, 3.5]
+
+
+def test_figures_of_any_size_reach_the_chart_to_four_digits(visit, home):
+    for number, median_ms in enumerate([0.0041234, 9.99996, 123456.7, 1.0, 0.001]):
+        store_night(home, number, measurement(median_ms))
+    page = visit(write_report(home), ENCODER)
+    assert traces(page)["Median latency"]["y"] == [0.004123, 10, 123500, 1, 0.001]
+
+
+def test_an_ad_hoc_run_is_drawn_apart_and_does_not_stand_for_its_series(visit, home):
+    store_night(home, 0, measurement(10))
+    store_night(home, 1, measurement(50), ad_hoc=True)
+    page = visit(write_report(home), ENCODER)
+
+    drawn = traces(page)
+    assert (drawn["Median latency"]["y"], drawn["Ad hoc or excluded"]["y"]) == ([10], [50])
+    expect(page.locator(".tile").first).to_contain_text("10.0 ms")
+
+
+def test_targets_stand_side_by_side_with_speedups_over_a_chosen_baseline(visit, report):
+    page = visit(report, "compare")
+    cells = page.get_by_role("row", name="encoder").locator("td")
+
+    expect(cells).to_have_text(["encoder", "13.0 ms", "26.0 ms2.00× slower", "1.30 ms10.0× faster"])
+    expect(page.get_by_role("columnheader", name="webgpu")).to_contain_text("software adapter")
+    page.get_by_label("Speed-up over").select_option("opencv")
+    expect(cells.nth(2)).to_have_text("13.0 ms2.00× faster")
+
+
+def test_releases_stand_side_by_side(visit, report):
+    page = visit(report, "compare")
+    page.get_by_label("Columns").select_option("Releases of ort")
+
+    expect(page.get_by_role("columnheader")).to_have_text(["Workload", "1.26.0baseline", "1.27.0"])
+    expect(page.get_by_role("row", name="encoder")).to_contain_text("1.30× slower")
+
+
+def test_no_speedup_is_claimed_for_noise_or_for_another_model(visit, home):
+    other_model = build(model_sha256="c" * 64)
+    store_night(
+        home,
+        0,
+        measurement(10, target="a"),
+        measurement(9.5, target="b"),
+        measurement(2, target="c", build=other_model),
+    )
+    page = visit(write_report(home), "compare")
+    expect(page.locator("td")).to_contain_text(["encoder", "10.0 ms", "similar", "other model"])
+
+
+def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, report):
+    page = visit(report, "sweeps")
+
+    drawn = traces(page)
+    assert drawn["form=native"]["x"] == [32, 128, 1024]
+    assert drawn["form=int8"]["y"] == [0.16, 0.64, 5.12]
+    expect(page.get_by_role("row", name="form=int8")).to_contain_text("5.12 ms4.00×")
+    page.get_by_label("Along the axis").select_option("form")
+    expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
+
+
+def test_correctness_puts_a_wrong_output_first_with_its_reason(visit, report):
+    page = visit(report, "correctness")
+
+    expect(page.locator("tbody tr").first).to_contain_text("mismatch<img src=x> is off by 3.")
+    expect(page.get_by_role("row", name="encoder")).to_contain_text("error 1.0e-7 against onnx.reference")
+    page.get_by_label("Show").select_option("problems")
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_a_failed_check_links_to_the_series_that_fail_it(visit, report):
+    page = visit(report, "checks")
+
+    expect(page.locator("tbody .badge").first).to_have_text("failed")
+    page.locator("tbody").get_by_role("link", name=HOSTILE).first.click()
+    expect(page.locator("h1")).to_have_text(HOSTILE)
+
+
+def test_a_hostile_name_shows_as_typed_in_every_view(visit, report):
+    page = visit(report)
+    its_page = f"series/{quote(HOSTILE, safe='')}/opencv/cpu"
+    for address in ("", "findings", "series", "compare", "correctness", "checks", its_page):
+        page.evaluate(
+            "address => { document.querySelector('main').replaceChildren(); location.hash = address }",
+            f"/{address}?again",
+        )
+        expect(page.locator("main")).to_contain_text(HOSTILE)
+        assert page.locator("b, img").count() == 0
+
+
+def test_markup_in_a_swept_value_stays_text_in_a_chart(visit, home):
+    names = [f"m[kind={kind},size={size}]" for kind in ("<b>x</b>", "<a href='y'>y</a>") for size in (1, 2)]
+    store_night(home, 0, *(measurement(workload=name) for name in names))
+    page = visit(write_report(home), "sweeps")
+    expect(page.locator(".legendtext")).to_have_text(["kind=<a href='y'>y</a>", "kind=<b>x</b>"])
+
+
+def test_an_empty_home_says_how_to_begin(visit, home):
+    page = visit(write_report(home))
+
+    expect(page.locator("h1")).to_have_text("No measurements yet")
+    expect(page.locator("code").first).to_have_text("nightlap run")
+
+
+def test_imported_history_has_a_trend_and_no_empty_panels(visit, home, tmp_path):
+    (tmp_path / "old.csv").write_text(
+        "measured_at,workload,target,agent,median_ms\n2025-01-01,net,tract,pi,3.5\n2025-01-02,net,tract,pi,3.6\n"
+    )
+    assert nightlap("import", tmp_path / "old.csv").code == 0
+    page = visit(write_report(home), "series/net/tract/pi")
+
+    assert traces(page)["Median latency"]["y"] == [3.5, 3.6]
+    expect(page.locator("h2")).to_have_text(["Trend"])
+    for tab, text in (
+        ("Overview", "imported"),
+        ("Sweeps", "Nothing is swept"),
+        ("Correctness", "No outputs"),
+    ):
+        page.get_by_role("link", name=tab).click()
+        expect(page.locator("main")).to_contain_text(text)
