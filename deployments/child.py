@@ -40,9 +40,10 @@ def _serve(descriptor: int) -> None:
     # Building the API makes millions of lasting objects, which the collector would scan again and again.
     gc.disable()
     import uvicorn
-    from prefect.server.api.server import create_app
 
-    config = uvicorn.Config(create_app(), log_level="warning", timeout_graceful_shutdown=3)
+    from .server_app import Application
+
+    config = uvicorn.Config(Application(), log_level="warning", timeout_graceful_shutdown=3)
     gc.freeze()
     gc.enable()
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=descriptor)])

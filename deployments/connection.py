@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..engine.errors import UserError
 from ..engine.redaction import redact
@@ -35,7 +35,7 @@ def connected(server: Server | None = None) -> Iterator["SyncPrefectClient"]:
             "No Prefect server is named. Set PREFECT_API_URL (such as http://127.0.0.1:4200/api), "
             "or start a server with `nightlap up`."
         )
-    updates = {settings.PREFECT_API_URL: url}
+    updates: dict[Any, str] = {settings.PREFECT_API_URL: url}
     if auth_string := server.auth_string if server else os.environ.get("PREFECT_API_AUTH_STRING"):
         updates[settings.PREFECT_API_AUTH_STRING] = auth_string
     with settings.temporary_settings(updates):
@@ -98,7 +98,8 @@ def _flush() -> None:
     from prefect.events.worker import EventsWorker
 
     # Prefect has no public way to give up. At exit it would offer each record to a dead server in turn.
-    queues = [sender._queue for sender in EventsWorker._instances.values()]
+    queues = [sender._queue for sender in EventsWorker._instances.values()]  # type: ignore[misc]
+    # This drains every kind of sender, that of logs too.
     EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
     for queue in queues:
         with queue.mutex:

@@ -7,7 +7,7 @@ from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from .. import __version__
@@ -93,22 +93,31 @@ def _apply(
     parameters: dict[str, Any],
     schedules: list[DeploymentScheduleCreate],
 ) -> None:
+    fields: dict[str, Any] = {
+        "name": agent,
+        "version": __version__,
+        "description": flow.description,
+        "entrypoint": f"{flow.fn.__module__}.{flow.fn.__name__}",
+        "work_pool_name": pool,
+        "work_queue_name": agent,
+        "parameters": parameters,
+        "tags": [TAG],
+        "job_variables": {"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}},
+    }
+    # Writing a deployment deletes its coming runs for some seconds, which could lose one that is due now.
+    with suppress(ObjectNotFound):
+        found = client.read_deployment_by_name(f"{flow.name}/{agent}")
+        same_times = [each.schedule for each in found.schedules] == [each.schedule for each in schedules]
+        if same_times and found.model_dump(include=set(fields)) == fields:
+            return
     with suppress(ObjectAlreadyExists):
         client.create_work_queue(agent, work_pool_name=pool, concurrency_limit=1)
     deployment_id = client.create_deployment(
-        flow_id=client.create_flow_from_name(flow.name),
-        name=agent,
-        version=__version__,
-        description=flow.description,
-        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",
-        pull_steps=[],
-        work_pool_name=pool,
-        work_queue_name=agent,
-        parameters=parameters,
+        client.create_flow_from_name(flow.name),
         parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
+        pull_steps=[],
         schedules=schedules,
-        tags=[TAG],
-        job_variables={"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}},
+        **fields,
     )
     # Prefect makes the future runs again, but one that waits for its agent would keep the old suite.
     for run in due_runs(client, deployment_id):

@@ -2,9 +2,10 @@
 
 import os
 import signal
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 import filelock
@@ -24,7 +25,7 @@ from .upkeep import free_slot
 from .workers import Worker, stop_flow_runs
 
 Say = Callable[[str], None]
-Watch = Callable[[], Awaitable[None]]
+Watch = Callable[[], Coroutine[Any, Any, None]]
 _WATCH_SECONDS = 2
 
 

@@ -86,7 +86,7 @@ def open_alerts(suite_file: str | None) -> Alerts:
 
 def _load_secret(name: str) -> dict[str, Any]:
     try:
-        return dict(cast(Secret[Any], Secret.load(name)).get())
+        return cast(dict[str, Any], cast(Secret[Any], Secret.load(name)).get())
     except ValueError:
         return {}
 

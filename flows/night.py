@@ -4,20 +4,18 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect.client.schemas.objects import State
 
-from ..engine.bench.environments.environment import Environment
 from ..engine.bench.host_lock import host_lock
 from ..engine.bench.listener import Listener
-from ..engine.bench.measure import Label, measure, not_measured
+from ..engine.bench.measure import Builds, Label, measure, not_measured
 from ..engine.bench.races.baselines import settle_baseline
 from ..engine.bench.ready import ReadyBuild
 from ..engine.bundles import Bundle, write_bundle
 from ..engine.errors import NotMeasured, UserError
 from ..engine.home import Home
-from ..engine.models.prepared import Prepared
 from ..engine.probes import close_shared_probes
 from ..engine.records.measurement import Measurement
 from ..engine.redaction import redact
@@ -29,8 +27,6 @@ from ..engine.suite.workload import Workload
 from ..tasks.agents import Agent
 from ..tasks.measuring import lost_race, prepare_workload, race, set_up, status_problem, time_build, validate
 from .endings import ending
-
-Made = TypeVar("Made")
 
 
 @dataclass
@@ -88,7 +84,7 @@ def measure_night(
             if ready:
                 settle_baseline(ready, measurement, agent.home)
             night.measurements.append(measurement.model_copy(update={"processes": [], "operators": []}))
-            listener.end(measurement)
+            listener.end()
     finally:
         close_shared_probes()
     return night
@@ -102,13 +98,14 @@ class _Steps:
     series_count: int
     listener: Listener
     faults: list[str]
-    _environments: dict[str, Environment | NotMeasured] = field(default_factory=dict)
-    _models: dict[str, Prepared | NotMeasured] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._builds = Builds(self.listener, resolve=set_up, prepare=prepare_workload)
 
     def attempt(self, workload: Workload, target: Target) -> tuple[ReadyBuild | None, Measurement]:
         """One bad workload never stops the others, even if it meets a fault in nightlap."""
         try:
-            ready = self._ready(workload, target)
+            ready = self._builds.ready(workload, target)
             return ready, self._measure(ready)
         except NotMeasured as error:
             return None, not_measured(self.label, workload, target, error)
@@ -120,18 +117,6 @@ class _Steps:
             fault = NotMeasured("crashed", f"This is a fault in nightlap, not in the model: {error!r}")
             return None, not_measured(self.label, workload, target, fault)
 
-    def _ready(self, workload: Workload, target: Target) -> ReadyBuild:
-        # The environment comes first, so that nothing is downloaded for a device that isn't here.
-        self.listener.step("resolving the environment")
-        environment = _once(self._environments, target.name, lambda: set_up(target))
-        self.listener.step("preparing the model")
-        if workload.name not in self._models:
-            self._models.clear()
-        prepared = _once(
-            self._models, workload.name, lambda: prepare_workload(workload, self.listener.download)
-        )
-        return ReadyBuild(prepared, target, environment)
-
     def _measure(self, ready: ReadyBuild) -> Measurement:
         self.listener.step("validating")
         judgement = validate(ready, self.home, self.label.run_id)
@@ -142,15 +127,3 @@ class _Steps:
         self.listener.step("racing, if the build is new")
         outcome = race(ready, measurement, self.home, self.detection, self.series_count)
         return measurement.model_copy(update={"baseline_race": outcome})
-
-
-def _once(known: dict[str, Made | NotMeasured], name: str, make: Callable[[], Made]) -> Made:
-    """A failure is kept too, so that a download isn't tried again for each target."""
-    if name not in known:
-        try:
-            known[name] = make()
-        except NotMeasured as error:
-            known[name] = error
-    if isinstance(made := known[name], NotMeasured):
-        raise NotMeasured(made.status, made.reason)
-    return made

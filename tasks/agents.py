@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from ..engine.bundles import SUFFIX, Bundle, bundle_id, bundle_paths, encode
 from ..engine.files import write_atomically
@@ -39,7 +39,7 @@ class Agent:
     def night_lock(self) -> FileLock:
         return FileLock(self.folder / _NIGHT_LOCK)
 
-    def at_work(self, on_wait: Callable[[str], None]) -> AcquireReturnProxy:
+    def at_work(self, on_wait: Callable[[str], None]) -> AbstractContextManager[object]:
         """Take the night lock, as a context manager."""
         return _acquire(self.night_lock, on_wait)
 
@@ -66,7 +66,7 @@ def between_nights(home: Home, on_wait: Callable[[str], None]) -> Iterator[None]
         yield
 
 
-def _acquire(lock: FileLock, on_wait: Callable[[str], None]) -> AcquireReturnProxy:
+def _acquire(lock: FileLock, on_wait: Callable[[str], None]) -> AbstractContextManager[object]:
     try:
         return lock.acquire(blocking=False)
     except Timeout:

@@ -7,7 +7,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
-from prefect.results import ResultRecord
 from prefect.states import Failed
 
 from ..engine.errors import NotMeasured, UserError
@@ -64,4 +63,5 @@ def step(
 
 
 def _carried(state: State[Any]) -> Any:
-    return state.data.result if isinstance(state.data, ResultRecord) else state.data
+    """Prefect wraps a finished state's data in a record."""
+    return getattr(state.data, "result", state.data)

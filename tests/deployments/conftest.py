@@ -1,3 +1,4 @@
 from support.server import prefect_api, start
+from support.webgpu import webgpu
 
-__all__ = ["prefect_api", "start"]
+__all__ = ["prefect_api", "start", "webgpu"]

@@ -40,7 +40,7 @@ def test_deploying_twice_gives_the_same_pools_deployments_and_schedules(prefect_
     again = nightlap("deploy", suite, "--json").json
 
     after = deployments(prefect_api)
-    assert {name: each.id for name, each in after.items()} == {name: e.id for name, e in before.items()}
+    assert [each.schedules for each in after.values()] == [each.schedules for each in before.values()]
     assert {name: (each.work_pool_name, each.work_queue_name) for name, each in after.items()} == {
         "nightly/cpu": ("cpu", "cpu"),
         "nightly/gpu": ("gpu", "gpu"),

@@ -25,7 +25,7 @@ from nightlap.engine.records.base import utc_now
 quieten_prefect()
 
 AUTH = "tester:open-sesame"
-BRISK = {"PREFECT_WORKER_QUERY_SECONDS": "1"}
+BRISK = {"PREFECT_WORKER_QUERY_SECONDS": "4"}
 # Far beyond what any step needs: this only turns a hang into a failure.
 PATIENCE_SECONDS = 900
 
@@ -65,7 +65,7 @@ def wait_for(condition, what):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.5)
+        time.sleep(1)
     return found
 
 
