@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError
+from ..engine.errors import UserError, suggest
 from ..engine.home import Home
 from ..engine.statuses import EXIT_OK
 from .check import print_notices
@@ -42,6 +42,9 @@ def command(
 
     if json and csv:
         raise UserError("--json and --csv both take standard output. Give one of them.")
+    # A query may open with an SQL comment, so the parser lets a mistyped flag through.
+    if query and query.startswith("--") and "\n" not in query:
+        raise UserError(f"There is no flag {query}. {suggest(query, ['--json', '--csv', '--home'])}")
     place = Home.locate(home)
     text = sys.stdin.read() if query == "-" else VIEWS_QUERY if query is None else query
     answer = run_query(place, text, None if json or csv else MOST_TABLE_ROWS + 1)

@@ -8,7 +8,8 @@ from duckdb import DuckDBPyConnection
 
 from .connection import fetch_rows, replace_rows
 
-# An excluded measurement still shows that the agent was alive, so it counts as the last one.
+# An excluded measurement still shows that the agent was alive, so it counts as the last one,
+# unless a wrong clock dated it after its own exclusion.
 _EXPECTED = """
     WITH scheduled AS (FROM stored.runs WHERE NOT ad_hoc),
     latest AS (
@@ -24,7 +25,8 @@ _EXPECTED = """
     ),
     last_measured AS (
         SELECT agent, workload, target, max(measured_at) AS last_measured_at
-        FROM stored.measurements WHERE NOT ad_hoc AND imported_at IS NULL GROUP BY ALL
+        FROM stored.measurements LEFT JOIN stored.excluded_runs USING (run_id)
+        WHERE NOT ad_hoc AND imported_at IS NULL AND coalesce(measured_at <= excluded_at, true) GROUP BY ALL
     )
     FROM (
         SELECT suite, agent, history_change, cron, timezone, run_id, started_at,

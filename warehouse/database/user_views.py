@@ -18,6 +18,7 @@ _OWN_OBJECTS = """
     UNION ALL SELECT table_name, table_oid, sql FROM duckdb_tables() WHERE schema_name = 'stored'
     ORDER BY ALL
 """
+_TEMPORARY = "FROM duckdb_columns() WHERE database_name = 'temp' AND NOT internal"
 
 
 def user_views_digest(home: Home) -> str:
@@ -46,6 +47,8 @@ def _apply(db: DuckDBPyConnection, path: Path) -> str | None:
                 db.execute(statement)
             if db.execute(_OWN_OBJECTS, [VIEW_NAMES]).fetchall() != own:
                 raise UserError("it changes one of nightlap's own views or tables. Choose another name.")
+            if db.execute(_TEMPORARY).fetchall():
+                raise UserError("what is TEMP ends with nightlap's own session. Leave that word out.")
     except (duckdb.Error, UserError, OSError, UnicodeDecodeError) as error:
         if isinstance(error, duckdb.InterruptException | duckdb.FatalException):
             raise

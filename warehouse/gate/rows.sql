@@ -40,8 +40,9 @@ WHERE age = 1 AND NOT imported AND (
 -- What each suite's latest whole run set out to measure, and how much of it arrived.
 CREATE OR REPLACE TEMP TABLE promised AS
 WITH whole AS (
-    SELECT run_id, suite, agent, started_at, expected FROM stored.runs
-    WHERE NOT ad_hoc AND NOT narrowed
+    SELECT run_id, suite, agent, started_at, expected
+    FROM stored.runs LEFT JOIN stored.excluded_runs USING (run_id)
+    WHERE NOT ad_hoc AND NOT narrowed AND coalesce(started_at <= excluded_at, true)
     QUALIFY row_number() OVER (PARTITION BY suite, agent ORDER BY started_at DESC, run_id) = 1
 ),
 listed AS (

@@ -1,14 +1,24 @@
 -- Every window is partitioned by the series, so a filter on one series reaches the table's scan.
 CREATE OR REPLACE VIEW trends AS
-WITH chained AS (
+WITH timed AS (
     SELECT
         workload, target, agent, measured_at, measurement_id, median_ms, p95_ms,
         runtime_version, model_sha256, build_id, race_ratio, race_moved,
-        sum(CASE WHEN race_moved AND race_ratio > 0 THEN ln(race_ratio) ELSE 0 END) OVER history AS log_baseline,
-        count(CASE WHEN race_moved THEN 1 END) OVER history AS baseline_number
+        -- An agent killed before it moved its baseline runs the same race again, which is no further step.
+        race_moved AND race_ratio > 0 AND (baseline_build_id || build_id) IS DISTINCT FROM
+            lag(CASE WHEN race_moved THEN baseline_build_id || build_id END IGNORE NULLS) OVER (
+                PARTITION BY workload, target, agent ORDER BY measured_at, measurement_id
+            ) AS stepped
     FROM stored.measurements
     WHERE status IN ('ok', 'unvalidated') AND median_ms > 0 AND NOT ad_hoc
         AND NOT coalesce(run_id IN (SELECT run_id FROM stored.excluded_runs), false)
+),
+chained AS (
+    SELECT
+        *,
+        sum(CASE WHEN stepped THEN ln(race_ratio) ELSE 0 END) OVER history AS log_baseline,
+        count(CASE WHEN race_moved THEN 1 END) OVER history AS baseline_number
+    FROM timed
     WINDOW history AS (
         PARTITION BY workload, target, agent ORDER BY measured_at, measurement_id ROWS UNBOUNDED PRECEDING
     )
