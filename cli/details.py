@@ -70,7 +70,8 @@ def _device_facts(measurement: Measurement) -> Iterator[tuple[str, str]]:
 def _timing_facts(found: Statistics) -> Iterator[tuple[str, str]]:
     keys = ("median", "mean", "min", "p95", "p99", "max")
     yield "latency", ", ".join(f"{key} {figure(getattr(found, f'{key}_ms'))}" for key in keys) + " ms"
-    yield "samples", f"{found.runs:,} runs in {found.processes} process{'es' * (found.processes > 1)}"
+    processes = f"{found.processes} process{'es' * (found.processes > 1)}"
+    yield "samples", f"{found.runs:,} run{'s' * (found.runs > 1)} in {processes}"
     yield "start", f"load {figure(found.load_ms)} ms, first run {figure(found.first_run_ms)} ms"
     yield "cost", f"{figure(found.cpu_ms)} ms of CPU a run, {found.peak_memory_mb:,.0f} MB at the peak"
     if found.rows and found.rows > 1:

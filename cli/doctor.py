@@ -77,7 +77,7 @@ def _print_targets(targets: list["Readiness"]) -> None:
 
     listing = table("target", "state", "detail")
     for each in targets:
-        device = each.device and f"{each.device.name}{' (software adapter)' * each.device.software}"
+        device = f"{each.device.name}{' (software adapter)' * each.device.software}" if each.device else ""
         detail = "; ".join(filter(None, (each.runtime_version, device, each.reason)))
         listing.add_row(each.target, Text(each.state, _STYLES[each.state]), detail)
     out.print()

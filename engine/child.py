@@ -120,7 +120,13 @@ def _variables(python: Path) -> dict[str, str]:
         # These would put this interpreter's packages ahead of the environment's.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
-    elif variables.pop("PYTHONDONTWRITEBYTECODE", None):
+    if variables.pop("PYTHONDONTWRITEBYTECODE", None):
         # Compiling NumPy anew would triple each start. This keeps the bytecode out of the user's folders.
-        variables.setdefault("PYTHONPYCACHEPREFIX", str(cache_folder("bytecode")))
+        variables.setdefault("PYTHONPYCACHEPREFIX", str(_bytecode_folder(python)))
     return variables
+
+
+def _bytecode_folder(python: Path) -> Path:
+    """An environment of the cache holds its own, so that pruning it leaves nothing behind."""
+    is_cached = python.is_relative_to(cache_folder("environments"))
+    return python.parents[1] / "bytecode" if is_cached else cache_folder("bytecode")

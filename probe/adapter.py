@@ -45,7 +45,7 @@ class Settings:
     provider_options: dict[str, Any] = field(default_factory=dict)
     optimise: bool = True
     racing: bool = False
-    """Idle threads must sleep: spinning would take the other side's turn."""
+    """Threads must sleep between runs: spinning would take the other side's turn."""
     profiling: bool = False
 
 

@@ -16,7 +16,11 @@ from .adapter import Adapter, Call, CallProfile, Refusal, Settings, choose, unkn
 from .native_log import captured_log
 from .values import Value, type_name
 
-_SWITCHES = {"fusion": "enableFusion", "winograd": "enableWinograd", "tf32": "enableTF32"}
+_METHODS = {"fusion": "enableFusion", "winograd": "enableWinograd", "tf32": "enableTF32"}
+_SWITCHES = {key: method for key, method in _METHODS.items() if hasattr(cv2.dnn.Net, method)}
+if not cv2.__version__.startswith("4."):
+    # From 5.0, turning fusion off makes the network forget its inputs.
+    del _SWITCHES["fusion"]
 _FELL_BACK = re.compile(
     r"switching to CPU|fall ?back to (the |DNN_TARGET_)?CPU|by the new graph engine", re.I
 )
@@ -36,9 +40,9 @@ class Network(Adapter):
         _check_options(settings)
         cv2.setNumThreads(settings.threads)
         self._net: Any = cv2.dnn.readNetFromONNX(str(model), *_engine(settings))
-        switches = {key: value for key, value in settings.options.items() if key in _SWITCHES}
-        for key, value in (switches if settings.optimise else {"fusion": False, "winograd": False}).items():
-            getattr(self._net, _SWITCHES[key])(value)
+        switches = settings.options | ({} if settings.optimise else {"fusion": False, "winograd": False})
+        for key in switches.keys() & _SWITCHES:
+            getattr(self._net, _SWITCHES[key])(switches[key])
         self._outputs = list(self._net.getUnconnectedOutLayersNames())
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
@@ -145,8 +149,7 @@ def refuse_fallback(log: list[str]) -> None:
 
 
 def _check_options(settings: Settings) -> None:
-    switches = [key for key, method in _SWITCHES.items() if hasattr(cv2.dnn.Net, method)]
-    switches += ["fp16"] if settings.device != "cpu" else []
+    switches = [*_SWITCHES, *(["fp16"] if settings.device != "cpu" else [])]
     for key, value in settings.options.items():
         if key in switches and not isinstance(value, bool):
             raise Refusal("invalid", f"The option {key} must be true or false, not {value!r}.")
@@ -171,14 +174,13 @@ def _engine(settings: Settings) -> list[Any]:
 
 
 def _blob(name: str, value: Value) -> Any:
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.dtype.names:
-        kind = "string" if getattr(value, "dtype", None) == np.dtype(object) else type(value).__name__
-        kind = type_name(value.dtype) if kind == "ndarray" else kind
-        raise Refusal(
-            "unsupported", f'OpenCV takes only numeric tensors, and input "{name}" is of type {kind}.'
-        )
+    if not isinstance(value, np.ndarray):
+        raise Refusal("unsupported", f'OpenCV takes only tensors, and input "{name}" is not one.')
+    if value.dtype.kind not in "biuf":
+        kind = "string" if value.dtype == object else type_name(value.dtype)
+        raise Refusal("unsupported", f'OpenCV can\'t be given input "{name}" as {kind}.')
     # Older bindings would take the last of three axes for an image's channels.
-    return cv2.Mat(value, wrap_channels=False) if value.ndim == 3 else value
+    return cv2.Mat(value, wrap_channels=False) if value.ndim == 3 else value  # type: ignore[no-untyped-call]
 
 
 def _node_name(layer_name: str, layer_type: str) -> str:

@@ -21,7 +21,9 @@ class Worker:
     def __init__(self, heartbeat: Callable[[], None]) -> None:
         self._heartbeat = heartbeat
         self._runtimes: dict[str, ModuleType] = {}
-        self.unload()
+        self._loaded: Adapter | None = None
+        self._fed: list[list[Mapping[str, Value]]] = []
+        self._calls: Iterator[Call] = iter(())
 
     def start(self, runtime: str) -> None:
         try:
@@ -40,9 +42,7 @@ class Worker:
         return {"load_ms": load_ms, "placement": adapter.placement(), "device": adapter.device()}
 
     def unload(self) -> None:
-        self._loaded: Adapter | None = None
-        self._fed: list[list[Mapping[str, Value]]] = []
-        self._calls: Iterator[Call] = iter(())
+        self._loaded, self._fed, self._calls = None, [], iter(())
 
     def run(self, inputs: str, chunk_rows: int | None) -> dict[str, Value]:
         parts = chunks.split(read_values(Path(inputs)), chunk_rows)

@@ -14,12 +14,14 @@ def cautions(ready: ReadyBuild, statistics: Statistics, machine: Machine, device
     wanted = ready.target.threads
     if wanted > machine.cores:
         found.append(f"{wanted} threads shared {machine.cores} cores, so they waited for each other.")
+    # Rounded down to quarters, so that a table of many measurements says each once.
     if (share := machine.other_cpu_share or 0) > BUSY_SHARE:
-        found.append(f"Other work took {share:.0%} of the processor. `nightlap doctor` names it.")
-    elif (noise := statistics.noise or 0) > NOISY_SPREAD:
+        quarters = min(3, int(share * 4))
+        found.append(f"Other work took over {quarters / 4:.0%} of the processor. `nightlap doctor` names it.")
+    elif (statistics.noise or 0) > NOISY_SPREAD:
         found.append(
-            f"The processes' medians differ by {noise:.0%}. `nightlap doctor` looks for the cause; "
-            "`nightlap compare` cancels such noise."
+            f"The processes' medians differ by over {NOISY_SPREAD:.0%}. `nightlap doctor` looks for the "
+            "cause; `nightlap compare` cancels such noise."
         )
     if device and device.software:
         found.append(f"{device.name} is a software adapter: the CPU did the work, so these aren't GPU times.")

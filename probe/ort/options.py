@@ -20,7 +20,7 @@ _ENUMS = {
         {word: word.upper() for word in ("default", "priority_based", "memory_efficient")},
     ),
 }
-_PLAIN = {
+_PLAIN: dict[str, Any] = {
     "inter_op_num_threads": int,
     "enable_cpu_mem_arena": bool,
     "enable_mem_pattern": bool,
@@ -44,7 +44,8 @@ def session_options(settings: Settings) -> Any:
         else:
             _set(options, key, value)
     if settings.racing:
-        entries |= {f"session.{pool}.allow_spinning": "0" for pool in ("intra_op", "inter_op")}
+        # Threads still spin within a run, as in production; `allow_spinning = 0` would slow it severalfold.
+        entries["session.force_spinning_stop"] = "1"
     for key, value in entries.items():
         options.add_session_config_entry(key, value)
     if not settings.optimise:
@@ -66,7 +67,7 @@ def _set(options: Any, key: str, value: Any) -> None:
         setattr(options, key, choose(key, spelled.get(str(value), value), known))
     elif key not in _PLAIN:
         raise unknown_option("options", key, [*_ENUMS, *_PLAIN])
-    elif type(value) is not _PLAIN[key]:
+    elif not isinstance(value, _PLAIN[key]):
         raise Refusal("invalid", f"The option {key} must be {_WORDS[_PLAIN[key]]}, not {value!r}.")
     elif key == "custom_op_libraries":
         _register_libraries(options, value)

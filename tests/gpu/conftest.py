@@ -1,0 +1,1 @@
+from support.webgpu import webgpu  # noqa: F401

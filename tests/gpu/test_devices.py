@@ -1,0 +1,108 @@
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from nightlap.engine.bench.devices import device_under_load, require_device
+from support.command import nightlap
+from support.models import dense
+from support.probing import stops_as, target
+
+
+@pytest.fixture
+def two_cards(monkeypatch):
+    """NVML with two cards, each with three processes. Like a virtual one, the second hides its clocks."""
+
+    def clock(card, kind):
+        if card == 1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return {pynvml.NVML_CLOCK_SM: 1400, pynvml.NVML_CLOCK_MEM: 5000}[kind]
+
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetUUID": lambda card: ("GPU-aa11", "GPU-bb22")[card],
+        "nvmlDeviceGetName": lambda card: ("first", "second")[card],
+        "nvmlSystemGetDriverVersion": lambda: "580.1",
+        "nvmlDeviceGetClockInfo": clock,
+        "nvmlDeviceGetMemoryInfo": lambda card: SimpleNamespace(total=2**34, used=2**30),
+        "nvmlDeviceGetComputeRunningProcesses": lambda card: [object()] * 3,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+def cuda(device_id=0):
+    return target(device="cuda", provider_options={"device_id": device_id})
+
+
+def test_with_no_gpu_a_cuda_target_is_unavailable_before_anything_is_fetched(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("NIGHTLAP_CACHE", str(tmp_path / "cache"))
+    result = nightlap("bench", dense(tmp_path / "m.onnx"), "--target", "onnxruntime:cuda", "--json")
+    (row,) = result.json["measurements"]
+    assert (result.code, row["status"], row["median_ms"]) == (1, "unavailable", None)
+    assert "NVIDIA" in row["reason"]
+    assert not any(path.is_file() for path in (tmp_path / "cache").rglob("*"))
+
+
+def test_an_optional_target_may_be_unavailable(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (suite := tmp_path / "suite.toml").write_text(
+        '[[workload]]\nname = "d"\ngenerate = "dense"\n'
+        '[[target]]\nname = "t"\ndevice = "cuda"\noptional = true\n'
+    )
+    result = nightlap("bench", suite)
+    assert result.code == 0
+    assert "unavailable: d on t" in result.out
+
+
+def test_webgpu_with_no_vulkan_driver_is_unavailable(tmp_path, monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
+    with stops_as("unavailable", "Vulkan driver"):
+        require_device(target(device="webgpu"))
+
+
+def test_opencl_with_no_platform_is_unavailable(monkeypatch):
+    monkeypatch.setenv("OPENCV_OPENCL_RUNTIME", "disabled")
+    with stops_as("unavailable", "no OpenCL device"):
+        require_device(target("opencv", device="opencl"))
+
+
+@pytest.mark.usefixtures("two_cards")
+class TestWithTwoCards:
+    def test_the_card_is_recorded_and_the_probe_is_not_another_process(self):
+        assert device_under_load(cuda(), None).model_dump() == {
+            "name": "first",
+            "driver": "580.1",
+            "software": False,
+            "clock_mhz": 1400,
+            "memory_clock_mhz": 5000,
+            "memory_total_mb": 16384,
+            "memory_used_mb": 1024,
+            "other_processes": 2,
+        }
+
+    def test_what_a_card_wont_tell_is_left_empty(self):
+        card = require_device(cuda(1))
+        assert (card.name, card.clock_mhz) == ("second", None)
+
+    @pytest.mark.parametrize("visible", ["1", "1,0", "GPU-bb", "1,7,0"])
+    def test_device_ids_count_the_visible_cards(self, monkeypatch, visible):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        assert require_device(cuda()).name == "second"
+
+    @pytest.mark.parametrize("visible", ["", "-1", "GPU-"])
+    def test_hidden_cards_are_unavailable(self, monkeypatch, visible):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        with stops_as("unavailable", "CUDA_VISIBLE_DEVICES"):
+            require_device(cuda())
+
+    def test_a_device_id_must_be_a_card(self):
+        with stops_as("unavailable", "the highest here is 1"):
+            require_device(cuda(2))
+        with stops_as("invalid", "whole number"):
+            require_device(cuda("first"))
