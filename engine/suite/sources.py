@@ -84,15 +84,17 @@ def _from_file(path: Path, overrides: Overrides) -> Suite:
 def _with_sweeps_replaced(data: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     """A flag replaces a swept list before it is expanded, so names say what is measured."""
     workloads = [
-        {
-            **table,
-            "dims": {name: overrides.dims.get(name, size) for name, size in table.get("dims", {}).items()},
-        }
+        {**table, **{group: _resized(table.get(group, {}), overrides.dims) for group in ("dims", "params")}}
         for table in data["workload"]
     ]
     targets = [{**table, **overrides.given("threads")} for table in data.get("target") or [{}]]
     exclusions = [rule for rule in data.get("exclude", []) if not _names_replaced_key(rule, overrides)]
     return {**data, "workload": workloads, "target": targets, "exclude": exclusions}
+
+
+def _resized(sizes: Mapping[str, Any], dims: Mapping[str, int]) -> dict[str, Any]:
+    """A generator's `batch` is both a param and a dimension of its model."""
+    return {name: dims.get(name, size) for name, size in sizes.items()}
 
 
 def _names_replaced_key(rule: Mapping[str, str], overrides: Overrides) -> bool:

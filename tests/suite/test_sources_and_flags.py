@@ -55,6 +55,12 @@ def test_flags_that_override_a_suite_replace_its_sweeps_and_make_the_run_ad_hoc(
     assert suite.ad_hoc
 
 
+def test_a_dim_that_is_a_generators_param_changes_the_name_too(tmp_path):
+    (tmp_path / "s.toml").write_text('[[workload]]\nname = "d"\ngenerate = "dense"\nparams.rows = [10, 20]\n')
+    suite = suite_from_sources([str(tmp_path / "s.toml")], Overrides(dims={"rows": 5}))
+    assert [workload.name for workload in suite.workloads] == ["d[rows=5]"]
+
+
 def test_picking_a_suites_own_workloads_and_targets_is_not_ad_hoc(suite_file):
     suite = suite_from_sources([suite_file], Overrides(targets=["cv"], only=["a[batch=8]"]))
     assert [(w.name, t.name) for w, t in suite.pairs()] == [("a[batch=8]", "cv")]
