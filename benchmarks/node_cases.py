@@ -9,6 +9,7 @@ tolerance. Exits 1 if nightlap passes fewer cases than direct calls do, on eithe
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from onnx.backend.test.case.node import collect_testcases
 from nightlap.engine.models.pb_files import write_pb
 
 RUNTIMES = ("onnxruntime", "opencv")
+HANG_SECONDS = 60
 
 
 def plain(value):
@@ -73,6 +75,7 @@ def passes_directly(call, case, path):
         return os.waitpid(child, 0)[1] == 0
     passed = False
     try:
+        signal.alarm(HANG_SECONDS)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         os.dup2(1, 2)
         inputs, expected = case.data_sets[0]

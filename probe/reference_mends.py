@@ -78,6 +78,8 @@ def _mend(node: Any, opset: int) -> Run:
     elif op_type == "BatchNormalization" and len(node.onnx_node.output) == 1 and 7 <= opset < 14:
         # It takes a momentum for a sign of training.
         node.momentum = None
+    elif op_type == "ConvTranspose" and not node.has_linked_attribute and node.group > 1:
+        run, node.group = partial(_by_group, run, node.group), 1
     elif op_type in DEFAULT_ACTIVATIONS:
         _refuse_ignored_attributes(node.onnx_node)
         run = partial(_by_length, run, bool(node.layout))
@@ -90,6 +92,13 @@ def _flattened(run: Run, axis: int, x: Any) -> tuple[Any, ...]:
     """Before opset 13, the softmax family works on everything from the axis on."""
     rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
     return (run(rows)[0].reshape(x.shape),)
+
+
+def _by_group(run: Run, groups: int, x: Any, weights: Any, bias: Any = None) -> tuple[Any, ...]:
+    """The evaluator's own grouping fails unless each group has one output channel."""
+    biases = [None] * groups if bias is None else np.split(bias, groups)
+    parts = zip(np.split(x, groups, axis=1), np.split(weights, groups), biases, strict=True)
+    return (np.concatenate([run(*part)[0] for part in parts], axis=1),)
 
 
 def _in_float32(run: Run, *inputs: Any, **options: Any) -> tuple[Any, ...]:

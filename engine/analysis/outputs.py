@@ -198,6 +198,8 @@ def _differences(
     got, wanted = (
         f'"{array[index]}"' if is_text(array.dtype) else str(array[index]) for array in (actual, expected)
     )
+    if not index:
+        return f"is {got}, not {wanted}"
     return (
         f"differs in {np.count_nonzero(wrong):,} of {expected.size:,} values; "
         f"at {[int(i) for i in index]} it is {got}, not {wanted}"

@@ -21,6 +21,8 @@ FITTED: dict[Precision, tuple[float, float]] = {
 ZERO_ATOL = 1e-7
 # Errors grow with the root of the number of nodes, so a deep model's atol does too, up to this share.
 DEEPEST_SHARE = {"float64": 3e-5, "float32": 3e-3, "float16": 5e-2, "bfloat16": 0.15}
+# The least atol after a saturating node: a few units in the last place of 1.
+SATURATED_ATOL = {"float64": 2**-50, "float32": 2**-21, "float16": 2**-11, "bfloat16": 2**-8}
 SAMPLE_SIZE = 65_536
 # Each rounding to 8 bits may fall either way, and independent errors add as squares.
 BUDGET_PER_ROUNDING = 0.04
@@ -33,13 +35,18 @@ class Allowance:
     """The coarsest arithmetic on the way to the output. The output's own type counts too."""
     nodes: int = 1
     """How many nodes lie on that way."""
+    saturating: bool = False
+    """Whether one of them, like Sigmoid, is only accurate relative to 1."""
     requantised: bool = False
     """Whether integers come out of quantised arithmetic, so that `rel_l2` is their budget too."""
+    unordered_axis: int | None = None
     rtol: float | None = None
     atol: float | None = None
     rel_l2: float | None = None
     integers: bool = False
     """Whether the three limits hold for integers too, which otherwise must be exact."""
+    scale: float = 1.0
+    """What the fitted rtol and atol are multiplied by."""
     fitted: bool = True
     """False if the user set it, and it must then be taken at its word."""
 
@@ -48,8 +55,12 @@ class Allowance:
         precision = coarsest(self.precision, precision_of(own))
         rtol, share = FITTED[precision]
         share = min(DEEPEST_SHARE[precision], share * max(1, math.sqrt(self.nodes) / 2))
-        atol = self.atol if self.atol is not None else share * typical_size(expected) or ZERO_ATOL
-        return rtol if self.rtol is None else self.rtol, atol
+        least = SATURATED_ATOL[precision] if self.saturating else 0
+        atol = max(least, self.scale * share * typical_size(expected)) or ZERO_ATOL
+        return (
+            self.scale * rtol if self.rtol is None else self.rtol,
+            atol if self.atol is None else self.atol,
+        )
 
 
 def coarsest(*precisions: Precision) -> Precision:

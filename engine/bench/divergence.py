@@ -17,6 +17,7 @@ def locate(judge: Judge, ruling: Ruling) -> tuple[Divergence | None, str]:
             optimisation=True
         ), "Graph optimisation causes it: with that off, the outputs are right."
     audited = audit(judge.ready, ruling.data_set, optimise=False)
+    audited = audited or audit(judge.ready, ruling.data_set, optimise=True)
     if audited and (node := audited.first_wrong):
         return (
             Divergence(node=node.name, op_type=node.op_type),

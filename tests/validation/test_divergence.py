@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -53,3 +54,18 @@ def test_validate_gives_each_folder_a_status_on_each_target_and_times_nothing(tm
 def test_validate_with_no_source_is_bad_usage():
     result = nightlap("validate")
     assert (result.code, "validate needs a model" in result.err) == (2, True)
+
+
+def test_a_real_fault_of_opencv_is_traced_to_its_node(tmp_path):
+    # OpenCV ignores sequence_lens, as the unmended evaluator does.
+    weights = {"w": normal(1, 16, 2), "r": normal(1, 16, 4), "b": normal(1, 32), "l": np.int32([5, 2, 1])}
+    nodes = [
+        node("Tanh", "x", "t"),
+        node("LSTM", "twrbl", "h", "cell", hidden_size=4),
+        node("Relu", "h", "y"),
+    ]
+    model = save_model(
+        tmp_path / "m.onnx", nodes, [tensor("x", [5, 3, 2])], [tensor("y", [5, 1, 3, 4])], weights
+    )
+    judgement = judged(model, target={"runtime": "opencv"}, diagnose=True)
+    assert (judgement.status, judgement.validation.divergence.node) == ("mismatch", "cell")

@@ -133,7 +133,7 @@ def test_a_network_that_amplifies_rounding_blames_no_runtime(tmp_path, runtime):
 def test_a_near_tie_may_go_either_way_but_an_exact_one_may_not(tmp_path):
     def status(name, x):
         ends = [tensor("x", [2])], [tensor("y", None, T.INT64)]
-        save_model(tmp_path / name / "model.onnx", [node("ArgMax", "x", "y")], *ends)
+        save_model(tmp_path / name / "model.onnx", [node("Tanh", "x", "t"), node("ArgMax", "t", "y")], *ends)
         return judged(store_data_set(tmp_path / name, [np.array(x, np.float32)], [np.array([1])])).status
 
     assert status("near", [0.3, np.nextafter(np.float32(0.3), np.float32(0))]) == "ok"
@@ -194,3 +194,10 @@ def test_outputs_that_would_hide_a_fault_get_a_warning(tmp_path, nodes, said):
         save_model(tmp_path / "m.onnx", nodes, [tensor("x", [4])], [tensor("y", None)], weights)
     )
     assert said in judgement.warnings[0]
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
+def test_scores_that_are_all_near_zero_after_a_sigmoid_blame_no_runtime(tmp_path, runtime):
+    nodes, weights = [node("Sub", "xb", "s"), node("Sigmoid", "s", "y")], {"b": np.float32([14])}
+    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [2, 500])], [tensor("y", [2, 500])], weights)
+    assert judged(model, target={"runtime": runtime}).status == "ok"

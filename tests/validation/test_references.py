@@ -195,3 +195,21 @@ def test_the_mends_hold_for_a_model_that_cant_be_converted(tmp_path):
     model, x = onnx.load(one_input(tmp_path, nodes, [2, 3, 4], weights, opset=11)), normal(2, 3, 4)
     (y,) = Mended(model).run(None, {"x": x})
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(axis=(1, 2), keepdims=True), atol=0.003)
+
+
+def test_a_grouped_transposed_convolution_is_judged(tmp_path):
+    weights = {"w": normal(4, 3, 3, 3), "b": normal(6)}
+    model = one_input(tmp_path, [node("ConvTranspose", "xwb", "y", group=2)], [1, 4, 4, 4], weights)
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+@pytest.mark.parametrize(("ordered", "reversed_status"), [(1, "mismatch"), (0, "ok")])
+def test_top_k_breaks_ties_by_index_and_may_come_in_any_order_only_if_unsorted(
+    tmp_path, ordered, reversed_status
+):
+    nodes = [node("Round", "x", "r"), node("TopK", "rk", "yi", sorted=ordered)]
+    outputs = [tensor("y", None), tensor("i", None, T.INT64)]
+    model = one_input(tmp_path, nodes, [4, 40], {"k": np.array([9])}, outputs=outputs)
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+    reversing = faulty_onnxruntime(tmp_path, after_run="outputs = [output[:, ::-1] for output in outputs]")
+    assert judged(model, environment=reversing).status == reversed_status

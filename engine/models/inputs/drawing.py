@@ -81,10 +81,11 @@ def _normal(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generat
     if isinstance(recipe.mean, list) or isinstance(recipe.std, list):
         raise spec.invalid("has a list for mean or std, which only an image takes", "mean = 0.0, std = 1.0")
     precision = np.float64 if spec.dtype == np.float64 else np.float32
-    values = np.asarray(random.standard_normal(shape, dtype=precision))
+    values: Any = np.asarray(random.standard_normal(shape, dtype=precision))
     values *= 1 if recipe.std is None else recipe.std
     values += recipe.mean or 0
-    return values if recipe.low is None and recipe.high is None else values.clip(recipe.low, recipe.high)
+    unbounded = recipe.low is None and recipe.high is None
+    return np.asarray(values if unbounded else values.clip(recipe.low, recipe.high))
 
 
 def _floats(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
@@ -105,7 +106,7 @@ def _floats(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generat
 
 
 def _integers(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
-    limits = ml_dtypes.iinfo(spec.dtype)
+    limits = ml_dtypes.iinfo(spec.dtype)  # type: ignore[no-untyped-call]
     if _is_normal(recipe):
         rounded = np.rint(_normal(spec, recipe, shape, random))
         return np.asarray(rounded.clip(limits.min, limits.max)).astype(spec.dtype)

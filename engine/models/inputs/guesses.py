@@ -1,6 +1,5 @@
 """A recipe for an input that has none, from how the model uses it and, failing that, from its name."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -134,7 +133,7 @@ def _floats(spec: Input, usage: Usage, uses: list[Use]) -> Recipe:
 
 def _integers(spec: Input, shapes: Mapping[str, Shape], usage: Usage, uses: list[Use]) -> Recipe:
     shape, table = shapes[spec.name], smallest_table(usage, spec.name)
-    if _named(spec, "position") and shape and math.prod(shape):
+    if _named(spec, "position") and shape and all(shape):
         positions = np.arange(shape[-1]) % (table.high + 1 if table else shape[-1])
         return Recipe(values=np.broadcast_to(positions, shape).tolist())
     if table and not _named(spec, "mask"):

@@ -63,6 +63,7 @@ def _check_distribution(spec: Input, recipe: Recipe) -> None:
 
 def given_value(spec: Input, recipe: Recipe, sizes: Mapping[str, int]) -> Value:
     """The value of a recipe that has `file` or `values`."""
+    given: Value
     if recipe.file is None:
         given = recipe.values
     elif is_image(recipe.file):

@@ -32,7 +32,14 @@ def allowances(prepared: Prepared, target: Target, traits: Mapping[str, Traits])
 def fitted(traits: Traits, target: Target) -> Allowance:
     budget = error_budget(traits.roundings) if traits.roundings else None
     precision = coarsest(traits.precision, target_precision(target))
-    return Allowance(precision, nodes=traits.nodes, rel_l2=budget, requantised=traits.requantised)
+    return Allowance(
+        precision=precision,
+        nodes=traits.nodes,
+        saturating=traits.saturating,
+        requantised=traits.requantised,
+        unordered_axis=traits.unordered_axis,
+        rel_l2=budget,
+    )
 
 
 def target_precision(target: Target) -> Precision:

@@ -5,16 +5,16 @@ No error carries from one node to the next, so a node that differs is itself the
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from ....probe.values import Value, read_values, write_values
-from ...analysis.numbers import is_float
+from ...analysis.numbers import is_float, is_integer
 from ...analysis.outputs import compare
-from ...analysis.tolerances import FITTED, Allowance, coarsest, precision_of, typical_size
+from ...analysis.tolerances import Allowance
 from ...bench.ready import ReadyBuild
 from ...errors import NotMeasured
 from ...probes import shared_probe
@@ -22,7 +22,7 @@ from ...records.validation import OutputCheck
 from ..graph import names_read
 from ..model_file import read_model
 from ..prepared import DataSet
-from .allowances import target_precision
+from .allowances import fitted
 from .evaluator import evaluator
 from .rewiring import OWN, copy_weights, exposed, severed
 from .sound_operators import is_sound
@@ -90,18 +90,12 @@ def _first_wrong(
 
 
 def _check(name: str, actual: Value, expected: Value, traits: Traits, ready: ReadyBuild) -> OutputCheck:
-    if not isinstance(expected, np.ndarray):
-        return compare(name, actual, expected, Allowance())
-    if not is_float(expected.dtype):
-        steps = traits.roundings > 0 and actual.shape == expected.shape
-        rare = steps and np.count_nonzero(actual != expected) <= max(1, HALFWAY_SHARE * expected.size)
-        return compare(name, actual, expected, Allowance(atol=1, integers=bool(rare)))
-    precision = coarsest(precision_of(expected.dtype), traits.precision, target_precision(ready.target))
-    rtol, share = FITTED[precision]
-    size = typical_size(np.abs(expected[np.isfinite(expected)]).astype(np.float64))
-    return compare(
-        name, actual, expected, Allowance(rtol=NODE_SHARE * rtol, atol=NODE_SHARE * share * size or None)
-    )
+    allowance = replace(fitted(traits, ready.target), rel_l2=None, scale=NODE_SHARE)
+    levels = traits.roundings and isinstance(expected, np.ndarray) and is_integer(expected.dtype)
+    if levels and actual.shape == expected.shape:
+        rare = np.count_nonzero(actual != expected) <= max(1, HALFWAY_SHARE * expected.size)
+        allowance = Allowance(atol=1, integers=bool(rare))
+    return compare(name, actual, expected, allowance)
 
 
 def _has_nan(value: Value) -> bool:

@@ -13,7 +13,7 @@ SOUND = {
     "BatchNormalization", "Ceil", "Clip", "Concat", "Conv", "Cos", "Cosh", "CumSum", "DepthToSpace", "Div",
     "Elu", "Equal", "Erf", "Exp", "Expand", "Flatten", "Floor", "Gather", "Gelu", "Gemm",
     "GlobalAveragePool", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity",
-    "InstanceNormalization", "LayerNormalization", "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max",
+    "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max",
     "Mean", "Min", "Mul", "Neg", "Not", "Or", "PRelu", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin",
     "ReduceSum", "Relu", "Reshape", "Round", "Selu", "Shape", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax",
     "Softsign", "SpaceToDepth", "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Tile", "TopK", "Transpose",

@@ -1,6 +1,6 @@
 """What lies between a model's inputs and each of its outputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,6 +29,11 @@ ROUNDING = (
     "QEmbed",
     "MatMulNBits",
 )
+# Runtimes work these out as a difference from 1, so their error doesn't shrink with the result.
+SATURATING = {
+    "Celu", "Elu", "Erf", "FastGelu", "GRU", "Gelu", "HardSigmoid", "LSTM", "LinearClassifier", "LogSoftmax",
+    "Mish", "QuickGelu", "Selu", "Sigmoid", "Softplus", "Swish", "Tanh", "TreeEnsembleClassifier",
+}  # fmt: skip
 PRODUCTS = ("MatMul", "Gemm")
 PRECISIONS: dict[int, Precision] = {
     onnx.TensorProto.FLOAT: "float32",
@@ -45,24 +50,29 @@ class Traits:
     """How many times values are quantised on the way."""
     requantised: bool = False
     """Quantised values are computed on and quantised again, so even an integer output may be a step off."""
+    saturating: bool = False
     nodes: int = 1
     precision: Precision = "float64"
     constant: bool = False
     """No input reaches it."""
+    unordered_axis: int | None = None
+    """Along this axis ONNX leaves the order open."""
 
     @classmethod
-    def of(cls, nodes: Iterable[onnx.NodeProto], types: Mapping[str, onnx.TypeProto], constant: bool) -> Self:
-        outer = list(nodes)
-        flat = [*outer, *(inner for node in outer for body in subgraphs(node) for inner in all_nodes(body))]
+    def of(cls, nodes: Sequence[onnx.NodeProto], types: Mapping[str, onnx.TypeProto], constant: bool) -> Self:
+        """`nodes` are in the graph's order, so the last makes the output."""
+        flat = [*nodes, *(inner for node in nodes for body in subgraphs(node) for inner in all_nodes(body))]
         dequantised = {node.output[0] for node in flat if node.op_type == "DequantizeLinear"}
         roundings = sum(_rounds(node, dequantised) for node in flat)
         return cls(
-            random=any(map(is_random, flat)),
+            random=any(map(_is_random, flat)),
             roundings=roundings,
             requantised=roundings > 1 or any(node.op_type.startswith(("QLinear", "QGemm")) for node in flat),
+            saturating=any(node.op_type in SATURATING for node in flat),
             nodes=len(flat),
             precision=coarsest("float64", *(_precision(node, types) for node in flat)),
             constant=constant,
+            unordered_axis=_unordered_axis(nodes[-1]) if nodes else None,
         )
 
 
@@ -78,14 +88,19 @@ def output_traits(model: onnx.ModelProto) -> dict[str, Traits]:
             if (name := pending.pop()) in makers:
                 pending += set(reads[makers[name]]) - reached
                 reached.update(reads[makers[name]])
-        nodes = (graph.node[index] for index in {makers[name] for name in reached & makers.keys()})
+        nodes = [graph.node[index] for index in sorted({makers[name] for name in reached & makers.keys()})]
         traits[output.name] = Traits.of(nodes, types, constant=bool(fed) and not fed & reached)
     return traits
 
 
-def is_random(node: onnx.NodeProto) -> bool:
+def _is_random(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and len(node.input) > 2 and node.input[2] != ""
     return node.op_type in RANDOM or may_train
+
+
+def _unordered_axis(node: onnx.NodeProto) -> int | None:
+    unsorted = node.op_type == "TopK" and attribute(node, "sorted") == 0
+    return int(attribute(node, "axis", -1)) if unsorted else None
 
 
 def _rounds(node: onnx.NodeProto, dequantised: set[str]) -> bool:
