@@ -1,6 +1,7 @@
 import pytest
 
 from nightlap.engine.records.validation import Divergence, Validation
+from nightlap.warehouse.exclusions import exclude_run
 from nightlap.warehouse.findings.sentences import next_step, sentence
 from nightlap.warehouse.findings.triage import decide
 from support.records import build, measurement, night, race
@@ -108,3 +109,11 @@ def test_a_finding_keeps_its_id_over_a_rename(timeline):
     timeline.limits = {"workload_was": "encoder"}
     (after,) = timeline.hold(1, 13, workloads=["text-encoder"], build=build("1.27.0")).check()
     assert (after.id, after.workload, after.state, after.new) == (before.id, "text-encoder", "open", False)
+
+
+def test_a_failure_after_an_excluded_one_is_a_finding_of_its_own(timeline, home):
+    (first,) = timeline.hold(1).hold(1, status="crashed").check()
+    decide(home, [first.id], "dismissed", None)
+    exclude_run(home, timeline.run_ids[-1], None)
+    timeline.hold(1).check()
+    assert [finding.state for finding in timeline.hold(1, status="crashed").check()] == ["open", "dismissed"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .finding import Finding
+from .finding import Finding, finding_id
 from .series import Series
 from .shifts import threshold_of
 
@@ -27,7 +27,8 @@ class Matcher:
         """`found` under the id of its match, if it has one. A drift may reach on past its first night."""
         known = self.unclaimed.get(found.id) or self._nearest(found, reach_nights)
         if known is None:
-            return found
+            # A neighbouring change may have taken over the id that this one would have had.
+            return found.but(id=finding_id(found.id)) if found.id in self.matched else found
         self.matched[known.id] = self.unclaimed.pop(known.id)
         still_large = abs(found.shift) >= STAYS_OPEN_SHARE * threshold_of(self.series, found.metric)
         stays_open = known.state == "open" and found.state == "suspected" and still_large
@@ -40,6 +41,8 @@ class Matcher:
             for known in self.unclaimed.values()
             if (known.metric, known.kind) == (found.metric, found.kind)
         ]
+        # The ledger holds `dismissed` only for a finding of an excluded run, which is nothing else's match.
+        alike = [known for known in alike if known.state != "dismissed"]
         if found.evidence in ("budget", "schedule"):
             return next(
                 (known for known in alike if known.state != "recovered" and known.since >= found.since), None

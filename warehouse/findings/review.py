@@ -20,7 +20,7 @@ from .store import Triage
 OLD_AT_IMPORT = timedelta(days=30)
 _OLD_NOTE = "It was more than 30 days old when it was imported."
 _RETIRED_NOTE = "The series is no longer in its suite."
-_EXCLUDED_NOTE = "The run that showed it is excluded."
+_EXCLUDED_NOTE = "The run that showed it is excluded, or no longer in the home."
 
 
 @dataclass(frozen=True)
@@ -108,21 +108,23 @@ class Review:
             rest = beyond(shift, settled.after, series)
             if rest is None or rest.change.index <= shift.change.index:
                 return
-            shift, change = rest, rest.change
-            dated = series.finding(
-                series.nights,
-                change.index,
-                found.metric,
-                found.kind,
-                found.cause,
-                self.now,
-                evidence="history",
-            )
-            place = dated.model_dump(include={"id", "since", "measurement_id", "previous_measurement_id"})
-            state = "open" if shift.is_sure(self.series_count) else "suspected"
-            found = found.but(**place, ratio=change.ratio, before=change.before, state=state)
-            finding = matcher.claim(found, shift.end - change.index)
+            shift = rest
+            finding = matcher.claim(self._continued(series, found, shift), shift.end - shift.change.index)
         yield finding
+
+    def _continued(self, series: Series, drift: Finding, rest: Shift) -> Finding:
+        return series.finding(
+            series.nights,
+            rest.change.index,
+            drift.metric,
+            drift.kind,
+            drift.cause,
+            self.now,
+            state="open" if rest.is_sure(self.series_count) else "suspected",
+            ratio=rest.change.ratio,
+            before=rest.change.before,
+            **drift.model_dump(include={"evidence", "after", "gradual", "detail", "command"}),
+        )
 
     def _settled(self, finding: Finding, matcher: Matcher) -> Finding | None:
         """The finding as it stood when it was accepted or dismissed."""
