@@ -176,7 +176,8 @@ def _engine(settings: Settings) -> list[Any]:
 def _blob(name: str, value: Value) -> Any:
     if not isinstance(value, np.ndarray):
         raise Refusal("unsupported", f'OpenCV takes only tensors, and input "{name}" is not one.')
-    if value.dtype.kind not in "biuf":
+    # From 5.1 the bindings take some of ml_dtypes' types (kind "V"), and refuse the rest themselves.
+    if value.dtype.kind not in "biufV" or value.dtype.names:
         kind = "string" if value.dtype == object else type_name(value.dtype)
         raise Refusal("unsupported", f'OpenCV can\'t be given input "{name}" as {kind}.')
     # Older bindings would take the last of three axes for an image's channels.

@@ -106,6 +106,16 @@ def test_onnxruntime_takes_and_gives_the_types_that_numpy_lacks(tmp_path, name, 
     assert outputs["narrow"].astype(np.float32).tolist() == [-value for value in values]
 
 
+def test_opencv_takes_bfloat16(tmp_path):
+    on = target("opencv")
+    with probe_for(on) as probe:
+        probe.load(
+            text_model(tmp_path / "m.onnx", "g (bfloat16[2] x) => (float[2] y) { y = Cast<to = 1>(x) }"), on
+        )
+        outputs = probe.run(inputs_file(tmp_path / "in", x=np.array([1.5, -2], ml_dtypes.bfloat16)))
+    assert outputs["y"].tolist() == [1.5, -2]
+
+
 def test_inputs_are_rotated_across_requests(tmp_path):
     good, bad = (inputs_file(tmp_path / str(width), x=normals(1, width)) for width in (16, 3))
     with probe_for(target()) as probe:
