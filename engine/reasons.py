@@ -10,7 +10,7 @@ _NOISE = re.compile(
     r"""
     \x1b\[[0-9;]*m
     | \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
-    | OpenCV\([\w.-]+\)\ \S+:\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
+    | OpenCV\([\w.-]+\)\ \S*:-?\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
     | \d{4}-\d\d-\d\d\ [\d:.]+\ \[\w:onnxruntime:[^\]]*\]
     | in\ function\ '\w+'
     | Exception\ from\ \S+:\d+:
