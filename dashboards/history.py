@@ -75,7 +75,9 @@ def histories(db: DuckDBPyConnection, lengths: list[int]) -> Iterator[History]:
     ]
     columns = db.execute(query_text("points"), {"most": longest_kept(lengths, MOST_POINTS)}).fetchnumpy()
     at, outcome, mark = (np.asarray(columns[name], np.int64) for name in ("at", "outcome", "mark"))
-    figures = {name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_DIGITS}
+    figures: dict[str, Floats] = {
+        name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_DIGITS
+    }
     for start, end in pairwise(np.searchsorted(columns["number"], np.arange(len(lengths) + 1))):
         own = slice(start, end)
         yield History(at[own], outcome[own], mark[own], {k: v[own] for k, v in figures.items()}, outcomes)

@@ -59,6 +59,6 @@ def _profile(operators: list[Row], caption: str) -> Row | None:
     ranked = sorted(operators, key=lambda row: (-abs(row["new_ms"] - row.get("old_ms", 0)), row["op_type"]))
     if len(ranked) > _MOST_OPERATORS:
         rest = ranked[_MOST_OPERATORS - 1 :]
-        total = {key: sum(row[key] for row in rest) for key in ("old_ms", "new_ms") if key in rest[0]}
+        total = {key: sum(row[key] for row in rest) for key in rest[0] if key != "op_type"}
         ranked[_MOST_OPERATORS - 1 :] = [{"op_type": f"{len(rest)} others", **total}]
     return {"caption": caption, "operators": ranked} if ranked else None

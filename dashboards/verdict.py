@@ -55,6 +55,8 @@ class State:
             return "warn", "No problem is open, but the last check didn't pass"
         if all(row["ad_hoc"] for row in self.series):
             return "quiet", "Only ad hoc runs so far, which aren't watched for changes"
+        if all(row["imported"] for row in self.series):
+            return "quiet", "No problem is open in the imported history"
         if all(row["length"] == 1 for row in self.series):
             return "good", "The first results are in"
         return "good", "Nothing got slower or wrong"

@@ -81,8 +81,8 @@ function valueAxis(points, metric, logarithmic) {
   const middle = values.toSorted((a, b) => a - b)[values.length >> 1];
   const include = [middle * (1 - LEAST_SPAN / 2), middle * (1 + LEAST_SPAN / 2)];
   return logarithmic
-    ? { type: "log", tickformat: "~g" }
-    : { autorangeoptions: { include }, rangemode: "nonnegative", tickformat: "~g" };
+    ? { type: "log", tickformat: ",~g" }
+    : { autorangeoptions: { include }, rangemode: "nonnegative", tickformat: ",~g" };
 }
 
 function describePoint(point, metric) {

@@ -7,6 +7,7 @@ import { groupBy } from "../lists.js";
 import { findingBadge, findingTone } from "./badges.js";
 import { copyable } from "./layout.js";
 import { sparkline } from "./sparkline.js";
+import { table } from "./table.js";
 
 export function findingLink(finding) {
   return link(["findings", finding.id]);
@@ -65,6 +66,24 @@ function emphasised({ sentence, workload }) {
   return colon < 0
     ? h("strong", {}, sentence)
     : [h("strong", {}, sentence.slice(0, colon)), sentence.slice(colon)];
+}
+
+/** Findings a line each, the latest first. */
+export function findingsTable(name, findings) {
+  const columns = [
+    { label: "Since", key: "narrow", cell: (finding) => day(finding.since) },
+    { label: "State", key: "narrow", cell: findingBadge },
+    {
+      label: "Finding",
+      key: "wide",
+      cell: (finding) => h("a", { href: findingLink(finding) }, finding.sentence),
+    },
+  ];
+  return table(
+    name,
+    columns,
+    findings.toSorted((a, b) => b.since - a.since),
+  );
 }
 
 function evidenceOf(finding) {

@@ -26,12 +26,16 @@ export function checksView() {
     table(
       "Checks",
       [
-        { label: "Result", key: "day", cell: (check) => badge(OUTCOME_TONES[check.outcome], check.outcome) },
+        {
+          label: "Result",
+          key: "narrow",
+          cell: (check) => badge(OUTCOME_TONES[check.outcome], check.outcome),
+        },
         { label: "Check", key: "wide", cell: describeCheck },
         {
-          label: "Recent record",
+          label: "Recent checks",
           numeric: true,
-          cell: (check) => `passed ${check.passes} of ${count(check.times, "time")}`,
+          cell: (check) => `${check.passes} of ${check.times} passed`,
         },
       ],
       report.checks.toSorted((a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome)),

@@ -5,11 +5,12 @@ import { report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, ago, count, dayAndTime } from "../format.js";
 import { TONE_ICONS, badge, byStatus, icon, statusBadge } from "../parts/badges.js";
-import { findingCard, findingGroups } from "../parts/finding-card.js";
+import { findingCard, findingGroups, findingsTable } from "../parts/finding-card.js";
 import { breakable, card, copyable, emptyState, heading, note, section } from "../parts/layout.js";
 
 const FIRST_GROUPS = 12;
 const FIRST_FAILURES = 5;
+const LAST_SETTLED = 5;
 
 export function overviewView() {
   return [
@@ -18,7 +19,7 @@ export function overviewView() {
     h(
       "div",
       { class: "overview" },
-      h("div", { class: "stack" }, openSection(), failuresSection()),
+      h("div", { class: "stack" }, openSection(), failuresSection(), settledSection()),
       section("Agents", null, h("div", { class: "card agents" }, report.agents.map(agentRow))),
     ),
   ];
@@ -138,6 +139,18 @@ function failuresSection() {
       ),
       failing.length > FIRST_FAILURES &&
         note(`And ${count(failing.length - FIRST_FAILURES, "more series", "more series")}.`),
+    )
+  );
+}
+
+function settledSection() {
+  const settled = report.findings.filter(({ state }) => state === "recovered" || state === "accepted");
+  return (
+    settled.length > 0 &&
+    section(
+      "Recovered or accepted",
+      null,
+      findingsTable("Recovered or accepted", settled.slice(0, LAST_SETTLED)),
     )
   );
 }

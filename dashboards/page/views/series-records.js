@@ -1,9 +1,8 @@
 // The tables at the foot of a series' page.
 
 import { h } from "../dom.js";
-import { amount, change, count, day, dayAndTime, errorSize } from "../format.js";
-import { badge, findingBadge, statusBadge } from "../parts/badges.js";
-import { findingLink } from "../parts/finding-card.js";
+import { amount, change, count, dayAndTime, errorSize } from "../format.js";
+import { badge, statusBadge } from "../parts/badges.js";
 import { card, facts, note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
@@ -48,29 +47,6 @@ export function measurementsTable(points) {
   ];
 }
 
-export function pastFindingsCard(findings) {
-  return (
-    findings.length > 0 &&
-    card(
-      "Other findings",
-      null,
-      table(
-        "Other findings",
-        [
-          { label: "Since", key: "day", cell: (finding) => day(finding.since) },
-          { label: "State", cell: findingBadge },
-          {
-            label: "Finding",
-            key: "wide",
-            cell: (finding) => h("a", { href: findingLink(finding) }, finding.sentence),
-          },
-        ],
-        findings.toSorted((a, b) => b.since - a.since),
-      ),
-    )
-  );
-}
-
 export function buildsCard(builds) {
   return (
     builds.length > 1 &&
@@ -80,7 +56,7 @@ export function buildsCard(builds) {
       table(
         "Builds",
         [
-          { label: "From", key: "day", cell: (build) => dayAndTime(build.at) },
+          { label: "From", key: "narrow", cell: (build) => dayAndTime(build.at) },
           {
             label: "What changed",
             key: "wide",

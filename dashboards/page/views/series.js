@@ -7,11 +7,11 @@ import { h } from "../dom.js";
 import { DAY_SECONDS, METRICS, amount, count, day, dayAndTime, figure } from "../format.js";
 import { statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, segments } from "../parts/controls.js";
-import { findingCard } from "../parts/finding-card.js";
+import { findingCard, findingsTable } from "../parts/finding-card.js";
 import { breakable, card, copyable, emptyState, heading, notFound, note } from "../parts/layout.js";
 import { operatorsCard } from "../parts/operators.js";
 import { unpackSeries } from "../unpack.js";
-import { buildsCard, latestCard, measurementsTable, pastFindingsCard } from "./series-records.js";
+import { buildsCard, latestCard, measurementsTable } from "./series-records.js";
 
 const SPANS = [
   ["30", "30 days"],
@@ -40,6 +40,7 @@ async function seriesPage(series, query, focus) {
     focus,
     ...series.findings.filter((finding) => finding.state === "open" && finding !== focus),
   ].filter(Boolean);
+  const others = series.findings.filter((finding) => !leading.includes(finding));
   const [trend] = liveRegion(query, (amended, redraw) => trendCard(series, details, focus, amended, redraw));
   return [
     h(
@@ -57,7 +58,7 @@ async function seriesPage(series, query, focus) {
       !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
       h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
     leading.map((finding) => findingCard([finding], { onItsPage: true })),
-    isTimed(series.status) && tiles(details.latest),
+    isTimed(series.status) && tiles(details),
     trend,
     !series.imported &&
       details.timed &&
@@ -67,20 +68,20 @@ async function seriesPage(series, query, focus) {
         distributionCard(details),
         operatorsCard(details.profiles[leading[0]?.id] ?? details.profiles.latest),
       ),
-    pastFindingsCard(series.findings.filter((finding) => !leading.includes(finding))),
+    others.length > 0 && card("Other findings", null, findingsTable("Other findings", others)),
     buildsCard(details.builds),
     latestCard(series, details),
   ];
 }
 
-function tiles(latest) {
+function tiles({ latest, points }) {
   const tile = (label, value, unit, remark) =>
     value != null &&
     h(
       "div",
       { class: "card tile" },
       h("dt", {}, label),
-      h("dd", {}, h("strong", {}, figure(value)), ` ${unit}`, h("small", {}, remark)),
+      h("dd", {}, h("strong", {}, unit ? figure(value) : value), ` ${unit}`, h("small", {}, remark)),
     );
   const interval =
     latest.median_low_ms && `95%: ${figure(latest.median_low_ms)} to ${amount(latest.median_high_ms)}`;
@@ -91,6 +92,7 @@ function tiles(latest) {
     tile("Load", latest.load_ms, "ms", latest.first_run_ms && `First run: ${amount(latest.first_run_ms)}`),
     tile("Peak memory", latest.peak_memory_mb, "MB"),
     tile("Throughput", latest.calls_per_second, "calls/s", latest.callers && count(latest.callers, "caller")),
+    tile("Measurements", points.length.toLocaleString("en"), "", `Since ${day(points[0].at)}`),
   ];
   return h("dl", { class: "tiles" }, all);
 }
