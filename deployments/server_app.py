@@ -10,19 +10,19 @@ from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.dependencies import set_database_config
 from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
 
-_about_deployments = ContextVar("about_deployments", default=False)
+_in_request = ContextVar("in_request", default=False)
 
 
 class _Sqlite(AioSqliteConfiguration):
-    """Prefect changes a deployment by reading and then writing, which SQLite refuses if anyone wrote between.
+    """Many of Prefect's requests read and then write, which SQLite refuses if anyone wrote in between.
 
-    Each poll of a worker is a write, so on a busy server deploying would fail at every try. A transaction
-    that takes the write lock at its start waits its turn instead.
+    Each poll of a worker is a write, so a busy server would answer 503 to a deploy at every try. A
+    transaction that takes the write lock at its start waits its turn instead.
     """
 
     @asynccontextmanager
     async def begin_transaction(self, session: Any, with_for_update: bool = False) -> AsyncIterator[Any]:
-        async with super().begin_transaction(session, with_for_update or _about_deployments.get()) as begun:
+        async with super().begin_transaction(session, with_for_update or _in_request.get()) as begun:
             yield begun
 
 
@@ -34,5 +34,5 @@ class Application:
         self._prefect = create_app()
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        _about_deployments.set(scope.get("path", "").startswith("/api/deployments/"))
+        _in_request.set(scope["type"] == "http")
         await self._prefect(scope, receive, send)

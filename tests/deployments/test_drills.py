@@ -15,8 +15,18 @@ from nightlap.engine.records.measurement import Measurement
 from nightlap.tasks.agents import Agent
 from support.command import nightlap
 from support.models import dense
-from support.server import AUTH, final_state, is_alive, overdue, rows, runs_of, start_run, using, wait_for
-from support.suites import CPU_AND_GPU, QUICK_TIMING, daily_in, write_suite
+from support.server import (
+    AUTH,
+    final_state,
+    is_alive,
+    overdue,
+    pause_after_one_scheduled_run,
+    rows,
+    start_run,
+    using,
+    wait_for,
+)
+from support.suites import CPU_AND_GPU, EVERY_MINUTE, QUICK_TIMING, write_suite
 
 pytestmark = pytest.mark.drill
 
@@ -74,6 +84,18 @@ def test_an_agent_stopped_in_mid_night_leaves_no_process(prefect_api, agent, tmp
     assert status == (0 if number == signal.SIGTERM else -number)
     assert final_state(prefect_api, run).is_crashed()
     assert "Traceback" not in cpu.output
+
+
+def test_ctrl_c_during_run_keeps_what_was_finished_and_leaves_no_process(start, tmp_path):
+    run = start("local", "run", write_suite(tmp_path, ["small", "endless"], more=ENDLESS))
+    wait_for(lambda: measurements(run), "the first measurement")
+    processes = wait_for(lambda: len(found := run.descendants()) > 1 and found, "the server and a probe")
+
+    assert run.stop(signal.SIGINT) == 128 + signal.SIGINT
+
+    assert run.output == "nightlap: interrupted.\n"
+    wait_for(lambda: not any(map(is_alive, processes)), "the processes to end")
+    assert [each.workload for each in measurements(run)] == ["small"]
 
 
 def test_a_cancelled_run_leaves_no_process_and_sends_what_it_finished(prefect_api, agent, tmp_path):
@@ -158,11 +180,12 @@ def test_two_agents_on_one_host_never_measure_at_the_same_moment(prefect_api, ag
 def test_the_gpu_agent_validates_times_and_races_on_webgpu(prefect_api, agent, tmp_path, webgpu):
     nightlap("deploy", write_suite(tmp_path, more=CPU_AND_GPU))
     warehouse, _, _ = agent("warehouse"), agent("cpu"), agent("gpu")
-    nightlap("deploy", write_suite(tmp_path, more=CPU_AND_GPU + daily_in(timedelta(seconds=80))))
-    query = "SELECT agent, target, status FROM measurements WHERE median_ms > 0 ORDER BY ALL"
+    nightlap("deploy", write_suite(tmp_path, more=CPU_AND_GPU + EVERY_MINUTE))
+    for deployment in ("nightly/cpu", "nightly/gpu"):
+        pause_after_one_scheduled_run(prefect_api, deployment)
+    query = "SELECT DISTINCT agent, target, status FROM measurements WHERE median_ms > 0 ORDER BY ALL"
     wait_for(lambda: len(rows(query, warehouse.home)) == 2, "the scheduled nights")
     assert rows(query, warehouse.home) == [("cpu", "host", "ok"), ("gpu", "card", "ok")]
-    assert runs_of(prefect_api, "nightly/gpu")[0].auto_scheduled
 
     dense(tmp_path / "models" / "small.onnx", layers=60, batch=1)
     ended = final_state(prefect_api, start_run(prefect_api, "nightly/gpu"))

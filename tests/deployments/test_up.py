@@ -1,12 +1,11 @@
 import signal
 import subprocess
 import sys
-from datetime import timedelta
 
 import httpx
 
-from support.server import AUTH, is_alive, rows, runs_of, using, wait_for
-from support.suites import daily_in, write_suite
+from support.server import AUTH, is_alive, pause, pause_after_one_scheduled_run, rows, using, wait_for
+from support.suites import EVERY_MINUTE, write_suite
 
 
 def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(start, tmp_path):
@@ -19,10 +18,9 @@ def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(s
 
     with using(up.api_url) as client:
         box = start("box", "agent", "--agent", "box", "--root", tmp_path).wait_to_say("waiting for runs")
-        client.pause_deployment(client.read_deployment_by_name("nightly/box").id)
-        client.pause_deployment(client.read_deployment_by_name("nightly/gpu").id)
-        # The edit is seen, and its next whole minute is 20 to 80 seconds away.
-        write_suite(tmp_path, ["small", "other"], more=daily_in(timedelta(seconds=80)))
+        pause(client, "nightly/box")
+        pause(client, "nightly/gpu")
+        write_suite(tmp_path, ["small", "other"], more=EVERY_MINUTE)
         up.wait_to_say("Deployed")
         on_demand = ["deployment", "run", "nightly/box", "--param", "workloads=small", "--watch"]
         watched = subprocess.run(
@@ -30,14 +28,14 @@ def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(s
         )
         assert watched.returncode == 0, watched.stdout + watched.stderr
 
-        query = "SELECT agent, workload, status FROM measurements ORDER BY ALL"
+        pause_after_one_scheduled_run(client, "nightly/cpu")
+        query = "SELECT DISTINCT agent, workload, status FROM measurements ORDER BY ALL"
         wait_for(lambda: len(rows(query, up.home)) >= 3, "both nights in the warehouse")
         assert rows(query, up.home) == [
             ("box", "small", "ok"),
             ("cpu", "other", "ok"),
             ("cpu", "small", "ok"),
         ]
-        assert runs_of(client, "nightly/cpu")[0].auto_scheduled
         assert not box.home.warehouse.exists()
 
     suite.write_text("[[worklod]]")

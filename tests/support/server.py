@@ -107,6 +107,18 @@ def runs_of(client, deployment):
     return sorted(runs, key=lambda run: run.expected_start_time)
 
 
+def pause(client, deployment):
+    client.pause_deployment(client.read_deployment_by_name(deployment).id)
+
+
+def pause_after_one_scheduled_run(client, deployment):
+    def begun():
+        return any(run.auto_scheduled and not run.state.is_scheduled() for run in runs_of(client, deployment))
+
+    wait_for(begun, f"a scheduled run of {deployment}")
+    pause(client, deployment)
+
+
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -114,7 +126,7 @@ def is_alive(process):
 
 
 class Service:
-    """`nightlap up` or `nightlap agent` in a child process, with a home of its own."""
+    """A long command such as `up` or `agent` in a child process, with a home of its own."""
 
     def __init__(self, home, *arguments, env=None):
         self.home = Home(home)
@@ -127,6 +139,8 @@ class Service:
                 cwd=home.parent,
                 stdout=log,
                 stderr=log,
+                # The tests may run as a background job, which ignores SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     @property

@@ -1,10 +1,10 @@
 """Suite files whose nights take as little time as a night can."""
 
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime
 
 from .models import dense
 
+EVERY_MINUTE = '[schedule]\ncron = "* * * * *"\n'
 CPU_AND_GPU = '[[target]]\nname = "host"\n[[target]]\nname = "card"\ndevice = "webgpu"\n'
 QUICK_TIMING = """
 [timing]
@@ -16,15 +16,11 @@ profile = false
 """
 
 
-def daily_in(wait):
-    moment = datetime.now(ZoneInfo("Asia/Tokyo")) + wait
-    return f'[schedule]\ncron = "{moment.minute} {moment.hour} * * *"\ntimezone = "Asia/Tokyo"\n'
-
-
 def write_suite(folder, workloads=("small",), more="", timing=QUICK_TIMING):
     """A suite of dense models in `folder/models`. `more` is TOML that follows the last workload."""
     if "[schedule]" not in more:
-        more += daily_in(timedelta(hours=12))
+        # As far as can be from now, so that no night starts by itself.
+        more += f'[schedule]\ncron = "0 {(datetime.now(UTC).hour + 12) % 24} * * *"\n'
     tables = []
     for name in workloads:
         dense(folder / "models" / f"{name}.onnx", batch=1)
