@@ -55,6 +55,8 @@ def compare(
         return _failed(name, f"has the type {type_name(actual.dtype)}, not {type_name(expected.dtype)}")
     if actual.shape != expected.shape:
         return _failed(name, f"has the shape {list(actual.shape)}, not {list(expected.shape)}")
+    if (axis := allowance.unordered_axis) is not None:
+        actual, expected, wobble = np.sort(actual, axis), np.sort(expected, axis), ()
     pairs = [
         pair for pair in wobble if all(getattr(value, "shape", None) == expected.shape for value in pair)
     ]
@@ -138,7 +140,7 @@ def _compare_numbers(
 
     if allowance.rel_l2 is not None:
         measured = min(LARGEST_BUDGET, float(np.divide(_norm(spread), _norm(np.abs(theirs)) or np.inf)))
-        budget, error = allowance.rel_l2 + measured, errors["rel_l2_error"]
+        budget, error = max(allowance.rel_l2, measured), errors["rel_l2_error"]
         tolerance = f"relative L2 error {budget:.3g}"
         problem = (
             f"has a relative L2 error of {error:.3g}, over the budget of {budget:.3g}"

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from ...probe.values import Value, read_values
-from ..analysis.numbers import is_float, is_text, type_name
+from ..analysis.numbers import is_float, type_name
 from ..analysis.outputs import describe
 from ..errors import NotMeasured, suggest
 from ..suite.workload import Workload
@@ -28,6 +29,8 @@ def prepare(workload: Workload, progress: Progress | None = None) -> Prepared:
         return (
             _from_test_folder(workload, model) if model.data_set_folders else _from_recipes(workload, model)
         )
+    except MemoryError as error:
+        raise NotMeasured("invalid", "The inputs don't fit in memory. Choose smaller dims.") from error
     except OSError as error:
         raise NotMeasured(
             "invalid", f"Can't use {error.filename or 'the cache'}: {error.strerror}."
@@ -134,22 +137,19 @@ def _expected_in_suite(workload: Workload, model: ModelFile) -> dict[str, Value]
             raise NotMeasured("invalid", f'The model has no output "{name}". {suggest(name, declared)}')
         if output.file is not None:
             expected[name] = read_array_file(output.file, output.key, name, declared[name].type)
-            _check_type(output.file, expected[name], Input.declared(declared[name]))
+            _check_type(output.file, expected[name], declared[name])
     return expected
 
 
-def _check_type(file: str, value: Value, declared: Input) -> None:
-    if (
-        declared.is_tensor
-        and value.dtype != declared.dtype
-        and not (is_text(value.dtype) and is_text(declared.dtype))
-    ):
-        wanted = type_name(declared.dtype)
-        raise NotMeasured(
-            "invalid",
-            f'{file} holds the type {type_name(value.dtype)}, but the output "{declared.name}" is {wanted}. '
-            f"Store it again as {wanted}.",
-        )
+def _check_type(file: str, value: Value, output: onnx.ValueInfoProto) -> None:
+    if element_type := output.type.tensor_type.elem_type:
+        wanted = type_name(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+        if type_name(value.dtype) != wanted:
+            raise NotMeasured(
+                "invalid",
+                f'{file} holds the type {type_name(value.dtype)}, but the output "{output.name}" is '
+                f"{wanted}. Store it again as {wanted}.",
+            )
 
 
 def _prepared(

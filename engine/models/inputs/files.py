@@ -12,6 +12,7 @@ from ....probe.values import Value
 from ...errors import NotMeasured, suggest
 from ..pb_files import read_pb
 from ..signatures import refuse_empty, refuse_placeholder
+from .signature import MAX_INPUT_BYTES
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pb")
 
@@ -27,6 +28,9 @@ def existing(file: str, name: str) -> Path:
         raise NotMeasured(
             "invalid", f'The file for "{name}", {path}, is missing. {suggest(path.name, nearby)}'
         )
+    if path.stat().st_size > MAX_INPUT_BYTES:
+        limit_mib = MAX_INPUT_BYTES // 2**20
+        raise NotMeasured("invalid", f"{path} is over the limit of {limit_mib:,} MiB. Use a smaller batch.")
     return path
 
 
