@@ -24,6 +24,8 @@ class Run(Record):
     started_at: AwareDatetime = Field(default_factory=utc_now)
     agent: str
     suite: str
+    source: str | None = None
+    """The suite's file as it was typed, for the commands that findings suggest."""
     ad_hoc: bool = False
     narrowed: bool = False
     """True if only a part of `expected` was asked for."""

@@ -45,6 +45,7 @@ def parse_suite(data: Mapping[str, Any], root: Path, origin: str) -> Suite:
         raise UserError(f"{origin}: name must be text in quotes.")
     return Suite(
         name=name,
+        source=origin,
         series=_series(data, workloads, targets, origin),
         schedule=_schedule(data.get("schedule", {}), f"{origin}, [schedule]"),
         detection=checked(Detection, data.get("detection", {}), f"{origin}, [detection]"),

@@ -144,6 +144,7 @@ def _merged(suites: Sequence[Suite]) -> Suite:
     return replace(
         suites[0],
         name=" + ".join(sorted({suite.name for suite in suites})),
+        source=None,
         series=tuple(series.values()),
         chosen=tuple(chosen.values()),
         ad_hoc=any(suite.ad_hoc for suite in suites),

@@ -20,6 +20,8 @@ class Suite:
     name: str
     series: tuple[Pair, ...]
     """Every workload on every target, less the exclusions. A workload's targets stand together."""
+    source: str | None = None
+    """The file, as it was typed."""
     schedule: Schedule | None = None
     """When the series are due; none for models that were only named on the command line."""
     detection: Detection = field(default_factory=Detection)
@@ -67,6 +69,7 @@ class Suite:
         return Run(
             agent=agent,
             suite=self.name,
+            source=self.source,
             ad_hoc=self.ad_hoc,
             narrowed=len(self.pairs(agent, pool)) < len(expected),
             expected=expected,
