@@ -33,11 +33,7 @@ def describe(name: str, value: Value) -> TensorInfo:
 
 
 def compare(
-    name: str,
-    actual: Value,
-    expected: Value,
-    allowance: Allowance,
-    wobble: Pairs = (),
+    name: str, actual: Value, expected: Value, allowance: Allowance, wobble: Pairs = ()
 ) -> OutputCheck:
     """`wobble` holds pairs of right answers that differ only by rounding; their gaps are forgiven."""
     if _kind(actual) != _kind(expected):
@@ -123,11 +119,7 @@ def _compare_exactly(
 
 
 def _compare_numbers(
-    name: str,
-    actual: NDArray[Any],
-    expected: NDArray[Any],
-    allowance: Allowance,
-    pairs: Pairs,
+    name: str, actual: NDArray[Any], expected: NDArray[Any], allowance: Allowance, pairs: Pairs
 ) -> OutputCheck:
     ours, theirs = _wide(actual), _wide(expected)
     finite = np.isfinite(ours) & np.isfinite(theirs)
@@ -138,31 +130,27 @@ def _compare_numbers(
         ours, theirs = ours - theirs.mean(), theirs - theirs.mean()
     errors, spread = _errors(ours, theirs), _spread(pairs, expected.shape)
 
+    problem = None
     if allowance.rel_l2 is not None:
-        measured = min(LARGEST_BUDGET, float(np.divide(_norm(spread), _norm(np.abs(theirs)) or np.inf)))
-        budget, error = max(allowance.rel_l2, measured), errors["rel_l2_error"]
+        budget, error = max(allowance.rel_l2, _measured_budget(spread, theirs)), errors["rel_l2_error"]
         tolerance = f"relative L2 error {budget:.3g}"
-        problem = (
-            f"has a relative L2 error of {error:.3g}, over the budget of {budget:.3g}"
-            if error > budget
-            else None
-        )
+        if error > budget:
+            problem = f"has a relative L2 error of {error:.3g}, over the budget of {budget:.3g}"
     else:
         rtol, atol = allowance.limits(theirs, expected.dtype)
-        if is_integer(expected.dtype):
-            rtol, atol = allowance.rtol or 0, allowance.atol or 0
         tolerance = f"rtol {rtol:.3g}, atol {atol:.3g}{' and measured rounding' if pairs else ''}"
         excess = np.abs(ours - theirs) - (atol + rtol * np.abs(theirs) + SPREAD_FACTOR * spread)
-        problem = (
-            f"{_differences(excess > 0, actual, expected, excess)} ({tolerance})"
-            if np.any(excess > 0)
-            else None
-        )
+        if np.any(excess > 0):
+            problem = f"{_differences(excess > 0, actual, expected, excess)} ({tolerance})"
     if misplaced.any():
-        problem = (
-            f"has NaN or infinity in other places: it {_differences(misplaced, actual, expected, misplaced)}"
-        )
+        where = _differences(misplaced, actual, expected, misplaced)
+        problem = f"has NaN or infinity in other places: it {where}"
     return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
+
+
+def _measured_budget(spread: NDArray[Any], expected: NDArray[Any]) -> float:
+    size = _norm(np.abs(expected))
+    return min(LARGEST_BUDGET, _norm(spread) / size) if size else 0.0
 
 
 def _wide(array: NDArray[Any]) -> NDArray[Any]:

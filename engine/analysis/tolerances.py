@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .numbers import is_integer
+
 Precision = Literal["float64", "float32", "float16", "bfloat16"]
 
 # Finest first: rtol, and atol as a share of the output's typical size. float32's rtol is that of ONNX's
@@ -52,6 +54,8 @@ class Allowance:
 
     def limits(self, expected: NDArray[Any], own: np.dtype[Any]) -> tuple[float, float]:
         """rtol and atol for finite `expected` values that had the type `own`."""
+        if is_integer(own):
+            return self.rtol or 0, self.atol or 0
         precision = coarsest(self.precision, precision_of(own))
         rtol, share = FITTED[precision]
         share = min(DEEPEST_SHARE[precision], share * max(1, math.sqrt(self.nodes) / 2))

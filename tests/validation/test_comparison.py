@@ -140,3 +140,9 @@ def test_strings_sequences_maps_and_absent_values_are_compared():
     assert not check([{"a": 0.25, "b": 0.75}], [{"a": 0.75, "b": 0.25}]).passed
     assert check(None, None).passed
     assert check(one, None).problem == "is a tensor, not absent"
+
+
+def test_an_outputs_own_tolerance_holds_for_integers_and_no_fitted_one_joins_it():
+    expected = np.array([5, 100_000])
+    assert check(expected + 1, expected, atol=1, integers=True).passed
+    assert not check(expected + np.array([0, 2]), expected, atol=1, integers=True).passed
