@@ -1,8 +1,9 @@
 """`nightlap agent`: work for a Prefect server that already exists."""
 
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -47,7 +48,7 @@ def command(
     check_agent_name(name, pool)
     if not root.is_dir():
         raise UserError(f"--root {root} isn't a folder. Give the one that the suite's paths start from.")
-    with until_stopped(), connected() as client:
+    with until_stopped(), ExitStack() as outermost, connected() as client:
         from ..deployments.deploy import join
         from ..deployments.service import on_duty, serve
         from ..deployments.workers import Worker
@@ -61,7 +62,8 @@ def command(
                     "name with --agent or, if it replaces that one, add --take-over."
                 )
             say(f"{name}: waiting for runs in the pool {worker.pool}. Home: {place.root}. Root: {root}.")
-            serve([worker], root)
+            outermost.enter_context(prefect_printing_to(worker.agent.folder / "prefect.log"))
+            serve([worker], place, root)
     return 0
 
 
@@ -82,3 +84,15 @@ def until_stopped() -> Iterator[None]:
         for number, handler in zip(numbers, former, strict=True):
             signal.signal(number, handler)
     say("Stopped.")
+
+
+@contextmanager
+def prefect_printing_to(log: Path) -> Iterator[None]:
+    """Prefect prints a traceback for each request to a server that is down. `say` gives it one line."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    out.file = sys.stdout
+    try:
+        with log.open("w", buffering=1) as file, redirect_stdout(file), redirect_stderr(file):
+            yield
+    finally:
+        out.file = None  # type: ignore[assignment]

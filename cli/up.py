@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..engine.home import Home
-from .agent import Pool, say, until_stopped
+from .agent import Pool, prefect_printing_to, say, until_stopped
 from .deploy import next_run_text
 from .options import HomeOption
 from .output import out
@@ -49,6 +49,7 @@ def command(
     quieten_prefect()
     with until_stopped(), ExitStack() as stack:
         server = stack.enter_context(full_server(place, host, port, _while_starting))
+        stack.enter_context(prefect_printing_to(server.folder / "workers.log"))
         client = stack.enter_context(connected(server))
         from ..deployments.deploy import deploy
         from ..deployments.service import on_duty, serve, watch_server, watch_suite
@@ -65,7 +66,7 @@ def command(
                 workers.append(Worker(agent, name, say))
         _print_welcome(server, plan, place, [worker.pool for worker in workers])
         watches = [partial(watch_server, server), partial(watch_suite, plan, _say_deployed, say)]
-        serve(workers, plan.root, watches)
+        serve(workers, place, plan.root, watches)
     return 0
 
 

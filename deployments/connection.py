@@ -17,7 +17,8 @@ _FLUSH_SECONDS = 10
 
 def quieten_prefect() -> None:
     """Prefect's logs go to the server, and not to the terminal. Call this before importing it."""
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    for name in ("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "PREFECT_INTERNAL_LOGGING_LEVEL"):
+        os.environ.setdefault(name, "CRITICAL")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from prefect.client.orchestration import SyncPrefectClient
 
 from ..engine.errors import UserError
 from ..engine.files import sha256_of
+from ..engine.home import Home
 from ..tasks.agents import Agent
 from .claims import claim
 from .connection import explain
@@ -24,7 +25,6 @@ from .server import Server
 from .upkeep import free_slot
 from .workers import Worker, stop_flow_runs
 
-Say = Callable[[str], None]
 Watch = Callable[[], Coroutine[Any, Any, None]]
 _WATCH_SECONDS = 2
 
@@ -43,13 +43,9 @@ def on_duty(client: SyncPrefectClient, agent: Agent, take_over: bool = False) ->
         yield claim(client, agent, take_over)
 
 
-def serve(workers: Sequence[Worker], root: Path, watches: Sequence[Watch] = ()) -> None:
+def serve(workers: Sequence[Worker], home: Home, root: Path, watches: Sequence[Watch] = ()) -> None:
     """Work until Ctrl-C or SIGTERM. Without watches, also until every worker has been replaced."""
-    # Flow runs inherit these.
-    os.environ["NIGHTLAP_ROOT"] = str(root)
-    for worker in workers:
-        os.environ["NIGHTLAP_HOME"] = str(worker.agent.home.root)
-    _anchor_paths()
+    _pass_on_folders(home, root)
     try:
         anyio.run(_serve, workers, watches)
     except* UserError as errors:
@@ -60,8 +56,9 @@ def serve(workers: Sequence[Worker], root: Path, watches: Sequence[Watch] = ()) 
                 free_slot(client, worker.agent.name, worker.pool)
 
 
-def _anchor_paths() -> None:
-    """A flow run starts in a temporary folder, where a relative path would mean something else."""
+def _pass_on_folders(home: Home, root: Path) -> None:
+    """A flow run inherits the environment, and starts in a temporary folder: paths must be absolute."""
+    os.environ.update(NIGHTLAP_HOME=str(home.root), NIGHTLAP_ROOT=str(root))
     for name in ("NIGHTLAP_CACHE", "NIGHTLAP_HOST_LOCK"):
         if path := os.environ.get(name):
             os.environ[name] = str(Path(path).expanduser().absolute())
@@ -91,7 +88,7 @@ async def watch_server(server: Server) -> None:
     raise server.failure(f"stopped with status {server.process.returncode}")
 
 
-async def watch_suite(plan: Plan, deployed: Callable[[Plan], None], say: Say) -> None:
+async def watch_suite(plan: Plan, deployed: Callable[[Plan], None], say: Callable[[str], None]) -> None:
     """Deploy the suite again when its file changes. After a mistake, the last good edition stays."""
     seen = plan.sha256
     while True:

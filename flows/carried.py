@@ -76,7 +76,8 @@ def open_suite(parameter: SuiteParameter) -> Suite:
 
 def save_secrets(carried: Carried, alerts: Alerts) -> None:
     for name, value in ((URLS_BLOCK, carried.urls), (ALERTS_BLOCK, alerts.model_dump())):
-        Secret(value=value).save(name, overwrite=True)
+        # Prefect blanks a text, but would show the values of a table.
+        Secret(value=json.dumps(value)).save(name, overwrite=True)
 
 
 def open_alerts(suite_file: str | None) -> Alerts:
