@@ -160,6 +160,16 @@ def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, repor
     expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
 
 
+def test_a_sweep_that_fills_no_grid_opens_on_its_longest_curve(visit, home):
+    points = [(0, 5, "10x10"), (0, 500, "10x10"), (0, 50, "9x9x9"), (1, 50, "9x9x9"), (2, 50, "9x9x9")]
+    names = [f"topk[axis={axis},k={k},shape={shape}]" for axis, k, shape in points]
+    store_night(home, 0, *(measurement(workload=name) for name in names))
+    page = visit(write_report(home), "sweeps")
+
+    expect(page.locator("h2")).to_have_text("topk by axis")
+    assert [0, 1, 2] in [trace["x"] for trace in traces(page).values()]
+
+
 def test_correctness_puts_a_wrong_output_first_with_its_reason(visit, report):
     page = visit(report, "correctness")
 

@@ -61,7 +61,7 @@ function dressed(layout, element, colour) {
     font: { family: getComputedStyle(element).fontFamily, size: 12, color: colour("muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    margin: { l: 8, r: 12, t: 24, b: 8 },
+    margin: { l: 8, r: 22, t: 24, b: 8 },
     legend: {
       orientation: "h",
       x: 0,

@@ -31,7 +31,12 @@ export function distributionChart(
       ],
       layout: {
         showlegend: false,
-        xaxis: { title: "Latency (ms)", showgrid: false, tickformat: "~g" },
+        xaxis: {
+          title: "Latency (ms)",
+          range: [low - width, high + width],
+          showgrid: false,
+          tickformat: "~g",
+        },
         yaxis: { title: "Runs" },
         shapes: lines.map(([, x]) => ({
           type: "line",

@@ -43,7 +43,7 @@ export function trendChart({ points, metric, builds, findings, focus, logarithmi
         yaxis: {
           title: `${label} (${unit})`,
           domain: [0.07, 0.93],
-          ...valueAxis(points, metric, logarithmic),
+          ...valueAxis([budget, ...points.map((point) => point[metric])], logarithmic),
         },
         // The lanes for builds, above the line, and failures, below it.
         yaxis2: { range: [0, 1], visible: false, fixedrange: true, domain: [0.95, 1] },
@@ -75,14 +75,19 @@ function loneDay(points) {
     : {};
 }
 
-function valueAxis(points, metric, logarithmic) {
-  const values = points.map((point) => point[metric]).filter(Boolean);
+function valueAxis(figures, logarithmic) {
+  const values = figures.filter(Boolean).sort((a, b) => a - b);
   if (!values.length) return { showticklabels: false, showgrid: false };
-  const middle = values.toSorted((a, b) => a - b)[values.length >> 1];
-  const include = [middle * (1 - LEAST_SPAN / 2), middle * (1 + LEAST_SPAN / 2)];
-  return logarithmic
-    ? { type: "log", tickformat: ",~g" }
-    : { autorangeoptions: { include }, rangemode: "nonnegative", tickformat: ",~g" };
+  if (logarithmic) return { type: "log", tickformat: ",~g" };
+  const [low, middle, high] = [values[0], values[values.length >> 1], values.at(-1)];
+  // One noisy night's interval may run off the chart, rather than flatten the line.
+  const room = Math.max((high - low) / 2, 2 * LEAST_SPAN * middle);
+  const autorangeoptions = {
+    include: [middle * (1 - LEAST_SPAN / 2), middle * (1 + LEAST_SPAN / 2)],
+    clipmin: Math.max(low - room, 0),
+    clipmax: high + room,
+  };
+  return { autorangeoptions, tickformat: ",~g" };
 }
 
 function describePoint(point, metric) {
@@ -109,6 +114,25 @@ function trace(name, items, momentOf, valueOf, rest) {
 function spreadTraces(points, colour) {
   if (!points.some((point) => point.median_low_ms)) return [];
   const timed = points.filter((point) => point.median_ms);
+  if (timed.length === 1) {
+    // A band needs two nights to have any width.
+    const ends = [timed[0].median_low_ms, timed[0].median_high_ms];
+    const style = {
+      mode: "lines",
+      hoverinfo: "skip",
+      legendrank: 2,
+      line: { color: colour("band"), width: 14 },
+    };
+    return [
+      trace(
+        "95% interval",
+        ends,
+        () => timed[0].at,
+        (ms) => ms,
+        style,
+      ),
+    ];
+  }
   const edge = (key, rest) =>
     trace(
       "95% interval",

@@ -48,7 +48,7 @@ function describeCheck(check) {
     h("li", {}, series == null ? name : h("a", { href: seriesLink(report.series[series]) }, name));
   return [
     h("strong", {}, words(check.name)),
-    h("p", { class: "muted" }, check.description),
+    h("p", { class: "muted" }, check.outcome !== "passed" && "Expected: ", check.description),
     check.detail && h("p", { class: "reason" }, check.detail),
     check.series.length > 0 &&
       h(

@@ -89,7 +89,7 @@ function comparison(entries, query, redraw) {
     more,
     names.length > 1
       ? note(
-          "These were measured apart, not raced: a gap under 10%, or within their intervals, counts as similar. ",
+          "These were measured apart, not raced: a gap under 10% is similar, and one within their intervals is unclear. ",
           h("code", {}, "nightlap compare"),
           " settles a close call.",
         )
@@ -129,7 +129,8 @@ function speedup(entry, base) {
   const ratio = base.median_ms / entry.median_ms;
   const size = Math.max(ratio, 1 / ratio);
   const overlap = entry.median_low_ms <= base.median_high_ms && base.median_low_ms <= entry.median_high_ms;
-  if (size < NOISE_RATIO || overlap) return h("span", { class: "muted" }, `similar (${ratio.toFixed(2)}×)`);
+  const doubt = size < NOISE_RATIO ? "similar" : overlap && "unclear";
+  if (doubt) return h("span", { class: "muted" }, `${doubt} (${ratio.toFixed(2)}×)`);
   return ratio > 1
     ? badge("good", `${times(size)} faster`, "down")
     : badge("warn", `${times(size)} slower`, "up");

@@ -64,11 +64,22 @@ function findSweeps() {
         (key) => distinct(members.map((series) => series.sweep.settings[key] ?? "")).length > 1,
       );
       const axes = varied.filter((key) => key !== "target" && key !== "agent" && values.get(key).length > 1);
-      const merit = (key) => values.get(key).length + (values.get(key).every(Number) ? 1000 : 0);
+      const isNumeric = (key) => values.get(key).every((value) => Number.isFinite(Number(value)));
+      const merit = (key) => {
+        const { length } = longestCurve(members, key);
+        return length + (length > 1 && isNumeric(key) ? 1000 : 0);
+      };
       return { name, members, values, varied, axes: axes.sort((a, b) => merit(b) - merit(a)) };
     })
     .filter((sweep) => sweep.axes.length)
     .sort((a, b) => naturally(a.name, b.name));
+}
+
+/** The most series that differ in `axis` alone. A suite's sweeps needn't fill a grid. */
+function longestCurve(members, axis) {
+  const placed = members.filter((series) => series.sweep.settings[axis]);
+  const curves = groupBy(placed, (series) => JSON.stringify({ ...series.sweep.settings, [axis]: null }));
+  return [...curves.values()].reduce((longest, curve) => (curve.length > longest.length ? curve : longest));
 }
 
 function byValue(a, b) {
@@ -124,16 +135,18 @@ function sweepResults(sweeps, query, redraw) {
 }
 
 /** For each other setting: the reader's choice, else a curve for each value while the chart stays legible. */
-function chooseSettings({ varied, values }, axis, query) {
+function chooseSettings({ members, varied, values }, axis, query) {
   const others = varied
     .filter((key) => key !== axis)
     .sort((a, b) => (b === "target") - (a === "target") || (b === "form") - (a === "form"));
+  const usual = longestCurve(members, axis)[0].sweep.settings;
   let curves = 1;
   return new Map(
     others.map((key) => {
       const [all, asked] = [values.get(key), query[`at.${key}`]];
       const fits = curves * all.length <= MOST_CURVES;
-      const chosen = asked === EVERY_VALUE || all.includes(asked) ? asked : fits ? EVERY_VALUE : all[0];
+      const chosen =
+        asked === EVERY_VALUE || all.includes(asked) ? asked : fits ? EVERY_VALUE : (usual[key] ?? all[0]);
       if (chosen === EVERY_VALUE) curves *= all.length;
       return [key, chosen];
     }),
