@@ -18,6 +18,7 @@ from ..models.references.wobble import wobble
 from ..models.witness import witness
 from ..records.validation import OutputCheck
 from .declared import check_declared
+from .opencv4 import as_onnx
 from .ready import ReadyBuild
 
 AMPLIFIED = (
@@ -54,7 +55,7 @@ class Judge:
 
     def rule(self, data_set: DataSet, outputs: Mapping[str, Value]) -> list[Ruling]:
         """Stored outputs judge those that they cover, and a reference the rest, unless they are random."""
-        prepared, rulings = self.ready.prepared, []
+        prepared, outputs, rulings = self.ready.prepared, as_onnx(self.ready, outputs), []
         stored = Expectation(read_values(data_set.expected) if data_set.expected else {}, "stored")
         # A seeded random operator may well give what was stored.
         suspects = {
@@ -75,7 +76,7 @@ class Judge:
     def agrees(self, ruling: Ruling, outputs: Mapping[str, Value]) -> bool:
         """Whether other outputs would have passed where these were judged."""
         names = [check.name for check in ruling.checks]
-        return self._against(ruling.expectation, ruling.data_set, outputs, names).passed
+        return self._against(ruling.expectation, ruling.data_set, as_onnx(self.ready, outputs), names).passed
 
     def _against_reference(self, data_set: DataSet, outputs: Mapping[str, Value], names: list[str]) -> Ruling:
         prepared = self.ready.prepared

@@ -15,6 +15,7 @@ from ....probe.values import Value, read_values, write_values
 from ...analysis.numbers import is_float, is_integer
 from ...analysis.outputs import compare
 from ...analysis.tolerances import Allowance
+from ...bench.opencv4 import as_onnx
 from ...bench.ready import ReadyBuild
 from ...errors import NotMeasured
 from ...probes import shared_probe
@@ -63,7 +64,7 @@ def audit(ready: ReadyBuild, data_set: DataSet, *, optimise: bool) -> Audit | No
             copy_weights(model, folder)
             with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
                 probe.load(exposed(model, folder), ready.target, optimise=optimise)
-                seen = probe.run(data_set.inputs)
+                seen = as_onnx(ready, probe.run(data_set.inputs))
             path, read = severed(model, seen, folder)
             inputs = read_values(data_set.inputs)
             write_values(folder / "nightlap-inputs", inputs | {name: seen[name] for name in read})
