@@ -12,7 +12,10 @@ _NOISE = re.compile(
     | \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
     | OpenCV\([\w.-]+\)\ \S*:-?\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
     | \d{4}-\d\d-\d\d\ [\d:.]+\ \[\w:onnxruntime:[^\]]*\]
-    | in\ function\ '\w+'
+    | in\ function\ '[^']+'
+    | Load\ model\ from\ .+?\ failed:
+    | ONNX\ Runtime\ only\ \*guarantees\*[^.]*\.
+    | The\ operator\ schemas\ and\ or\ other\ functionality[^.]*\.
     | Exception\ from\ \S+:\d+:
     | /\S+\.(?:cc|cpp|h|hpp):\d+\ (?:[^()]{0,200}::\w+\((?:[^()]|\([^()]*\))*\)(?:\ const)?)?
     | ^>[ ]

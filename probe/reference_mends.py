@@ -41,7 +41,7 @@ def mended_evaluator(model: onnx.ModelProto, path: Path) -> ReferenceEvaluator:
         if any(opset.domain == "" and opset.version < SOUND_OPSET for opset in model.opset_import):
             model = onnx.version_converter.convert_version(model, SOUND_OPSET)
     onnx.load_external_data_for_model(model, str(path.parent))
-    return Mended(model, new_ops=[ZipMap])
+    return Mended(model, new_ops=[DictVectorizer, Loop, ZipMap])
 
 
 class Mended(ReferenceEvaluator):
@@ -57,6 +57,39 @@ class Mended(ReferenceEvaluator):
         if node.op_type == "DequantizeLinear" and self.opsets.get("", SOUND_OPSET) < SOUND_OPSET:
             return load_op("", node.op_type, SOUND_OPSET)
         return super()._load_impl(node, input_types)
+
+
+class Loop(OpRun):
+    """The evaluator's own never starts without a condition, and stacks only vectors rightly."""
+
+    op_domain = ""
+
+    def need_context(self) -> bool:
+        return True
+
+    def _run(self, trips: Any = None, going: Any = None, *carried: Any, **given: Any) -> tuple[Any, ...]:
+        body, steps = given["body"], []
+        names, count = body.input_names, len(carried)
+        # With no condition to begin with, the specification ignores the body's, but runtimes obey it.
+        going = np.array(True) if going is None else going
+        while going and (trips is None or len(steps) < trips):
+            own = dict(zip(names, (np.array(len(steps), np.int64), going, *carried), strict=False))
+            going, *results = body.run(None, given["context"] | own, attributes=given.get("attributes"))
+            carried = tuple(results[:count])
+            steps.append(results[count:])
+        if not steps and len(body.output_names) > 1 + count:
+            raise NotImplementedError("It can't tell the shape of what a Loop with no steps gathers.")
+        return (*carried, *map(np.stack, zip(*steps, strict=False)))
+
+
+class DictVectorizer(OpRun):
+    """The evaluator's own leaves out the batch axis, and gives float64."""
+
+    op_domain = "ai.onnx.ml"
+
+    def _run(self, row: Any, int64_vocabulary: Any = None, string_vocabulary: Any = None) -> tuple[Any]:
+        values = np.array([[row.get(key, 0) for key in string_vocabulary or int64_vocabulary]])
+        return (values.astype(np.float32) if values.dtype.kind == "f" else values,)
 
 
 class ZipMap(OpRun):

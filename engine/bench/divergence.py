@@ -23,6 +23,11 @@ def locate(judge: Judge, ruling: Ruling) -> tuple[Divergence | None, str]:
             Divergence(node=node.name, op_type=node.op_type),
             f'The first node that diverges is "{node.name}" ({node.op_type}).',
         )
+    if audited and judge.agrees(ruling, audited.values):
+        # OpenCV 5 can't be told not to fuse, but it fuses no node whose value is asked for.
+        return Divergence(
+            optimisation=True
+        ), "Graph optimisation causes it: with every node kept apart, the outputs are right."
     failed = next(check.name for check in ruling.checks if not check.passed)
     maker = next((n for n in outline(judge.ready.prepared.model).graph.node if failed in n.output), None)
     if maker is None:

@@ -24,8 +24,9 @@ def test_the_first_of_two_wrong_nodes_is_named(tmp_path, external):
     assert judgement.reason.endswith('The first node that diverges is "tanh1" (Tanh).')
 
 
-def test_a_fault_that_goes_with_graph_optimisation_is_put_down_to_it(tmp_path):
-    environment = faulty_onnxruntime(tmp_path, WRONG_TANH.replace("if ", "if optimised and "))
+@pytest.mark.parametrize("fused", ["optimised", "len(model.graph.output) == 1"])
+def test_a_fault_that_goes_with_graph_optimisation_is_put_down_to_it(tmp_path, fused):
+    environment = faulty_onnxruntime(tmp_path, WRONG_TANH.replace("if ", f"if {fused} and "))
     judgement = judged(dense(tmp_path / "m.onnx", layers=4), environment=environment, diagnose=True)
     assert (judgement.status, judgement.validation.divergence) == ("mismatch", Divergence(optimisation=True))
     assert "Graph optimisation causes it" in judgement.reason

@@ -213,3 +213,24 @@ def test_top_k_breaks_ties_by_index_and_may_come_in_any_order_only_if_unsorted(
     assert outcome(judged(model)) == ("ok", "onnx.reference", True)
     reversing = faulty_onnxruntime(tmp_path, after_run="outputs = [output[:, ::-1] for output in outputs]")
     assert judged(model, environment=reversing).status == reversed_status
+
+
+@pytest.mark.parametrize("shape", [[], [3], [2, 3]])
+def test_a_loop_with_no_condition_is_judged_whatever_the_rank_that_it_gathers(tmp_path, shape):
+    body = helper.make_graph(
+        [node("Identity", "c", "d"), node("Sin", "v", "w"), node("Add", "wx", "s")],
+        "body",
+        [tensor("i", [], T.INT64), tensor("c", [], T.BOOL), tensor("v", shape)],
+        [tensor("d", [], T.BOOL), tensor("w", shape), tensor("s", shape)],
+    )
+    nodes, outputs = [node("Loop", ["n", "", "x"], "yz", body=body)], [tensor(n, None) for n in "yz"]
+    judgement = judged(one_input(tmp_path, nodes, shape, {"n": np.int64(4)}, outputs=outputs))
+    assert outcome(judgement) == ("ok", "onnx.reference", True)
+    assert judgement.outputs[1].shape == [4, *shape]
+
+
+def test_a_model_that_is_too_new_is_refused_in_a_few_words(tmp_path):
+    judgement = judged(one_input(tmp_path, [node("Relu", "x", "y")], [2], opset=99))
+    assert judgement.status == "unsupported"
+    assert judgement.reason.startswith("Opset 99 ")
+    assert len(judgement.reason) < 150

@@ -50,7 +50,7 @@ def evaluated(prepared: Prepared, data_set: DataSet) -> Expectation:
             why = (
                 f"took over {seconds:g} s."
                 if error.status == "timeout"
-                else f"can't run it: {error.reason[:200]}"
+                else f"can't run it: {error.reason[:200].rstrip('. ')}."
             )
             cached = {"note": f"onnx.reference {why}"}, []
             if error.status not in ("timeout", "unsupported"):
