@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from ..errors import NotMeasured
 from ..files import sha256_of
@@ -77,7 +77,19 @@ def read_model(path: Path) -> ModelProto:
         )
     if not model.graph.output:
         raise NotMeasured("invalid", f"{path} has no outputs, so there is nothing to run. Export it again.")
+    if lost := _never_made(model.graph):
+        raise NotMeasured(
+            "invalid", f'{path} is a broken graph: no node, input or weight gives "{lost}". Export it again.'
+        )
     return model
+
+
+def _never_made(graph: GraphProto) -> str | None:
+    made = {"", *(name for node in graph.node for name in node.output)}
+    made |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    made |= {tensor.values.name for tensor in graph.sparse_initializer}
+    read = [*(name for node in graph.node for name in node.input), *(value.name for value in graph.output)]
+    return next((name for name in read if name not in made), None)
 
 
 def _is_damaged(model: ModelProto) -> bool:

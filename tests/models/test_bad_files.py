@@ -149,3 +149,10 @@ def test_external_data_inside_a_subgraph_is_found(tmp_path):
     (tmp_path / "branch.bin").write_bytes(bytes(15))
     with pytest.raises(NotMeasured, match=r"branch\.bin is truncated.*at least 16"):
         obtained(path)
+
+
+@pytest.mark.parametrize(("reads", "makes", "lost"), [("cut", "y", "cut"), ("x", "z", "y")])
+def test_a_graph_that_reads_a_value_which_nothing_gives_is_invalid(tmp_path, reads, makes, lost):
+    nodes = [helper.make_node("Add", ["x", reads], [makes])]
+    path = save_model(tmp_path / "net.onnx", nodes, [tensor("x", [2])], [tensor("y", [2])])
+    assert f'gives "{lost}"' in refusal(path)
