@@ -33,7 +33,7 @@ def plain_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, RuntimeError) as error:
-        if isinstance(error, duckdb.InterruptException) or isinstance(error.__cause__, KeyboardInterrupt):
+        if isinstance(error, duckdb.InterruptException) or str(error) == "Query interrupted":
             raise KeyboardInterrupt from error
         if number := _system_error(error):
             named = re.search(r'"([^"]*/[^"]*)"', str(error))

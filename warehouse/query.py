@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import duckdb
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyRelation
 
 from ..engine.errors import UserError
 from ..engine.home import Home
@@ -47,15 +47,18 @@ def _answer(home: Home, query: str, most: int | None, warnings: list[str]) -> An
         warnings[:] = user_view_problems(db)
         if not db.extract_statements(query):
             raise UserError('The query is empty. Try  nightlap sql "FROM trends LIMIT 10"')
-        return Answer(*_fetch(db.execute(query), most), warnings)
+        result = db.sql(query)
+        if result is None:
+            return Answer([], [], warnings)
+        # A limit rather than `fetchmany`, which Ctrl-C can't stop.
+        return Answer(*_fetch(result if most is None else result.limit(most)), warnings)
 
 
-def _fetch(result: DuckDBPyConnection, most: int | None) -> tuple[list[str], list[Row]]:
-    described = result.description or []
+def _fetch(result: DuckDBPyRelation) -> tuple[list[str], list[Row]]:
+    described = result.description
     columns = list(_distinct([column[0] for column in described]))
     nested = [name for name, column in zip(columns, described, strict=True) if str(column[1]) == "JSON"]
-    fetched = result.fetchall() if most is None else result.fetchmany(most)
-    rows = [dict(zip(columns, row, strict=True)) for row in fetched]
+    rows = [dict(zip(columns, row, strict=True)) for row in result.fetchall()]
     for row in rows:
         row.update({name: json.loads(row[name]) for name in nested if row[name] is not None})
     return columns, rows

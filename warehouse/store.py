@@ -31,13 +31,6 @@ from .ingest import imports_folder, ingest
 from .renames import apply_renames
 from .schema.migrate import is_current, migrate, read_state
 
-_MAYBE_DAMAGE = (
-    duckdb.IOException,
-    duckdb.InternalError,
-    duckdb.SerializationException,
-    duckdb.FatalException,
-)
-
 
 @dataclass
 class Warehouse:
@@ -99,7 +92,8 @@ def reading(home: Home) -> Iterator[DuckDBPyConnection]:
         try:
             with db:
                 yield db
-        except _MAYBE_DAMAGE as error:
+        except duckdb.Error as error:
+            # The exception doesn't tell damage from a mistake in the query, but the checksum does.
             if not blames_the_file(error) or not copy.exists() or is_sealed(copy):
                 raise
             _publish_again(home, wait=True)

@@ -4,6 +4,9 @@ An expectation's `description` is filled in from a row that fails it. Great Expe
 an order over nulls, so each check that needs a value also says that it isn't null.
 """
 
+# Great Expectations documents these names but doesn't mark them as exported.
+# mypy: disable-error-code="attr-defined"
+
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
