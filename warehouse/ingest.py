@@ -82,7 +82,7 @@ def _digest(names: list[str]) -> str:
 def _mark(db: DuckDBPyConnection, key: str, digest: str = "") -> None:
     with transaction(db):
         db.execute("DELETE FROM stored.ingested WHERE path = ?", [key])
-        db.execute("INSERT INTO stored.ingested VALUES (?, ?)", [key, digest])
+        db.execute("INSERT INTO stored.ingested (path, digest) VALUES (?, ?)", [key, digest])
 
 
 def _known(db: DuckDBPyConnection, ids: list[str]) -> set[str]:
