@@ -60,7 +60,7 @@ def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, r
     drawn = traces(page)
     assert drawn["Median latency"]["y"][2:5] == [26, None, 26]
     assert drawn["Not timed"]["x"] == ["2026-01-04T02:00:00"]
-    page.get_by_text("Measurements", exact=True).click()
+    page.get_by_text("Table of measurements").click()
     expect(page.get_by_role("table", name="Measurements")).to_contain_text("It died of SIGSEGV.")
 
 

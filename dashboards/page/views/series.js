@@ -145,7 +145,7 @@ function trendCard(series, details, focus, query, redraw) {
       details.left_off > 0 &&
         ` The ${count(details.left_off, "measurement")} before ${day(details.points[0].at)} are left off; the SQL gives them all.`,
     ),
-    h("details", {}, h("summary", {}, "Measurements"), measurementsTable(points)),
+    h("details", {}, h("summary", {}, "Table of measurements"), measurementsTable(points)),
     h(
       "details",
       {},
