@@ -151,3 +151,8 @@ def test_a_recipe_that_leaves_its_table_is_told_the_range(tmp_path):
     reason = refusal(model, inputs={"ids": {"low": 0, "high": 99}})
     assert "a table of 2 rows" in reason
     assert "inputs.ids = { low = 0, high = 1 }" in reason
+
+
+def test_a_folder_given_for_a_file_is_named_as_one(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [node("Neg", "x", "y")], [tensor("x", [2])], [tensor("y", [2])])
+    assert "is a folder" in refusal(model, inputs={"x": {"file": str(tmp_path)}})

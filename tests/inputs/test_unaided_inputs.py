@@ -56,6 +56,7 @@ def test_a_map_gets_the_keys_that_its_vectoriser_knows(tmp_path):
         tmp_path / "m.onnx", [vectorise], [helper.make_value_info("x", kind)], [tensor("y", None)]
     )
     assert list(inputs_of(with_ml_opset(model))["x"]) == ["age", "mass"]
+    assert judged(model).status == "ok"
 
 
 def test_strings_come_from_the_encoders_categories(tmp_path):
@@ -157,6 +158,40 @@ def test_a_decoder_gets_a_full_mask_rising_positions_and_an_empty_past(tmp_path)
     assert made["position_ids"].tolist() == [list(range(128))]
     assert made["attention_mask"].tolist() == [[1] * 128]
     assert made["past"].shape == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("new", "past", "mask"), [(None, None, None), ("s1", "s2", "s1 + s2"), (4, "cache_len", "mask_len")]
+)
+def test_a_decoders_mask_spans_its_past_and_its_tokens_whatever_their_names(tmp_path, new, past, mask):
+    inputs = [
+        tensor("input_ids", [1, new], T.INT64),
+        tensor("attention_mask", [1, mask], T.INT64),
+        tensor("past_key", [1, 2, past, 8]),
+        tensor("past_value", [1, 2, past, 8]),
+        tensor("past_encoder_key", [1, 2, "source_length", 8]),
+    ]
+    nodes = [node("Concat", [value.name for value in inputs[2:]], "y", axis=2)]
+    model = save_model(tmp_path / "m.onnx", nodes, inputs, [tensor("y", None)])
+    tokens = 4 if new == 4 else 128
+    for length, fields in [
+        (0, {}),
+        (5, {"dims": {past or "past_key:2": 5}}),
+        (6, {"inputs": {"past_value": {"shape": [1, 2, 6, 8]}}}),
+    ]:
+        sizes = [info.shape for info in prepared(model, **fields).inputs]
+        assert sizes == [[1, tokens], [1, length + tokens], *2 * [[1, 2, length, 8]], [1, 2, 128, 8]]
+
+
+def test_channels_are_found_behind_scaling_and_a_transpose(tmp_path):
+    nodes = [node("Mul", "xs", "m"), node("Transpose", "m", "t", perm=[0, 3, 1, 2]), node("Conv", "tw", "y")]
+    weights = {"s": np.float32(2), "w": normal(2, 3, 7, 7)}
+    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [None] * 4)], [tensor("y", None)], weights)
+    assert prepared(model).inputs[0].shape == [1, 224, 224, 3]
+
+
+def test_a_lone_vector_of_n_elements_is_not_taken_for_a_batch(tmp_path):
+    assert prepared(identity(tmp_path, tensor("x", ["n"]))).dims == {"n": 128}
 
 
 def test_other_boolean_masks_are_random(tmp_path):

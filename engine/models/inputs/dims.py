@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..graph import attribute
+from .decoder import Decoder
 from .signature import Input, Shape
 from .usage import Usage
 
@@ -11,8 +12,11 @@ SEQUENCE = 128
 IMAGE_SIDE = 224
 AUDIO_SAMPLES = 16_000
 # Tried in turn when the first guess doesn't run: powers of two for strided networks, then multiples of
-# 3, 5 and 7 for windows, then sizes that fit short tables and fixed channels.
-OTHER_SIZES = (256, 64, 32, 16, 512, 640, 384, 240, 420, 1024, 100, 96, 28, 227, 299, 8)
+# 3, 5 and 7 for windows, then sizes that fit short tables, fixed channels and a classifier's dense head.
+OTHER_SIZES = (
+    256, 64, 32, 16, 512, 640, 384, 240, 420, 1024, 100, 96, 28, 227, 299,
+    224, 128, 48, 112, 160, 192, 320, 416, 300, 8,
+)  # fmt: skip
 SMALL_SIZES = (4, 3, 2, 1)
 MOST_SIZES_FROM_MODEL = 12
 # A rank that the model leaves open, by the first operator that reads the input.
@@ -53,7 +57,7 @@ def dim_names(inputs: Sequence[Input], usage: Usage) -> set[str]:
 
 
 def size_guesses(
-    inputs: Sequence[Input], settled: Mapping[str, int], usage: Usage
+    inputs: Sequence[Input], settled: Mapping[str, int], usage: Usage, decoder: Decoder
 ) -> Iterator[dict[str, int]]:
     """Sizes for every open dimension, the likeliest first."""
     fixed, free = dict(settled), dict[str, int]()
@@ -70,23 +74,24 @@ def size_guesses(
     batched = any(axis == 0 and rank > 1 for _, _, axis, rank in places)
     for spec, dim, axis, rank in sorted(places, key=lambda place: place[3] == 1):
         if dim not in fixed:
-            free.setdefault(dim, _usual_size(spec, dim, axis, rank, batched))
-    yield _with_sums(free, fixed)
+            usual = 0 if dim in decoder.pasts else _usual_size(spec, dim, axis, rank, batched, fixed)
+            free.setdefault(dim, usual)
+    yield decoder.with_totals(free, fixed)
     long = [dim for dim, size in free.items() if size > 3]
     # A leading dimension that was taken for a batch may be a length, and a name may hide channels.
     for changed in filter(None, (long, [dim for dim in free if dim not in long])):
         for size in dict.fromkeys(
             (*OTHER_SIZES, *usage.reshape_sizes()[:MOST_SIZES_FROM_MODEL], *SMALL_SIZES)
         ):
-            yield _with_sums(free | dict.fromkeys(changed, size), fixed)
+            yield decoder.with_totals(free | dict.fromkeys(changed, size), fixed)
 
 
 def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int | None:
-    for node, position in usage.readers(spec.name):
-        if position or len(node.input) < 2:
+    for node, read_as in usage.axis_readers(spec.name, axis, rank):
+        if len(node.input) < 2:
             continue
-        weights, last = node.input[1], axis == rank - 1
-        if node.op_type == "Conv" and axis == 1:
+        weights, last = node.input[1], read_as == rank - 1
+        if node.op_type == "Conv" and read_as == 1:
             size = (usage.size_of(weights, 1) or 0) * attribute(node, "group", 1)
         elif node.op_type in ("MatMul", "Gemm") and last and not attribute(node, "transA"):
             size = usage.size_of(weights, -1 if attribute(node, "transB") else -2)
@@ -97,11 +102,10 @@ def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int |
     return None
 
 
-def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool) -> int:
+def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool, fixed: Mapping[str, int]) -> int:
     by_name = (
         ("batch", 1),
-        ("^(n|b|bs)$", 1 if axis == 0 or rank > 2 else SEQUENCE),
-        ("past", 0),
+        ("^(n|b|bs)$", 1 if (axis == 0 and batched) or rank > 2 else SEQUENCE),
         ("channel|^c$", 3),
         ("height|width|^[hw]$", IMAGE_SIDE),
         ("seq|len|token|time|frame|step", SEQUENCE),
@@ -113,16 +117,7 @@ def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool) -> i
     if axis == 0:
         return 1 if batched else SEQUENCE
     if rank == 4:
-        channels_last = spec.dims is not None and spec.dims[3] in (1, 3, 4)
+        last = spec.dims[3] if spec.dims else 0
+        channels_last = (fixed.get(last) if isinstance(last, str) else last) in (1, 3, 4)
         return 3 if axis == 1 and not channels_last else IMAGE_SIDE
     return 32 if rank > 4 else SEQUENCE
-
-
-def _with_sums(free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
-    """A decoder's mask spans the past and the new tokens, whatever the exporter called that sum."""
-    sizes = {**free, **fixed}
-    totals = [dim for dim in sizes if re.search(r"total.*(seq|len)|past.*\+", dim)]
-    parts = [dim for dim in sizes if dim not in totals and re.search("seq|len", dim) and "encoder" not in dim]
-    past = next((sizes[dim] for dim in parts if "past" in dim), 0)
-    new = next((sizes[dim] for dim in parts if "past" not in dim), 1)
-    return sizes | {dim: past + new for dim in totals if dim in free}

@@ -23,6 +23,8 @@ def is_image(file: str) -> bool:
 
 def existing(file: str, name: str) -> Path:
     path = Path(file)
+    if path.is_dir():
+        raise NotMeasured("invalid", f'The file for "{name}", {path}, is a folder. Name one file in it.')
     if not path.is_file():
         nearby = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
         raise NotMeasured(

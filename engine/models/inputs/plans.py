@@ -8,6 +8,7 @@ import onnx
 from ....probe.values import Value
 from ...analysis.numbers import is_float, is_integer
 from ...suite.workload import Recipe
+from .decoder import Decoder
 from .dims import open_dims, settled_dims, size_guesses
 from .drawing import draw, generator
 from .guesses import POSITIVE, guess_recipe
@@ -77,7 +78,7 @@ def plans(
     settled = settled_dims(inputs, asked, given.shapes)
     unshaped = [spec for spec in inputs if spec.name not in given.shapes]
     largest_bytes = None
-    for sizes in size_guesses(unshaped, settled, usage):
+    for sizes in size_guesses(unshaped, settled, usage, Decoder.of(inputs)):
         shapes = given.shapes | {
             spec.name: tuple(sizes[dim] if isinstance(dim, str) else dim for dim in open_dims(spec, usage))
             for spec in unshaped

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import onnx
 
-from ..graph import all_nodes, inferred_types, small_constants, subgraphs
+from ..graph import all_nodes, attribute, inferred_types, small_constants, subgraphs
 from .signature import Shape
 
 # These hand on every value of their data inputs, unchanged.
@@ -21,6 +21,8 @@ SELECTING = {
     "Abs", "Clip", "Compress", "Gather", "GatherElements", "GatherND", "Max", "Min", "Pad", "ReduceMax",
     "ReduceMin", "Slice", "Where",
 }  # fmt: skip
+# What an export does to an image before its first layer. Each axis keeps its place and its size.
+PREPROCESSING = {"Add", "Cast", "Clip", "DequantizeLinear", "Div", "Identity", "Mul", "QuantizeLinear", "Sub"}
 DATA_POSITIONS = {"Concat": None, "Max": None, "Min": None, "Where": (1, 2)}
 
 
@@ -48,6 +50,24 @@ class Usage:
 
     def readers(self, name: str) -> list[tuple[onnx.NodeProto, int]]:
         return self._readers.get(name, [])
+
+    def axis_readers(self, name: str, axis: int, rank: int) -> Iterator[tuple[onnx.NodeProto, int]]:
+        """The nodes that take an input as their data, each with the place that this axis has there."""
+        pending, seen = [(name, axis)], {name}
+        while pending:
+            value, place = pending.pop()
+            for node in (node for node, position in self.readers(value) if position == 0):
+                yield node, place
+                order = list(
+                    attribute(node, "perm", range(rank)[::-1] if node.op_type == "Transpose" else range(rank))
+                )
+                if (
+                    node.op_type in {"Transpose", *PREPROCESSING}
+                    and len(order) == rank
+                    and node.output[0] not in seen
+                ):
+                    seen.add(node.output[0])
+                    pending += [(node.output[0], new) for new, old in enumerate(order) if old == place]
 
     def uses(self, name: str) -> Iterator[Use]:
         pending, seen = [(name, 1, 0, True)], {name}
