@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..errors import UserError
 from .mistakes import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
-from .target import Target, check_target
+from .target import DEFAULT_TARGET, Target, check_target
 from .workload import Expected, Recipe, Workload
 
 MOST_POINTS = 10_000
@@ -22,6 +22,7 @@ _WithFile = TypeVar("_WithFile", Recipe, Expected)
 
 def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterator[Workload]:
     refuse_unknown_keys(table, set(Workload.model_fields) - INTERNAL_KEYS, where)
+    _refuse_swept_sizes(table.get("params"), where)
     keys: list[_Key] = [("chunk_rows",), ("callers",)]
     for group in ("dims", "params"):
         keys += [(group, key) for key in table[group]] if isinstance(table.get(group), dict) else []
@@ -38,7 +39,9 @@ def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterato
 
 def expand_target(table: Mapping[str, Any], root: Path, where: str) -> Iterator[Target]:
     refuse_unknown_keys(table, set(Target.model_fields), where)
-    table = {"name": table.get("runtime", "onnxruntime"), **table}
+    if not isinstance(runtime := table.get("runtime", DEFAULT_TARGET), str):
+        raise UserError(f"{where}: runtime must be one name in quotes. Give each runtime its own [[target]].")
+    table = {"name": runtime, **table}
     for point, swept in _points(table, [("version",), ("threads",), ("device",)], where):
         target = checked(Target, point, where)
         check_target(target, where)
@@ -81,6 +84,18 @@ def _named(item: _Named, params: Mapping[str, Any]) -> _Named:
     """Add the bracketed part to the name, and to a former name that doesn't spell its own."""
     was = item.was if not item.was or "[" in item.was else full_name(item.was, params)
     return item.model_copy(update={"name": full_name(item.name, params), "was": was})
+
+
+def _refuse_swept_sizes(params: object, where: str) -> None:
+    """`shape = [1000, 100]` reads as one matrix, and would silently measure two vectors."""
+    for key in ("shape", "shapes"):
+        sizes = params.get(key) if isinstance(params, dict) else None
+        if isinstance(sizes, list) and sizes[1:] and all(type(size) is int for size in sizes):
+            shape = "x".join(map(str, sizes))
+            raise UserError(
+                f'{where}: params.{key} is a list, and so a sweep. Write "{shape}" for one '
+                "shape, or put each size in quotes to sweep vectors."
+            )
 
 
 def _check_source(workload: Workload, where: str) -> None:

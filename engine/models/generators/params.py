@@ -147,7 +147,8 @@ def _explain(generate: str, problem: Mapping[str, Any]) -> str:
     key, typed = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
     match problem["type"]:
         case "extra_forbidden":
-            cause = f'the generator "{generate}" has no such param. {suggest(key, fields)}'
+            meant = "op" if key in ("op_type", "operator") else key
+            cause = f'the generator "{generate}" has no such param. {suggest(meant, fields)}'
         case "literal_error":
             cause = f'"{typed}" is not a choice. {suggest(str(typed), get_args(fields[key].annotation))}'
         case "missing":
