@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, Parameter
 from rich.text import Text
 
+from ..engine.errors import UserError
 from ..engine.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
 from .output import out, plain, print_json
@@ -123,14 +124,18 @@ def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     shown = sum(min(len(entry), 1 + MOST_COMPANIONS) for entry in list(entries.values())[:most])
     more = " To list them all:  nightlap findings --all" if shown < len(findings) else ""
-    out.print(f"Findings: {tally}.{more}" if findings else "No findings.")
+    opening = "Findings" if entries else "No finding is open. Earlier ones"
+    out.print(f"{opening}: {tally}.{more}" if findings else "No findings.")
 
 
 def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOption) -> int:
     from ..engine.home import Home
-    from ..warehouse.store import writing
+    from ..warehouse.store import has_results, writing
 
-    with writing(Home.locate(path)) as warehouse:
+    place = Home.locate(path)
+    if not has_results(place):
+        raise UserError(f"{place.root} has no findings. Give --home, or set NIGHTLAP_HOME.")
+    with writing(place) as warehouse:
         findings = act(warehouse.home)
     if json:
         print_json({"findings": [finding_json(finding) for finding in findings]})
@@ -153,6 +158,8 @@ def _print_entry(entry: Sequence["Finding"]) -> None:
     for other in others[:MOST_COMPANIONS]:
         change = f" ({other.ratio - 1:+.1%})" if other.ratio else ""
         lines.append(f"  {other.id}  {other.workload} on {other.target}{change}")
+    if len(others) > MOST_COMPANIONS:
+        lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")
     if worst.note:
         lines.append(f"Note: {worst.note}")
     if worst.state == "open":

@@ -90,6 +90,14 @@ def test_a_dismissed_burst_does_not_hide_a_step_that_follows(timeline, home):
     assert [finding.state for finding in timeline.hold(6, 15).check()] == ["open", "dismissed"]
 
 
+def test_a_dismissed_small_step_does_not_hide_a_large_one_that_absorbs_it(timeline, home):
+    (small,) = timeline.hold(30, noise=0.01).hold(3, 10.7, noise=0.01).check()
+    decide(home, [small.id], "dismissed", None)
+    large, dismissed = timeline.hold(5, 14, noise=0.01).check()
+    assert (large.state, large.since, dismissed.id) == ("open", night(33), small.id)
+    assert [finding.id for finding in timeline.hold(2, 14).check()] == [large.id, small.id]
+
+
 def test_excluding_the_runs_of_a_shift_withdraws_it(timeline, home):
     timeline.hold(20).hold(5, 12).check()
     for run_id in timeline.run_ids[20:]:
@@ -179,3 +187,11 @@ def test_imported_changes_have_no_cause_and_old_ones_are_accepted(timeline, tmp_
     assert nightlap("import", tmp_path / "old.csv").code == 0
     findings = timeline.check(hours_later=24 * 3650)
     assert summary(findings) == [("regression", "unknown", "accepted"), ("regression", "unknown", "open")]
+
+
+def test_a_fault_that_began_in_old_imported_history_is_open_once_nightlap_measures_it(timeline, tmp_path):
+    rows = "measured_at,workload,target,agent,status,median_ms\n2025-01-01,encoder,ort,cpu,mismatch,\n"
+    (tmp_path / "old.csv").write_text(rows)
+    assert nightlap("import", tmp_path / "old.csv").code == 0
+    assert summary(timeline.check()) == [("wrong_output", "unknown", "accepted")]
+    assert summary(timeline.hold(1, status="mismatch").check()) == [("wrong_output", "unknown", "open")]

@@ -4,7 +4,7 @@ from nightlap.engine.records.race import BaselineRace
 from nightlap.warehouse.exclusions import exclude_run, include_run
 from nightlap.warehouse.findings.sentences import next_step, sentence
 from nightlap.warehouse.findings.triage import decide
-from support.records import build, machine, night, race
+from support.records import build, machine, night, race, statistics
 from support.timeline import summary
 
 OLD, NEW, NEWER = build("1.26.0"), build("1.27.0"), build("1.28.0")
@@ -139,3 +139,16 @@ def test_excluding_a_run_withdraws_its_finding_until_it_is_included_again(timeli
     assert [(f.id, f.state) for f in timeline.check()] == [(finding.id, "dismissed")]
     include_run(home, timeline.run_ids[-1])
     assert [(f.id, f.state, f.note) for f in timeline.check()] == [(finding.id, "open", None)]
+
+
+def test_a_races_ratio_is_not_taken_for_a_change_of_p95(timeline):
+    timeline.hold(15, statistics=statistics(10, p95_ms=20))
+    timeline.hold(6, statistics=statistics(13, p95_ms=20), build=build("1.27.0"), baseline_race=race(1.3))
+    assert [finding.metric for finding in timeline.check()] == ["median_ms"]
+
+
+def test_a_shift_that_was_dismissed_just_before_does_not_hide_a_lost_race(timeline, home):
+    (shift,) = timeline.hold(20).hold(3, 10.6).check()
+    decide(home, [shift.id], "dismissed", None)
+    lost, dismissed = timeline.hold(1, 11, build=build("1.27.0"), baseline_race=race(1.04)).check()
+    assert (lost.evidence, lost.state, dismissed.id) == ("race", "open", shift.id)

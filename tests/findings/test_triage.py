@@ -47,6 +47,7 @@ def test_json_has_the_public_keys(findings):
 def test_an_empty_home_has_no_findings_and_is_left_unmade(home):
     assert nightlap("findings", "--json").json == {"findings": []}
     assert "nightlap check" in nightlap("findings").out
+    assert nightlap("findings", "accept", "abc").code == 2
     assert not home.root.exists()
 
 
@@ -72,6 +73,12 @@ def test_a_group_is_accepted_at_once_and_can_be_reopened(findings):
     ]
     assert nightlap("findings", "reopen", findings["b"].id).code == 0
     assert sorted(listed("--state", "open")) == ["b", "it's"]
+
+
+def test_the_step_suggested_for_a_group_of_improvements_settles_them_all(timeline):
+    timeline.hold(1, workloads="ab").hold(1, 7, "ab", build=build("1.27.0"), baseline_race=race(0.7)).check()
+    assert nightlap(*shlex.split(listed()["a"]["next_step"])[1:]).code == 0
+    assert nightlap("findings").out.startswith("No finding is open. Earlier ones: 2 accepted.")
 
 
 def test_one_wrong_id_decides_nothing(findings):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .finding import Finding, finding_id
 from .series import Series
 from .shifts import threshold_of
+from .store import Triage
 
 # The detector may move a change by a few nights as it sees more of them.
 MATCH_NIGHTS = 5
@@ -13,6 +14,8 @@ MATCH_NIGHTS = 5
 ENDED_MATCH_NIGHTS = 2
 # An open shift stays open down to this share of the threshold, so one near it doesn't come and go.
 STAYS_OPEN_SHARE = 0.7
+# A decision covers a step until it is larger than what the user saw by this share, and by the threshold.
+OUTGROWN_SHARE = 0.5
 
 
 @dataclass
@@ -21,19 +24,32 @@ class Matcher:
 
     series: Series
     unclaimed: dict[str, Finding]
+    triage: dict[str, Triage]
     matched: dict[str, Finding] = field(default_factory=dict)
 
     def claim(self, found: Finding, reach_nights: int = 0) -> Finding:
         """`found` under the id of its match, if it has one. A drift may reach on past its first night."""
-        known = self.unclaimed.get(found.id) or self._nearest(found, reach_nights)
+        known = self.unclaimed.get(found.id)
+        if known is None or self._outgrows(found, known):
+            known = self._nearest(found, reach_nights)
         if known is None:
-            # A neighbouring change may have taken over the id that this one would have had.
-            return found.but(id=finding_id(found.id)) if found.id in self.matched else found
+            return found.but(id=self._free_id(found.id))
         self.matched[known.id] = self.unclaimed.pop(known.id)
         still_large = abs(found.shift) >= STAYS_OPEN_SHARE * threshold_of(self.series, found.metric)
         stays_open = known.state == "open" and found.state == "suspected" and still_large
         state = "open" if stays_open else found.state
         return found.but(id=known.id, found_at=known.found_at, group=known.group, state=state)
+
+    def _free_id(self, id_: str) -> str:
+        """A neighbouring change may hold the id that a new one would have had."""
+        return self._free_id(finding_id(id_)) if id_ in self.matched or id_ in self.unclaimed else id_
+
+    def _outgrows(self, found: Finding, known: Finding) -> bool:
+        """The detector merges a small step into a large one that soon follows, which nobody has judged."""
+        if known.id not in self.triage or found.evidence != "history" or found.gradual:
+            return False
+        seen = abs(self.triage[known.id].finding.shift)
+        return abs(found.shift) - seen > max(OUTGROWN_SHARE * seen, threshold_of(self.series, found.metric))
 
     def _nearest(self, found: Finding, reach_nights: int) -> Finding | None:
         alike = [
@@ -49,9 +65,13 @@ class Matcher:
             )
         if found.evidence == "status":
             return next((known for known in alike if _overlaps(known, found)), None)
-        return self._nearest_shift(
-            found, (known for known in alike if known.evidence == "history"), reach_nights
-        )
+        shifts = [
+            known for known in alike if known.evidence == "history" and not self._outgrows(found, known)
+        ]
+        if found.evidence == "race":
+            # History may have seen the build's first night before its race was decided or arrived.
+            return next((known for known in shifts if known.measurement_id == found.measurement_id), None)
+        return self._nearest_shift(found, shifts, reach_nights)
 
     def _nearest_shift(self, found: Finding, alike: Iterable[Finding], reach_nights: int) -> Finding | None:
         night = self.series.nights.position(found.since)

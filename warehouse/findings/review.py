@@ -55,15 +55,17 @@ class Review:
 
     def findings(self, signs: Signs, on_file: list[Finding]) -> list[Finding]:
         series = signs.series
-        matcher = Matcher(series, {finding.id: finding for finding in on_file})
+        matcher = Matcher(series, {finding.id: finding for finding in on_file}, self.triage)
         faults = [
             *(failure_finding(series, failure, self.facts, self.now) for failure in signs.failures),
             budget_finding(series, self.facts, self.now),
             stale_finding(series, self.now),
         ]
-        found = [self._aged(matcher.claim(fault)) for fault in faults if fault] + self._changes(
-            signs, matcher
-        )
+        found = [matcher.claim(fault) for fault in faults if fault]
+        # A fault that nightlap's own measurements still show is no old news, however long ago it began.
+        if series.attempts["imported"][-1:].all():
+            found = [self._aged(fault) for fault in found]
+        found += self._changes(signs, matcher)
         found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
         return [_retired(finding) if series.retired else finding for finding in found]
 

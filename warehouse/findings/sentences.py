@@ -28,7 +28,7 @@ def next_step(finding: Finding) -> str:
     if finding.command and finding.is_active:
         return finding.command
     if finding.state == "open" and finding.kind == "improvement":
-        return f"nightlap findings accept {finding.id}"
+        return f"nightlap findings accept {finding.group or finding.id}"
     if finding.is_active and (finding.cause == "machine" or finding.kind == "stale"):
         return "nightlap doctor"
     names = zip(("workload", "target", "agent"), finding.series, strict=True)

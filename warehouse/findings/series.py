@@ -25,7 +25,7 @@ _SIZES = (
 )
 _ROWS = f"""
     SELECT measurement_id, measured_at::TIMESTAMP AS measured_at, coalesce(build_id, '') AS build_id,
-        status IN ('ok', 'unvalidated') AS timed, status = 'mismatch' AS wrong,
+        status IN ('ok', 'unvalidated') AS timed, status = 'mismatch' AS wrong, imported,
         {", ".join(f"if({name} > 0, {name}, 'NaN'::DOUBLE) AS {name}" for name in METRICS)},
         {", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in _LOADS)}
     FROM measurements WHERE {_COUNTED} ORDER BY workload, target, agent, measured_at, measurement_id

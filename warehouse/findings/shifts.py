@@ -80,12 +80,12 @@ class Shift:
 
 
 def find_shifts(series: Series, races: list[Raced]) -> list[Shift]:
-    index = race_index(series, races)
-    shifts = list(_shifts(series, "median_ms", index))
+    """A race measures the median alone, so its ratio is divided out of no other metric."""
+    shifts = list(_shifts(series, "median_ms", race_index(series, races)))
     for metric in METRICS[1:]:
         values = series.nights[metric][np.isfinite(series.nights[metric])]
         if len(values) and _is_over_floor(series, metric, values.min(), values.max()):
-            own = _shifts(series, metric, index if metric == "p95_ms" else np.ones_like(index))
+            own = _shifts(series, metric, np.ones(len(series.nights)))
             shifts += [shift for shift in own if _is_news(series, shift)]
     return shifts
 
