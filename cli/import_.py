@@ -14,11 +14,11 @@ from .output import err, out, print_json
 def command(
     *files: Path,
     columns: Annotated[tuple[str, ...], Parameter(name="--map", show_default=False)] = (),
-    unit: Literal["s", "ms", "us", "ns"] = "ms",
+    unit: Literal["s", "ms", "us", "ns"] | None = None,
     workload: str | None = None,
     target: str | None = None,
     agent: str | None = None,
-    date_order: Literal["dmy", "mdy"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     decimal: Literal["point", "comma"] | None = None,
     timezone: str = "UTC",
     json: JsonOption = False,
@@ -33,7 +33,7 @@ def command(
     columns
         COLUMN=HEADING, such as median_ms=latency, where the file has another name. Repeatable.
     unit
-        The unit of the file's times.
+        The unit of the file's times. By default the one that ends the heading, else ms.
     workload
         The workload of every row.
     target
@@ -41,7 +41,7 @@ def command(
     agent
         The agent of every row.
     date_order
-        Whether 01/02/2026 has the day or the month first, where the file doesn't show it.
+        The order of day, month and year in 01/02/26, where the file doesn't show it.
     decimal
         The decimal mark, where the file doesn't show it.
     timezone

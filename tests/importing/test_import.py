@@ -51,6 +51,7 @@ SPELLINGS = {
     "empty rows": CLEAN.replace("\n", "\n,,,,\n\n"),
     "two files joined": CLEAN.replace("879\n", "879\n" + HEADER),
     "units in cells": CLEAN.replace("3.879", "3879 µs").replace("1204.5", "1.2045 s"),
+    "a note of two lines": CLEAN.replace("_ms", "_ms,note").replace("879", '879,"hot,\nso run again"'),
     "day first": dated("01/03/2026", "13/03/2026"),
     "month first": dated("3/1/26 12:00 AM", "3/13/26 12:00 AM"),
     "dots": dated("01.03.2026", "13.03.2026"),
@@ -76,6 +77,15 @@ MISTAKES = {
     "a missing time": (CLEAN.replace("1204.5", "NaN"), "line 3.*median_ms has no value"),
     "a missing column": (CLEAN.replace("median_ms", "latency"), "--map median_ms="),
     "a broken JSON line": (SPELLINGS["JSON Lines"][:-9], "line 2"),
+    "the year first, in two digits": (dated("26-03-01", "26-03-13"), "line 2.*ambiguous.*ymd"),
+    "a quote left open in a column that isn't imported": (
+        CLEAN.replace("_ms", "_ms,note").replace("879", '879,"rerun').replace("4.5", "4.5,"),
+        "line 2.*quote isn't closed",
+    ),
+    "a wider table under the first": (
+        CLEAN + HEADER.replace("_ms", "_ms,p95_ms") + "2026-03-14,a,b,c,1,2\n",
+        "line 4.*differs from the one on line 1",
+    ),
     "nothing": ("\n", "empty"),
 }
 
@@ -121,6 +131,28 @@ def test_flags_supply_what_the_file_lacks(home, tmp_path):
     assert stored(home, "measured_at::VARCHAR, workload, agent, median_ms") == [
         ("2026-03-01 01:00:00", "encoder", "ci", 3.1)
     ]
+
+
+@pytest.mark.parametrize(
+    ("median", "p95", "unit", "expected_ms"),
+    [
+        ("latency (µs)", "tail", None, (0.002, 0.003)),
+        ("realTimeNs", "p95_ms", None, (0.000002, 3)),
+        ("Time [seconds]", "tail", "us", (0.002, 0.003)),
+        ("latency", "p95_ms", "s", (2000, 3)),
+        ("median_ms", "p95_ms", "s", (2000, 3000)),
+        ("timings", "tails", None, (2, 3)),
+    ],
+)
+def test_a_unit_that_ends_a_heading_is_heeded(tmp_path, median, p95, unit, expected_ms):
+    path = saved(tmp_path, HEADER.replace("median_ms", f"{median},{p95}") + "2026-03-01,a,b,c,2,3\n")
+    (row,) = read_rows(path, ImportOptions(columns={"median_ms": median, "p95_ms": p95}, unit=unit))
+    assert (row["median_ms"], row["p95_ms"]) == expected_ms
+
+
+def test_dates_with_the_year_first_are_read_when_the_order_is_given(tmp_path):
+    rows = read_rows(saved(tmp_path, dated("26-03-01", "26/3/13")), ImportOptions(date_order="ymd"))
+    assert [row["measured_at"] for row in rows] == [moment for moment, *_ in EXPECTED]
 
 
 def test_one_bad_row_in_the_last_file_imports_nothing(home, tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...engine.errors import UserError, suggest
 from .options import ImportOptions
@@ -13,11 +13,34 @@ TIMES = ("median_ms", "mean_ms", "min_ms", "max_ms", "p95_ms", "p99_ms", "load_m
 NUMBERS = (*TIMES, "peak_memory_mb")
 TEXTS = ("measurement_id", *SERIES, "status", "reason", "runtime_version", "model_sha256")
 COLUMNS = ("measured_at", *TEXTS, *NUMBERS)
+_UNIT_SPELLINGS = {
+    "s": "s|sec(ond)?s?",
+    "ms": "ms(ecs?)?|millis(ec(ond)?s?)?",
+    "us": "[u\u03bc]s(ecs?)?|micros(ec(ond)?s?)?",
+    "ns": "ns(ecs?)?|nanos(ec(ond)?s?)?",
+}
 
 
 def heading_key(heading: str) -> str:
     """`Median (ms)`, `medianMs` and `median_ms` are one heading."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", heading).casefold())
+
+
+def time_units(headings: Mapping[str, str], given: str | None) -> dict[str, str]:
+    """Each time's unit: its heading's, else `given`, which also overrules the median's heading."""
+    named = {column: _heading_unit(headings.get(column, "")) for column in TIMES}
+    overruled = named["median_ms"] if given else None
+    return {
+        column: unit if unit and unit != overruled else given or named["median_ms"] or "ms"
+        for column, unit in named.items()
+    }
+
+
+def _heading_unit(heading: str) -> str | None:
+    """The unit that ends `latency_us`, `Time (seconds)` or `realTimeNs`."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z\u03bc]+", unicodedata.normalize("NFKC", heading))
+    last = words[-1].lower() if words else ""
+    return next((unit for unit, spelling in _UNIT_SPELLINGS.items() if re.fullmatch(spelling, last)), None)
 
 
 def parse_map(entries: Sequence[str]) -> dict[str, str]:

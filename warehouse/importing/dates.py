@@ -18,10 +18,19 @@ _UNREADABLE = "isn't a date. Write it like 2026-03-12 or 2026-03-12T02:00:00Z."
 def date_order(texts: Iterable[str]) -> DateOrder | None:
     """The order that a day above 12 proves. Dates with dots put the day first everywhere."""
     found = [match for text in texts if (match := _YEAR_LAST.fullmatch(_plain(text)))]
+    if _may_be_year_first(found):
+        return None
     for match in found:
         if max(first := int(match[1]), int(match[3])) > 12:
             return "dmy" if first > 12 else "mdy"
     return "dmy" if found and all(match[2] == "." for match in found) else None
+
+
+def _may_be_year_first(found: list[re.Match[str]]) -> bool:
+    """26-03-01 and 26-03-13 are likelier two days of one year than one day in two years."""
+    if any(len(match[4]) == 4 for match in found):
+        return False
+    return len({match[1] for match in found}) < len({match[4] for match in found})
 
 
 def read_date(text: str, order: DateOrder | None, zone: tzinfo) -> datetime:
@@ -65,8 +74,13 @@ def _parse(text: str, order: DateOrder | None) -> datetime:
 
 def _year_first(match: re.Match[str], order: DateOrder | None) -> str:
     first, _, second, year, rest = match.groups()
+    if order == "ymd":
+        if len(year) == 4:
+            raise BadValue("ends with its year. Give --date-order dmy or mdy.")
+        return f"20{first:0>2}-{int(second):02}-{year}{rest}"
     if order is None and int(first) != int(second):
-        raise BadValue("is ambiguous: either number could be the day. Give --date-order dmy or mdy.")
+        orders = "dmy or mdy" if len(year) == 4 else "dmy, mdy or ymd"
+        raise BadValue(f"is ambiguous: it doesn't show which number is the day. Give --date-order {orders}.")
     day, month = (first, second) if order == "dmy" else (second, first)
     return f"{year if len(year) == 4 else '20' + year}-{int(month):02}-{int(day):02}{rest}"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Literal
 
-DateOrder = Literal["dmy", "mdy"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
 
 
@@ -15,7 +15,7 @@ class ImportOptions:
     """The file's name for each of nightlap's columns; an empty one leaves the column out."""
     constants: Mapping[str, str] = field(default_factory=dict)
     """A workload, target or agent for every row."""
-    unit: str = "ms"
+    unit: str | None = None
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
     timezone: tzinfo = UTC

@@ -12,7 +12,7 @@ from typing import Any, get_args
 from ...engine.errors import UserError, suggest
 from ...engine.records.base import fingerprint, utc_now
 from ...engine.statuses import TIMED, Status
-from .columns import NUMBERS, SERIES, TEXTS, TIMES, positions, wanted_headings
+from .columns import NUMBERS, SERIES, TEXTS, positions, time_units, wanted_headings
 from .dates import date_order, read_date
 from .numbers import decimal_mark, read_number
 from .options import BadValue, ImportOptions
@@ -33,7 +33,8 @@ def read_rows(path: Path, options: ImportOptions) -> list[Row]:
     cells = [
         {name: line[at] if at < len(line) else "" for name, at in places.items()} for _, line in sheet.lines
     ]
-    readers = _readers(cells, sheet, options)
+    units = time_units({name: sheet.header[at] for name, at in places.items()}, options.unit)
+    readers = _readers(cells, sheet, units, options)
     rows, problems = [], []
     for (number, _), texts in zip(sheet.lines, cells, strict=True):
         try:
@@ -47,7 +48,9 @@ def read_rows(path: Path, options: ImportOptions) -> list[Row]:
     return _with_ids(rows)
 
 
-def _readers(cells: list[dict[str, str]], sheet: Sheet, options: ImportOptions) -> dict[str, Reader]:
+def _readers(
+    cells: list[dict[str, str]], sheet: Sheet, units: Mapping[str, str], options: ImportOptions
+) -> dict[str, Reader]:
     """The whole file settles its decimal mark and its order of day and month."""
     order = options.date_order or date_order(dict.fromkeys(row["measured_at"] for row in cells))
     numbers = (text for row in cells for name, text in row.items() if name in NUMBERS)
@@ -55,8 +58,7 @@ def _readers(cells: list[dict[str, str]], sheet: Sheet, options: ImportOptions) 
     return {
         "measured_at": cache(lambda text: _plausible(read_date(text, order, options.timezone))),
         **dict.fromkeys(TEXTS, cache(_text)),
-        **dict.fromkeys(NUMBERS, partial(read_number, mark=mark, unit=None)),
-        **dict.fromkeys(TIMES, partial(read_number, mark=mark, unit=options.unit)),
+        **{name: partial(read_number, mark=mark, unit=units.get(name)) for name in NUMBERS},
         "status": _status,
     }
 

@@ -23,6 +23,7 @@ Line = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
 _LINES_BEFORE_HEADER = 100
+_HEADINGS_IN_A_HEADER = 3
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 
 
@@ -76,19 +77,35 @@ def _csv(text: str, path: Path, heading_keys: set[str]) -> Sheet:
     if not top:
         raise UserError(f"{path} isn't CSV, JSON Lines or Parquet.")
     delimiter, (header_number, header) = max(top, key=likeness)
+    first = min((c[1][0] for c in top if likeness(c)[0] >= _HEADINGS_IN_A_HEADER), default=header_number)
+    if first < header_number:
+        raise UserError(
+            f"{path}, line {header_number}: this header differs from the one on line {first}. "
+            "Put each table in a file of its own."
+        )
     lines = [
         (number, cells)
         for number, cells in _split(text, delimiter, path)
         if number > header_number and cells != header and not _is_filler(cells)
     ]
-    width = max((position + 1 for position, heading in enumerate(header) if heading), default=0)
-    for number, cells in lines:
+    sheet = Sheet(header, lines, delimiter)
+    _check_cells(sheet, path)
+    return sheet
+
+
+def _check_cells(sheet: Sheet, path: Path) -> None:
+    delimiter = sheet.delimiter
+    width = max((position + 1 for position, heading in enumerate(sheet.header) if heading), default=0)
+    for number, cells in sheet.lines:
+        # In a column that isn't imported, an open quote would take the rows after it unnoticed.
+        later = (line for cell in cells for line in cell.splitlines()[1:])
+        if any(line.count(delimiter) >= max(width - 1, 1) for line in later):
+            raise UserError(f"{path}, line {number}: a quote isn't closed, and takes in the rows after it.")
         if any(cells[width:]):
             raise UserError(
                 f"{path}, line {number}: there are more cells than the header's {width}. "
                 f'Put quotes around a value that holds "{delimiter}".'
             )
-    return Sheet(header, lines, delimiter)
 
 
 def _split(text: str, delimiter: str, path: Path | None = None) -> Iterator[Line]:
