@@ -34,7 +34,16 @@ def test_a_wrong_output_is_one_finding_until_it_is_right_again(timeline):
 def test_a_model_that_was_never_right_is_a_wrong_output_too(timeline):
     (finding,) = timeline.hold(1, status="mismatch").check()
     assert (finding.kind, finding.cause) == ("wrong_output", "unknown")
-    assert next_step(finding) == "nightlap validate suite.toml --only encoder --target ort"
+    assert next_step(finding) == "nightlap validate ci/nightly.toml --only encoder --target ort"
+
+
+def test_with_no_suite_file_a_command_is_suggested_only_if_it_would_run(timeline):
+    wrong = {"status": "mismatch", "build": build(threads=2, dims={"batch": 8})}
+    timeline.add(*(measurement(target=name, **wrong) for name in ("onnxruntime", "ort")), source=None)
+    assert {finding.target: finding.command for finding in timeline.check()} == {
+        "onnxruntime": "nightlap validate encoder.onnx --dim batch=8 --threads 2 --target onnxruntime",
+        "ort": None,
+    }
 
 
 @pytest.mark.parametrize("status", ["crashed", "unsupported", "unavailable"])

@@ -35,7 +35,7 @@ def test_a_lost_race_opens_a_finding_that_night_with_its_evidence(timeline):
     )
     assert (
         next_step(finding)
-        == "nightlap bisect suite.toml --only encoder --target ort --good 1.26.0 --bad 1.27.0"
+        == "nightlap bisect ci/nightly.toml --only encoder --target ort --good 1.26.0 --bad 1.27.0"
     )
 
 

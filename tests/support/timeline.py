@@ -29,7 +29,7 @@ class Timeline:
             ExpectedSeries(workload=m.workload, target=m.target, optional=m.optional, **self.limits)
             for m in measurements
         ]
-        record = run(started_at=moment, expected=expected, **run_fields)
+        record = run(started_at=moment, expected=expected, **{"source": "ci/nightly.toml"} | run_fields)
         write_bundle(self.home, record)
         self.run_ids.append(record.id)
         for m in measurements:

@@ -1,10 +1,9 @@
 """The commands that narrow a finding's cause down further."""
 
+import re
 import shlex
-from functools import cache
 
 from ...engine.records.build import Build
-from ...engine.suite.loading import BUILTIN, read_toml
 from .series import Series
 
 
@@ -24,25 +23,20 @@ def validate_command(series: Series, build: Build | None) -> str | None:
 
 
 def _command(name: str, series: Series, build: Build | None, *flags: str) -> str | None:
+    """A suite holds the recipes and options, so it beats the bare model."""
     workload, target, _ = series.key
-    if suite := _suite_file(series):
+    if suite := next((row["source"] for row in series.expected if row["source"]), None):
         source = [suite, "--only", workload]
-    elif build:
+    elif build and _stands_alone(build, target):
         dims = [word for dim, size in build.dims.items() for word in ("--dim", f"{dim}={size}")]
-        source = [build.model_source, *dims]
+        threads = ["--threads", str(build.threads)] if build.threads > 1 else []
+        source = [build.model_source, *dims, *threads]
     else:
         return None
     return shlex.join(["nightlap", name, *source, "--target", target, *flags])
 
 
-def _suite_file(series: Series) -> str | None:
-    """A suite holds the recipes and options, so it beats the bare model. It is named after its file."""
-    names = [row["suite"] for row in series.expected if row["cron"] and " + " not in row["suite"]]
-    if not names:
-        return None
-    return str(BUILTIN) if names[0] == _builtin_name() else f"{names[0]}.toml"
-
-
-@cache
-def _builtin_name() -> str:
-    return str(read_toml(BUILTIN)["name"])
+def _stands_alone(build: Build, target: str) -> bool:
+    """Whether the model and the target can be named with no suite."""
+    is_typed = re.split("==|:", target)[0] == build.runtime
+    return is_typed and not build.model_source.startswith("generated:")

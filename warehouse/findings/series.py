@@ -35,6 +35,9 @@ _RACES = """
         if(verdict IN ('slower', 'faster'), baseline_race, NULL) AS baseline_race, note
     FROM races WHERE NOT ad_hoc AND NOT excluded ORDER BY measured_at, measurement_id
 """
+_EXPECTED = """
+    FROM expected_series JOIN (SELECT run_id, source FROM stored.runs) USING (run_id) ORDER BY started_at DESC
+"""
 _EVER_SCHEDULED = """
     SELECT DISTINCT series.workload, series.target, agent
     FROM (SELECT agent, unnest(expected) AS series FROM stored.runs WHERE cron IS NOT NULL AND NOT ad_hoc)
@@ -78,7 +81,7 @@ class Series:
     """The timed ones. Those of one date and one build are a single night, at their median."""
     races: list[Row] = field(default_factory=list)
     expected: list[Row] = field(default_factory=list)
-    """A row of `expected_series` for each suite that lists it."""
+    """A row of `expected_series` for each suite that lists it, with its `source`; the latest run's first."""
     retired: bool = False
     """Whether a scheduled suite once listed it, and none does now."""
 
@@ -111,7 +114,7 @@ class Series:
 def load_series(db: DuckDBPyConnection) -> list[Series]:
     """Every series that was measured or is expected."""
     rows = Rows({name: np.asarray(column) for name, column in db.sql(_ROWS).fetchnumpy().items()})
-    races, expected = _by_series(db, _RACES), _by_series(db, "FROM expected_series")
+    races, expected = _by_series(db, _RACES), _by_series(db, _EXPECTED)
     retired = set(db.sql(_EVER_SCHEDULED).fetchall()) - expected.keys()
     sizes = {(workload, target, agent): size for workload, target, agent, size in db.sql(_SIZES).fetchall()}
     found, start = [], 0

@@ -1,6 +1,6 @@
 CREATE OR REPLACE VIEW runs AS
 SELECT
-    run.* EXCLUDE (expected),
+    run.* EXCLUDE (expected, source),
     len(run.expected) AS series_count,
     exclusion.run_id IS NOT NULL AS excluded,
     exclusion.note AS exclusion_note
