@@ -14,7 +14,8 @@ from .adapter import Adapter, Refusal, Settings, unknown_option
 from .reference_mends import mended_evaluator
 from .values import Value
 
-OPTIONS = ("mended",)
+OPTIONS = ("mended", "widened")
+HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
 def load(model: Path, settings: Settings) -> Adapter:
@@ -24,22 +25,30 @@ def load(model: Path, settings: Settings) -> Adapter:
         raise unknown_option("options", key, OPTIONS)
     for key in settings.provider_options:
         raise unknown_option("provider_options", key, ())
-    return Evaluator(model, mended=bool(settings.options.get("mended")))
+    return Evaluator(model, **{key: bool(settings.options.get(key)) for key in OPTIONS})
 
 
 class Evaluator(Adapter):
-    def __init__(self, path: Path, *, mended: bool) -> None:
+    def __init__(self, path: Path, *, mended: bool, widened: bool) -> None:
         warnings.simplefilter("ignore")
         model = onnx.load(path, format="protobuf", load_external_data=False)
         _refuse_newer_opset(model)
         self._evaluator = (
-            mended_evaluator(model, path) if mended else ReferenceEvaluator(onnx.load(path, "protobuf"))
+            mended_evaluator(model, path, widened=widened)
+            if mended or widened
+            else ReferenceEvaluator(onnx.load(path, "protobuf"))
         )
         self._outputs = [output.name for output in model.graph.output]
+        self._narrowed = {
+            output.name: onnx.helper.tensor_dtype_to_np_dtype(element)
+            for output in model.graph.output
+            if widened and (element := output.type.tensor_type.elem_type) in HALVES
+        }
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         with np.errstate(all="ignore"):
-            return dict(zip(self._outputs, self._evaluator.run(self._outputs, dict(inputs)), strict=False))
+            values = dict(zip(self._outputs, self._evaluator.run(self._outputs, dict(inputs)), strict=False))
+            return values | {name: np.asarray(values[name], dtype) for name, dtype in self._narrowed.items()}
 
 
 def _refuse_newer_opset(model: onnx.ModelProto) -> None:

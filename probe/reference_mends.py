@@ -14,8 +14,9 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 from onnx.reference.ops import load_op
+
+from .reference_operators import OPERATORS, FirstLabelEncoder
 
 Run = Callable[..., tuple[Any, ...]]
 
@@ -33,15 +34,19 @@ DEFAULT_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "
 SEQUENCE_LENS = 4
 
 
-def mended_evaluator(model: onnx.ModelProto, path: Path) -> ReferenceEvaluator:
+def mended_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> ReferenceEvaluator:
     """`model` has been read from `path` without its external data."""
+    parts: list[Any] = [*model.opset_import, *model.graph.node]
+    for part in parts:
+        # The standard domain has two spellings, and the evaluator knows one.
+        part.domain = "" if part.domain == "ai.onnx" else part.domain
     # The converter raises all kinds of errors, and has no rule for some operators.
     with suppress(Exception):
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         if any(opset.domain == "" and opset.version < SOUND_OPSET for opset in model.opset_import):
             model = onnx.version_converter.convert_version(model, SOUND_OPSET)
     onnx.load_external_data_for_model(model, str(path.parent))
-    return Mended(model, new_ops=[DictVectorizer, Loop, ZipMap])
+    return (Widened if widened else Mended)(model, new_ops=OPERATORS)
 
 
 class Mended(ReferenceEvaluator):
@@ -56,50 +61,18 @@ class Mended(ReferenceEvaluator):
     def _load_impl(self, node: onnx.NodeProto, input_types: Any = None) -> Any:
         if node.op_type == "DequantizeLinear" and self.opsets.get("", SOUND_OPSET) < SOUND_OPSET:
             return load_op("", node.op_type, SOUND_OPSET)
+        if node.op_type == "LabelEncoder" and any(a.name == "classes_strings" for a in node.attribute):
+            return FirstLabelEncoder
         return super()._load_impl(node, input_types)
 
 
-class Loop(OpRun):
-    """The evaluator's own never starts without a condition, and stacks only vectors rightly."""
+class Widened(Mended):
+    """Rounds to 16 bits only at a Cast, as runtimes do on a processor with no 16-bit arithmetic."""
 
-    op_domain = ""
-
-    def need_context(self) -> bool:
-        return True
-
-    def _run(self, trips: Any = None, going: Any = None, *carried: Any, **given: Any) -> tuple[Any, ...]:
-        body, steps = given["body"], []
-        names, count = body.input_names, len(carried)
-        # With no condition to begin with, the specification ignores the body's, but runtimes obey it.
-        going = np.array(True) if going is None else going
-        while going and (trips is None or len(steps) < trips):
-            own = dict(zip(names, (np.array(len(steps), np.int64), going, *carried), strict=False))
-            going, *results = body.run(None, given["context"] | own, attributes=given.get("attributes"))
-            carried = tuple(results[:count])
-            steps.append(results[count:])
-        if not steps and len(body.output_names) > 1 + count:
-            raise NotImplementedError("It can't tell the shape of what a Loop with no steps gathers.")
-        return (*carried, *map(np.stack, zip(*steps, strict=False)))
-
-
-class DictVectorizer(OpRun):
-    """The evaluator's own leaves out the batch axis, and gives float64."""
-
-    op_domain = "ai.onnx.ml"
-
-    def _run(self, row: Any, int64_vocabulary: Any = None, string_vocabulary: Any = None) -> tuple[Any]:
-        values = np.array([[row.get(key, 0) for key in string_vocabulary or int64_vocabulary]])
-        return (values.astype(np.float32) if values.dtype.kind == "f" else values,)
-
-
-class ZipMap(OpRun):
-    op_domain = "ai.onnx.ml"
-
-    def _run(
-        self, scores: Any, classlabels_int64s: Any = None, classlabels_strings: Any = None
-    ) -> tuple[Any]:
-        labels = classlabels_strings or classlabels_int64s
-        return ([dict(zip(labels, row, strict=False)) for row in np.atleast_2d(scores).tolist()],)
+    def _init(self) -> None:
+        super()._init()
+        for node in self.rt_nodes_:
+            node.run = partial(_on_float32, node.run)
 
 
 def _mend(node: Any, opset: int) -> Run:
@@ -113,6 +86,9 @@ def _mend(node: Any, opset: int) -> Run:
         node.momentum = None
     elif op_type == "ConvTranspose" and not node.has_linked_attribute and node.group > 1:
         run, node.group = partial(_by_group, run, node.group), 1
+    elif op_type == "MaxPool" and not node.has_linked_attribute and node.auto_pad == "NOTSET":
+        # Its other path, for a stride of 1, forgets the padding unless there are two axes.
+        node._run = node._max_pool
     elif op_type in DEFAULT_ACTIVATIONS:
         _refuse_ignored_attributes(node.onnx_node)
         run = partial(_by_length, run, bool(node.layout))
@@ -138,8 +114,12 @@ def _in_float32(run: Run, *inputs: Any, **options: Any) -> tuple[Any, ...]:
     half = inputs[0].dtype
     if half.name not in HALF_TYPES:
         return run(*inputs, **options)
-    wide = [x.astype(np.float32) if x is not None and x.dtype == half else x for x in inputs]
-    return tuple(output.astype(half) for output in run(*wide, **options))
+    return tuple(output.astype(half) for output in _on_float32(run, *inputs, **options))
+
+
+def _on_float32(run: Run, *inputs: Any, **options: Any) -> tuple[Any, ...]:
+    halves = [hasattr(x, "dtype") and x.dtype.name in HALF_TYPES for x in inputs]
+    return run(*(x.astype(np.float32) if halves[i] else x for i, x in enumerate(inputs)), **options)
 
 
 def _refuse_ignored_attributes(node: onnx.NodeProto) -> None:

@@ -10,6 +10,7 @@ from ..errors import NotMeasured
 from ..home import Home
 from ..models.prepared import DataSet
 from ..models.references.audit import audit
+from ..models.references.evaluator import evaluated
 from ..models.references.expectation import Expectation
 from ..models.references.frozen import frozen
 from ..models.references.traits import Traits
@@ -85,6 +86,11 @@ class Judge:
         ruling = self._against(computed(prepared, data_set, self.home, self.run_id), data_set, outputs, names)
         if ruling.passed or ruling.expectation.reference != "onnx.reference":
             return ruling
+        if any(self.traits[name].half for name in names):
+            # ONNX lets a runtime keep 16-bit values wider between nodes, which also spares it their overflow.
+            widened = evaluated(prepared, data_set, widened=True)
+            if widened.values and (second := self._against(widened, data_set, outputs, names)).passed:
+                return second
         why = doubt(prepared, data_set)
         if why in (None, ROUNDING_APART) and self._only_rounding(ruling, outputs):
             checks = [

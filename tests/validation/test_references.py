@@ -234,3 +234,44 @@ def test_a_model_that_is_too_new_is_refused_in_a_few_words(tmp_path):
     assert judgement.status == "unsupported"
     assert judgement.reason.startswith("Opset 99 ")
     assert len(judgement.reason) < 150
+
+
+@pytest.mark.parametrize(
+    ("nodes", "size"),
+    [
+        ([node("Mul", "xc", "m"), node("Mul", "mm", "s"), node("Sqrt", "s", "y")], 1000),
+        ([node("Add", "xc", "a"), node("Sub", "ac", "y")], 2000),
+    ],
+    ids=["overflow", "cancellation"],
+)
+def test_a_runtime_may_keep_halves_wider_between_nodes_but_not_get_them_wrong(tmp_path, nodes, size):
+    ends = [[tensor(name, [64], T.FLOAT16)] for name in "xy"]
+    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"c": np.float16(size)})
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+    assert judged(model, environment=faulty_onnxruntime(tmp_path, after_run=DOUBLING)).status == "mismatch"
+
+
+@pytest.mark.parametrize(("given", "made"), [(T.STRING, T.INT64), (T.INT64, T.STRING)])
+@pytest.mark.parametrize(
+    ("op_type", "table"),
+    [
+        ("CategoryMapper", {"cats_strings": ["a", "b"], "cats_int64s": [7, 3]}),
+        ("LabelEncoder", {"classes_strings": ["a", "b"]}),
+    ],
+)
+def test_the_first_encoders_of_categories_are_judged_both_ways(tmp_path, op_type, table, given, made):
+    nodes = [node(op_type, "x", "y", domain="ai.onnx.ml", **table)]
+    path = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [3], given)], [tensor("y", [3], made)])
+    model = onnx.load(path)
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    onnx.save(model, path)
+    values = ["b", "unknown", "a"] if given == T.STRING else [1, 3, 99]
+    assert outcome(judged(path, inputs={"x": {"values": values}})) == ("ok", "onnx.reference", True)
+
+
+def test_a_padded_pool_over_one_axis_is_judged_under_the_domains_long_name(tmp_path):
+    path = one_input(tmp_path, [node("MaxPool", "x", "y", kernel_shape=[3], pads=[1, 1])], [1, 2, 9])
+    model = onnx.load(path)
+    model.opset_import[0].domain = "ai.onnx"
+    onnx.save(model, path)
+    assert outcome(judged(path)) == ("ok", "onnx.reference", True)

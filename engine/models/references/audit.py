@@ -85,7 +85,7 @@ def _first_wrong(
             check = _check(name, seen[name], redone[name + OWN], traits, ready)
             if not check.passed:
                 involved = [redone[name + OWN], *(seen.get(read) for read in names_read(node))]
-                certain = is_sound(node) and not any(map(_has_nan, involved))
+                certain = is_sound(node) and not any(map(_is_open, involved))
                 return WrongNode(node_name(node), node.op_type, f'"{name}" {check.problem}', certain)
     return None
 
@@ -99,6 +99,8 @@ def _check(name: str, actual: Value, expected: Value, traits: Traits, ready: Rea
     return compare(name, actual, expected, allowance)
 
 
-def _has_nan(value: Value) -> bool:
-    """ONNX leaves open what most operators make of a NaN."""
-    return isinstance(value, np.ndarray) and is_float(value.dtype) and bool(np.isnan(value).any())
+def _is_open(value: Value) -> bool:
+    """ONNX leaves open what most operators make of a NaN, and a 16-bit value may have been read unrounded."""
+    if not isinstance(value, np.ndarray) or not is_float(value.dtype):
+        return False
+    return value.itemsize == 2 or bool(np.isnan(value).any())

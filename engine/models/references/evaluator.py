@@ -18,6 +18,7 @@ from ..value_cache import keep_values, recall, remember
 from .expectation import Expectation
 
 EVALUATOR = Target(name="onnx.reference", runtime="reference", options={"mended": True})
+WIDENED = EVALUATOR.model_copy(update={"options": {"widened": True}})
 USUAL_SECONDS = 60
 SHARE_OF_TIMEOUT = 0.2
 
@@ -28,9 +29,9 @@ def evaluator_seconds(workload: Workload) -> float:
 
 
 @contextmanager
-def evaluator(model: Path, workload: Workload) -> Iterator[Probe]:
+def evaluator(model: Path, workload: Workload, *, widened: bool = False) -> Iterator[Probe]:
     with shared_probe(host_environment("reference"), evaluator_seconds(workload)) as probe:
-        probe.load(model, EVALUATOR)
+        probe.load(model, WIDENED if widened else EVALUATOR)
         yield probe
 
 
@@ -39,12 +40,12 @@ def evaluation_key(purpose: str, prepared: Prepared, data_set: DataSet) -> list[
     return [purpose, prepared.model.sha256, sha256_of(data_set.inputs), onnx.__version__, seconds]
 
 
-def evaluated(prepared: Prepared, data_set: DataSet) -> Expectation:
+def evaluated(prepared: Prepared, data_set: DataSet, *, widened: bool = False) -> Expectation:
     """Its failures are remembered too, or each night would wait for the same time-out."""
-    key = evaluation_key("evaluated", prepared, data_set)
+    key = evaluation_key("widened" if widened else "evaluated", prepared, data_set)
     if not (cached := recall(key)):
         try:
-            cached = {}, [keep_values(_evaluate(prepared, data_set))]
+            cached = {}, [keep_values(_evaluate(prepared, data_set, widened))]
         except NotMeasured as error:
             seconds = evaluator_seconds(prepared.workload)
             why = (
@@ -64,6 +65,6 @@ def evaluated(prepared: Prepared, data_set: DataSet) -> Expectation:
     )
 
 
-def _evaluate(prepared: Prepared, data_set: DataSet) -> dict[str, Value]:
-    with evaluator(prepared.model.path, prepared.workload) as probe:
+def _evaluate(prepared: Prepared, data_set: DataSet, widened: bool) -> dict[str, Value]:
+    with evaluator(prepared.model.path, prepared.workload, widened=widened) as probe:
         return probe.run(data_set.inputs)

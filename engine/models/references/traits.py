@@ -58,6 +58,10 @@ class Traits:
     unordered_axis: int | None = None
     """Along this axis ONNX leaves the order open."""
 
+    @property
+    def half(self) -> bool:
+        return self.precision in ("float16", "bfloat16")
+
     @classmethod
     def of(cls, nodes: Sequence[onnx.NodeProto], types: Mapping[str, onnx.TypeProto], constant: bool) -> Self:
         """`nodes` are in the graph's order, so the last makes the output."""
