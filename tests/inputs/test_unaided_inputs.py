@@ -194,6 +194,12 @@ def test_a_lone_vector_of_n_elements_is_not_taken_for_a_batch(tmp_path):
     assert prepared(identity(tmp_path, tensor("x", ["n"]))).dims == {"n": 128}
 
 
+def test_a_signal_grows_until_it_is_long_enough_and_its_batch_does_not(tmp_path):
+    nodes, weights = [node("Conv", "xw", "y")], {"w": normal(1, 1, 5000)}
+    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", ["b", 1, "n"])], [tensor("y", None)], weights)
+    assert prepared(model).dims == {"b": 1, "n": 16_000}
+
+
 def test_other_boolean_masks_are_random(tmp_path):
     assert 0.3 < inputs_of(identity(tmp_path, tensor("mask", [200], T.BOOL)))["mask"].mean() < 0.7
 

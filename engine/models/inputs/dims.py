@@ -12,10 +12,10 @@ SEQUENCE = 128
 IMAGE_SIDE = 224
 AUDIO_SAMPLES = 16_000
 # Tried in turn when the first guess doesn't run: powers of two for strided networks, then multiples of
-# 3, 5 and 7 for windows, then sizes that fit short tables, fixed channels and a classifier's dense head.
+# 3, 5 and 7 for windows, then sizes that fit short tables, fixed channels and dense heads, then long signals.
 OTHER_SIZES = (
     256, 64, 32, 16, 512, 640, 384, 240, 420, 1024, 100, 96, 28, 227, 299,
-    224, 128, 48, 112, 160, 192, 320, 416, 300, 8,
+    224, 128, 48, 112, 160, 192, 320, 416, 300, 4096, AUDIO_SAMPLES, 65_536, 8,
 )  # fmt: skip
 SMALL_SIZES = (4, 3, 2, 1)
 MOST_SIZES_FROM_MODEL = 12
@@ -105,7 +105,7 @@ def _size_from_weights(spec: Input, axis: int, rank: int, usage: Usage) -> int |
 def _usual_size(spec: Input, dim: str, axis: int, rank: int, batched: bool, fixed: Mapping[str, int]) -> int:
     by_name = (
         ("batch", 1),
-        ("^(n|b|bs)$", 1 if (axis == 0 and batched) or rank > 2 else SEQUENCE),
+        ("^(n|b|bs)$", 1 if (axis == 0 and batched) or (axis == 1 and rank > 2) else SEQUENCE),
         ("channel|^c$", 3),
         ("height|width|^[hw]$", IMAGE_SIDE),
         ("seq|len|token|time|frame|step", SEQUENCE),
