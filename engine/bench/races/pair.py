@@ -14,7 +14,7 @@ from ...probes import Probe
 from ...records.timing import OperatorTime
 from ..ready import ReadyBuild
 
-_TURN_MS = 2.0
+_TURN_MS = 1.0
 """Short, so that both turns of a round meet the machine in the same state."""
 _TURN_RUNS = 2
 """A turn's first run finds the caches full of the other side's data. The lower median leaves it out."""
@@ -23,7 +23,8 @@ _LONG_RUN_MS = 25.0
 
 _PAIR_ROUNDS = 8
 _QUIET_PAIR_SECONDS = 0.2
-_NOISY_PAIR_SECONDS = 1.0
+_NOISY_PAIR_SECONDS = 0.4
+"""About what a fresh pair costs to start. After that, one tells more than further rounds would."""
 _PROFILE_SECONDS = 0.4
 _PROFILE_ROUNDS = 16
 _WARM_TURNS = 3
@@ -99,10 +100,12 @@ def shared_cores(old: ReadyBuild, new: ReadyBuild) -> list[int]:
 def runs_per_turn(run_ms: Sequence[float]) -> list[int]:
     """How many runs make each side's turn.
 
-    Sides of like speed get the same number, which keeps them on the same input of the rotation.
+    Sides of like speed get the same number, which keeps them on the same input of the rotation. It may be
+    one, which halves the noise of two: cold caches cost them alike, and so leave the ratio nearly alone.
     """
-    runs = [1 if ms > _LONG_RUN_MS else max(_TURN_RUNS, math.ceil(_TURN_MS / ms)) for ms in run_ms]
-    return [max(runs)] * len(runs) if max(run_ms) < 2 * min(run_ms) else runs
+    if max(run_ms) < 2 * min(run_ms):
+        return [math.ceil(_TURN_MS / min(run_ms))] * len(run_ms)
+    return [1 if ms > _LONG_RUN_MS else max(_TURN_RUNS, math.ceil(_TURN_MS / ms)) for ms in run_ms]
 
 
 class _Runner:
