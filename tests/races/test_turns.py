@@ -112,9 +112,10 @@ def test_load_time_and_first_run_are_reported_for_each_side(track, builds):
 
 
 def test_sides_of_like_speed_stay_on_the_same_inputs_and_a_far_faster_one_gets_more_runs():
-    assert len(set(runs_per_turn([0.1, 0.15]))) == 1
-    fast, slow = runs_per_turn([0.1, 44])
-    assert fast > 10 * slow
+    assert runs_per_turn([0.1, 0.15]) == [10, 10]
+    assert runs_per_turn([3, 3.1]) == [1, 1]
+    assert runs_per_turn([0.1, 44]) == [10, 1]
+    assert runs_per_turn([3, 9]) == [2, 2]
 
 
 def test_both_sides_get_the_cores_of_the_one_with_more_threads_unless_a_device_works(tmp_path):
