@@ -5,11 +5,14 @@ import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from nightlap.engine.bench.environments import store
 from nightlap.engine.bench.environments.environment import host_environment
 from nightlap.engine.bench.environments.index import index_variables
+from nightlap.engine.bench.environments.inspection import inspect
 from nightlap.engine.bench.environments.installer import InstallerError, pin
 from nightlap.engine.bench.environments.releases import releases
 from nightlap.engine.bench.environments.resolve import (
@@ -92,6 +95,34 @@ def test_cached_environments_work_with_no_index_and_latest_says_that_it_is_old(m
 
 
 @pytest.mark.index
+def test_an_index_that_serves_nothing_counts_as_no_network(monkeypatch, tmp_path):
+    latest = parse_target("onnxruntime==latest")
+    packages = resolve_environment(latest).packages
+    for name in [name for name in os.environ if name.startswith("UV_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", tmp_path.as_uri())
+    refused = resolve_environment(latest)
+    assert refused.packages == packages
+    assert "last packages" in refused.warnings[0]
+    with pytest.raises(NotMeasured, match="Can't install"):
+        resolve_environment(parse_target("onnxruntime==1.22.1"))
+
+
+@pytest.mark.index
+def test_an_older_release_never_stands_in_for_a_latest_that_fails_its_trial(cache, monkeypatch):
+    def trial(environment, target):
+        if not environment.packages["numpy"].startswith("1."):
+            raise NotMeasured("unavailable", "It fails a trial inference.")
+
+    monkeypatch.setattr(store, "try_inference", trial)
+    with pytest.raises(NotMeasured, match="fails a trial"):
+        resolve_environment(parse_target("opencv==latest"))  # Only releases before 4.12 accept NumPy 1.
+    old_build = Target(name="old", runtime="opencv", packages=["opencv-python-headless==4.11.0.86"])
+    assert resolve_environment(old_build).packages["numpy"].startswith("1.")
+
+
+@pytest.mark.index
 def test_a_version_that_does_not_exist_gets_its_neighbours():
     with pytest.raises(NotMeasured, match=r"no release 1\.26\.77 .* 1\.26\.\d+ and 1\.27\.0"):
         resolve_environment(parse_target("onnxruntime==1.26.77"))
@@ -150,6 +181,24 @@ def test_an_existing_interpreter_is_used_as_it_is():
     environment = resolve_environment(Target(name="mine", python=sys.executable))
     assert str(environment.python) == sys.executable
     assert environment.packages["onnxruntime"] == host_environment().runtime_version
+
+
+def test_a_program_that_is_not_python_is_unavailable():
+    with pytest.raises(NotMeasured, match="is not Python"):
+        resolve_environment(Target(name="echo", python="echo"))
+
+
+def test_packages_on_pythonpath_are_not_recorded_since_no_probe_sees_them(tmp_path, monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    with pytest.raises(NotMeasured, match="No module named 'onnxruntime'"):
+        inspect(tmp_path / "bare/bin/python", "onnxruntime")
+
+
+def test_an_interpreter_s_old_packages_are_not_restored_on_another_python():
+    stored = replace(host_environment(), python_version="3.9.18", packages={"onnxruntime": "1.18.1"})
+    with pytest.raises(NotMeasured, match=r"Python 3\.9\.18 is no longer at"):
+        restore_environment(Target(name="mine", python=sys.executable), stored)
 
 
 def test_an_interpreter_without_the_runtime_is_unavailable(tmp_path):

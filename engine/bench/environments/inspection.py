@@ -1,6 +1,7 @@
 """Finding out what an interpreter holds, and whether its runtime really works."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +13,7 @@ from ...probes import Probe
 from ...redaction import redact
 from ...suite.target import Target
 from .environment import Environment
+from .installer import OWN_PYTHON
 from .requirements import provides_runtime
 
 _LIST_PACKAGES = """
@@ -26,7 +28,10 @@ _LISTING_SECONDS = 120
 
 def inspect(python: Path, runtime: str) -> Environment:
     """Describe an interpreter. Its requirements are those of its runtime, if that came from an index."""
-    python_version, listed = json.loads(_run(python, _LIST_PACKAGES))
+    try:
+        python_version, listed = json.loads(_run(python, _LIST_PACKAGES))
+    except (ValueError, TypeError):
+        raise NotMeasured("unavailable", f"{python} is not Python. Check the target's python.") from None
     # Where a name is on the path twice, the first is the one imported.
     packages = {str(canonicalize_name(name)): version + _origin(url) for name, version, url in listed[::-1]}
     providers = [name for name in packages if provides_runtime(name, runtime)]
@@ -79,9 +84,17 @@ def _origin(direct_url: str | None) -> str:
 
 
 def _run(python: Path, script: str) -> str:
+    # A probe doesn't see these, so the packages that they add mustn't be recorded.
+    hidden = () if python == OWN_PYTHON else ("PYTHONPATH", "PYTHONHOME")
+    variables = {name: value for name, value in os.environ.items() if name not in hidden}
     try:
         done = subprocess.run(
-            [python, "-c", script], capture_output=True, text=True, timeout=_LISTING_SECONDS, cwd="/"
+            [python, "-c", script],
+            capture_output=True,
+            text=True,
+            timeout=_LISTING_SECONDS,
+            cwd="/",
+            env=variables,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise NotMeasured(

@@ -15,6 +15,8 @@ from .index import index_variables
 TIMEOUT_SECONDS = 3600
 """Enough to download CUDA's 1.5 GB of wheels, or to build a package from git."""
 
+OWN_PYTHON = Path(sys.executable)
+
 
 class InstallerError(Exception):
     """uv failed; often the index couldn't be reached."""
@@ -24,16 +26,16 @@ class Unsatisfiable(InstallerError):
     """The index answered, and has nothing that fits."""
 
 
-def pin(requirements: Sequence[str], *options: str) -> list[str]:
-    """The exact packages that these requirements resolve to now, for this Python."""
-    fixed = ("pip", "compile", "-", "--python", sys.executable, "--no-header", "--no-annotate")
+def pin(requirements: Sequence[str], *options: str, base: Path = OWN_PYTHON) -> list[str]:
+    """The exact packages that these requirements resolve to now, for the interpreter `base`."""
+    fixed = ("pip", "compile", "-", "--python", str(base), "--no-header", "--no-annotate")
     lines = _uv(*fixed, *options, requirements=requirements).splitlines()
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def install(folder: Path, pins: Sequence[str]) -> Path:
+def install(folder: Path, pins: Sequence[str], base: Path) -> Path:
     """Make a virtual environment that holds exactly `pins`, and return its interpreter."""
-    _uv("venv", "--no-project", "--python", sys.executable, str(folder))
+    _uv("venv", "--no-project", "--python", str(base), str(folder))
     python = interpreter(folder)
     _uv("pip", "install", "--python", str(python), "--no-deps", "--requirements", "-", requirements=pins)
     return python

@@ -33,10 +33,18 @@ def missing_release(target: Target, version: str) -> str | None:
     with suppress(InstallerError):
         if not _release(package, f"=={version}"):
             nearest = _release(package, f"<{version}"), _release(package, f">{version}", "lowest-direct")
-            offer = " and ".join(filter(None, nearest))
-            mend = f"The nearest: {offer}." if offer else "Check the package index's settings."
-            return f"{package} has no release {version} for this Python and platform. {mend}"
+            if offer := " and ".join(filter(None, nearest)):
+                return (
+                    f"{package} has no release {version} for this Python and platform. The nearest: {offer}."
+                )
     return None
+
+
+def index_serves() -> bool:
+    """To uv, a proxy that refuses every request is an index with no packages. Any real one has NumPy."""
+    with suppress(InstallerError):
+        return _release("numpy", "") is not None
+    return False
 
 
 def _release(package: str, specifier: str, resolution: str = "highest") -> str | None:

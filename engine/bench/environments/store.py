@@ -18,7 +18,7 @@ from ...redaction import redact
 from ...suite.target import Target
 from .environment import Environment
 from .inspection import inspect, try_inference
-from .installer import install, interpreter
+from .installer import OWN_PYTHON, install, interpreter
 from .requirements import package_name
 
 KEEP_DAYS = 30
@@ -26,18 +26,19 @@ _READY = "environment.json"
 """Written last, so a folder without it was interrupted. Its time is that of the last use."""
 
 
-def environment_for(pins: Sequence[str], target: Target) -> Environment:
+def environment_for(pins: Sequence[str], target: Target, base: Path = OWN_PYTHON) -> Environment:
     """The environment that holds exactly these packages, made and tried first if it is new."""
-    folder = cache_folder("environments") / key_of([target.runtime, *pins])
+    folder = cache_folder("environments") / key_of([target.runtime, *pins], base)
     with _lock(folder):
         if not (environment := _ready(folder)):
-            environment = _make(folder, pins, target)
+            environment = _make(folder, pins, target, base)
         (folder / _READY).touch()
     return replace(environment, requirements=tuple(pins))
 
 
-def key_of(requirements: Sequence[str]) -> str:
-    return fingerprint([sys.base_prefix, sys.version, *sorted(requirements)])[:20]
+def key_of(requirements: Sequence[str], base: Path) -> str:
+    python = [sys.base_prefix, sys.version] if base == OWN_PYTHON else [str(base.resolve())]
+    return fingerprint([*python, *sorted(requirements)])[:20]
 
 
 def prune_environments() -> list[Path]:
@@ -65,10 +66,10 @@ def _ready(folder: Path) -> Environment | None:
         return None
 
 
-def _make(folder: Path, pins: Sequence[str], target: Target) -> Environment:
+def _make(folder: Path, pins: Sequence[str], target: Target, base: Path) -> Environment:
     _remove(folder)
     try:
-        environment = _with_checksums(inspect(install(folder, pins), target.runtime), pins)
+        environment = _with_checksums(inspect(install(folder, pins, base), target.runtime), pins)
         try_inference(environment, target)
     except BaseException:
         _remove(folder)
