@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from ..engine.errors import UserError
 from ..engine.statuses import EXIT_OK
-from .options import DEFAULTS, HomeOption, JsonOption, Measuring
+from .options import HomeOption, JsonOption
 from .output import out, print_json, table
 from .racing import (
+    DEFAULTS,
     BudgetOption,
     MinChangeOption,
+    Racing,
     change_words,
     checked_budget,
     effort_of,
@@ -34,7 +36,7 @@ def command(
     *,
     good: str,
     bad: str,
-    measuring: Measuring = DEFAULTS,
+    measuring: Racing = DEFAULTS,
     min_change: MinChangeOption = None,
     budget: BudgetOption = None,
     json: JsonOption = False,
@@ -82,25 +84,13 @@ def _ends(
     good: str, bad: str, targets: Sequence["Target"], source: str, threads: int | None
 ) -> list["Target"]:
     """The two releases, with the threads and options of the source's target for their runtime."""
-    from ..engine.suite.target import parse_target
+    from ..engine.bench.races.ends import end_of, fitting_targets, named_ends
 
-    named = [parse_target(text) for text in (good, bad) if not _is_bare(text)]
-    kinds = {(target.runtime, target.device) for target in named}
-    fitting = [target for target in targets if not kinds or (target.runtime, target.device) in kinds]
-    # The points of a sweep over versions are all one target here.
-    distinct = {target.model_dump_json(exclude={"name", "was", "version"}): target for target in fitting}
-    candidates = list(distinct.values()) or [named[0].model_copy(update={"threads": threads or 1})]
-    base = only_one(candidates, source, "targets", "--target")
-    device = "" if base.device == "cpu" else f":{base.device}"
-    ends = [
-        parse_target(f"{base.runtime}=={text}{device}" if _is_bare(text) else text) for text in (good, bad)
+    candidates = fitting_targets(targets, good, bad) or [
+        named_ends(good, bad)[0].model_copy(update={"threads": threads or 1})
     ]
-    keys = {"name", "runtime", "version", "device"}
-    return [base.model_copy(update=end.model_dump(include=keys)) for end in ends]
-
-
-def _is_bare(text: str) -> bool:
-    return text[:1].isdigit() or text == "latest"
+    base = only_one(candidates, source, "targets", "--target")
+    return [end_of(base, good), end_of(base, bad)]
 
 
 def _print(bisection: "Bisection") -> None:

@@ -7,11 +7,13 @@ from cyclopts import Parameter
 from ..engine.errors import UserError
 from ..engine.statuses import EXIT_FAILED, EXIT_OK, status_exit
 from .comparison import comparison_json, comparison_markdown, print_comparison
-from .options import DEFAULTS, HomeOption, JsonOption, Measuring
+from .options import HomeOption, JsonOption
 from .output import print_json
 from .racing import (
+    DEFAULTS,
     BudgetOption,
     MinChangeOption,
+    Racing,
     checked_budget,
     effort_of,
     only_one,
@@ -30,7 +32,7 @@ def command(
     model2: str | None = None,
     /,
     *,
-    measuring: Measuring = DEFAULTS,
+    measuring: Racing = DEFAULTS,
     min_change: MinChangeOption = None,
     budget: BudgetOption = None,
     json: JsonOption = False,
@@ -76,7 +78,7 @@ def command(
     return EXIT_FAILED if comparison.race.verdict == "slower" else EXIT_OK
 
 
-def _sides(model: str, model2: str | None, measuring: Measuring) -> tuple["Suite", "Pair", "Pair"]:
+def _sides(model: str, model2: str | None, measuring: Racing) -> tuple["Suite", "Pair", "Pair"]:
     """The first source's suite, the old side and the new."""
     if len(measuring.target) > 2:
         raise UserError(f"compare races two sides, and --target was given {len(measuring.target)} times.")
@@ -106,9 +108,6 @@ def _both_pairs(suite: "Suite", source: str) -> tuple["Pair", "Pair"]:
         raise UserError(
             f"{source} has {len(pairs)} sides ({some(names)}). Pick two with --only and --target."
         )
-    (old, _), (new, _) = pairs
-    if (old.dims, old.inputs) != (new.dims, new.inputs):
-        raise UserError(f"A race needs the same inputs, and {old.name} and {new.name} set different ones.")
     return pairs[0], pairs[1]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Parameter
@@ -27,6 +28,21 @@ MinChangeOption = Annotated[
 BudgetOption = Annotated[
     float | None, Parameter(name="--budget", help="The most seconds that a race may take (30).")
 ]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Racing(Measuring):
+    """A race decides by itself how long to run, so these flags only ask for more."""
+
+    runs: Annotated[int | None, Parameter(help="The fewest timed runs of each side, within --budget.")] = None
+    warmup: Annotated[int | None, Parameter(help="Untimed runs in each process (a few turns).")] = None
+    min_seconds: Annotated[
+        float | None, Parameter(help="The shortest time in each side's timed runs, within --budget.")
+    ] = None
+
+
+DEFAULTS = Racing()
 
 Named = TypeVar("Named", "Workload", "Target")
 Rows = list[Sequence[str]]

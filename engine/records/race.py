@@ -43,7 +43,7 @@ class Race(Record):
     """One ratio for each fresh pair of processes."""
     seconds: float
     operators: list[OperatorChange] = []
-    """The largest slowdown first. Empty where the verdict is `same`."""
+    """The largest slowdown first. Empty where the verdict is `same`, or the interval holds 1."""
 
 
 class BaselineRace(Record):

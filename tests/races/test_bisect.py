@@ -145,6 +145,12 @@ def test_a_slowdown_spread_over_many_releases_is_not_pinned_on_one(releases):
     assert "spread over several releases" in found["note"]
 
 
+def test_ends_that_differ_by_drift_dont_hide_a_fault_that_came_and_went(releases):
+    releases.slowness = lambda m: 1.004**m
+    releases.status = lambda m: "mismatch" if 6 <= m < 12 else "ok"
+    assert blame(releases.bisect()) == ("wrong_output", "1.5", "1.6")
+
+
 def test_every_release_gets_the_threads_and_options_of_the_suite_s_target(releases, tmp_path):
     releases.slowness = lambda m: 3 if m >= 15 else 1
     releases.model = tmp_path / "suite.toml"

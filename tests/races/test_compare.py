@@ -67,6 +67,7 @@ def test_an_unclear_race_says_what_to_raise(simulated, models):
     assert result.code == 0
     assert result.out.startswith("inconclusive")
     assert "--budget" in result.out
+    assert "MatMul" not in result.out
 
 
 @pytest.mark.parametrize("spelling", ["0.6", "60%"])
@@ -120,6 +121,40 @@ def test_a_wrong_output_is_not_raced_and_the_json_keeps_its_keys(simulated, tmp_
 
     raced = nightlap("compare", *models, "--json").json
     assert (set(raced), set(raced["new"])) == (set(result.json), set(result.json["new"]))
+
+
+@pytest.mark.parametrize(
+    ("workload", "words"),
+    [
+        ('generate = "rnn"\nparams = { hidden = 4, layers = 1, batch = [1, 8] }', "the same inputs"),
+        ('model = "old.onnx"\ndims.batch = [1, 8]', "the same inputs"),
+        (
+            'model = "old.onnx"\n[[workload]]\nname = "b"\nmodel = "new.onnx"\ninputs.x.fill = 0',
+            "same inputs",
+        ),
+        ('model = "old.onnx"\ncallers = [1, 4]', "times one caller"),
+    ],
+)
+def test_sides_whose_names_promise_what_a_race_cant_vary_are_refused(models, tmp_path, workload, words):
+    (tmp_path / "suite.toml").write_text(f'[[workload]]\nname = "a"\n{workload}\n')
+    result = nightlap("compare", tmp_path / "suite.toml")
+    assert (result.code, result.out) == (2, "")
+    assert words in result.err
+
+
+def test_two_forms_of_a_generated_model_share_their_inputs(track, tmp_path):
+    params = 'params = { hidden = 4, layers = 1, form = ["native", "scan"] }'
+    (tmp_path / "suite.toml").write_text(f'[[workload]]\nname = "a"\ngenerate = "rnn"\n{params}\n')
+    assert nightlap("compare", tmp_path / "suite.toml", "--json").json["verdict"] == "same"
+
+
+def test_the_new_side_is_held_to_its_own_expected_outputs(simulated, models, tmp_path):
+    np.save(tmp_path / "y.npy", np.full((1, 16), 5, np.float32))
+    (tmp_path / "new.toml").write_text(
+        '[[workload]]\nname = "n"\nmodel = "new.onnx"\noutputs.y.file = "y.npy"'
+    )
+    result = nightlap("compare", models[0], tmp_path / "new.toml", "--json")
+    assert (result.code, result.json["verdict"], result.json["new"]["status"]) == (1, None, "mismatch")
 
 
 def test_models_that_take_other_inputs_are_refused(models, tmp_path):

@@ -109,7 +109,9 @@ class _Search:
             return self._confirm_failure(*boundary(self.span, shows), change)
         whole = self.trials.race(first, last, self.min_change, precise=False)
         if whole.verdict == "slower":
-            return self._search_speed(whole.ratio, "slower")
+            found = self._search_speed(whole.ratio, "slower")
+            # Ends that differ only by drift mustn't hide a fault between them.
+            return found if found.confirmed else self._passing_fault() or found
         if passing := self._passing_fault():
             return passing
         if whole.verdict == "faster":

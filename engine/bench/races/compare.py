@@ -1,8 +1,9 @@
 """Comparing two builds on request: both are validated on the same inputs, then raced."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from ...errors import NotMeasured
+from ...errors import NotMeasured, UserError
 from ...home import Home
 from ...models.prepare import prepare, prepare_on_inputs
 from ...models.prepared import Prepared
@@ -12,6 +13,7 @@ from ...records.race import Race
 from ...statuses import TIMED, Status
 from ...suite.suite import Pair
 from ...suite.target import Target
+from ...suite.workload import Workload
 from ..environments.resolve import resolve_environment
 from ..ready import ReadyBuild
 from ..validation import validate
@@ -49,7 +51,7 @@ def compare(
     """Raises `NotMeasured` if a model or its inputs can't be prepared, or a side dies in the race."""
     listener("preparing the inputs")
     first = prepare(old[0])
-    second = first if new[0] == old[0] else prepare_on_inputs(new[0], first)
+    second = first if new[0] == old[0] else _on_same_inputs(new[0], first)
     old_entrant, old_ready = _enter(first, old[1], home, listener)
     new_entrant, new_ready = _enter(second, new[1], home, listener)
     if old_ready is None or new_ready is None:
@@ -64,6 +66,31 @@ def compare(
         listener=listener,
     )
     return Comparison(old_entrant, new_entrant, result)
+
+
+def _on_same_inputs(workload: Workload, first: Prepared) -> Prepared:
+    """The new side on the old side's inputs, unless its name would then promise what wasn't raced."""
+    old = first.workload
+    if workload.callers != old.callers:
+        raise UserError(
+            f"A race times one caller, so it can't tell {old.name} from {workload.name}. Use bench for that."
+        )
+    shared, own = prepare_on_inputs(workload, first), None
+    if workload.generate or workload.dims or workload.outputs or shared.model.data_set_folders:
+        with suppress(NotMeasured):
+            own = prepare(workload)
+    resized = own is not None and _shapes(own) != _shapes(shared) and (workload.generate or workload.dims)
+    if resized or workload.inputs not in ({}, old.inputs):
+        raise UserError(
+            f"A race needs the same inputs, and {old.name} and {workload.name} set different ones. "
+            "Give both the same, or use bench."
+        )
+    # Its own expected outputs hold only for its own inputs.
+    return own if own and own.timed_inputs == shared.timed_inputs else shared
+
+
+def _shapes(prepared: Prepared) -> list[list[int] | None]:
+    return [tensor.shape for tensor in prepared.inputs]
 
 
 def _enter(

@@ -78,7 +78,9 @@ def race(
             if done and settled(ratios, min_change, comparisons, precise):
                 break
         result = _result(old, new, pairs, min_change, comparisons, seconds=monotonic() - began)
-        return _with_operators(result, old, new) if precise and result.verdict != "same" else result
+        # While the interval holds 1, there may be no change to blame on an operator.
+        changed = result.verdict != "same" and not result.low <= 1 <= result.high
+        return _with_operators(result, old, new) if precise and changed else result
 
 
 def glance(old: ReadyBuild, new: ReadyBuild) -> float:
