@@ -1,4 +1,4 @@
-"""Operators that the reference evaluator lacks, or has wrong beyond mending."""
+"""Operators that the reference evaluator lacks, gets wrong or runs too slowly."""
 
 from __future__ import annotations
 
@@ -29,6 +29,21 @@ class Loop(OpRun):
         if not steps and len(body.output_names) > 1 + count:
             raise NotImplementedError("It can't tell the shape of what a Loop with no steps gathers.")
         return (*carried, *map(np.stack, zip(*steps, strict=False)))
+
+
+class MatMulInteger(OpRun):
+    """NumPy has no BLAS for integers, which takes a transformer past the time limit. float64 is as exact."""
+
+    op_domain = ""
+
+    def _run(self, a: Any, b: Any, a_zero_point: Any = None, b_zero_point: Any = None) -> tuple[Any]:
+        a, b = a.astype(np.float64), b.astype(np.float64)
+        if a_zero_point is not None:
+            by_row = a_zero_point.ndim == 1 and a.ndim > 1
+            a -= a_zero_point[:, None] if by_row else a_zero_point
+        if b_zero_point is not None:
+            b -= b_zero_point
+        return (np.asarray(a @ b).astype(np.int64).astype(np.int32),)
 
 
 class DictVectorizer(OpRun):
@@ -84,4 +99,4 @@ def _translated(x: Any, strings: Any, numbers: Any, defaults: dict[str, Any]) ->
     return np.array([table.get(key, default) for key in x.flat], dtype).reshape(x.shape)
 
 
-OPERATORS = [CategoryMapper, DictVectorizer, Loop, ZipMap]
+OPERATORS = [CategoryMapper, DictVectorizer, Loop, MatMulInteger, ZipMap]

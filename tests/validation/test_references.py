@@ -275,3 +275,10 @@ def test_a_padded_pool_over_one_axis_is_judged_under_the_domains_long_name(tmp_p
     model.opset_import[0].domain = "ai.onnx"
     onnx.save(model, path)
     assert outcome(judged(path)) == ("ok", "onnx.reference", True)
+
+
+def test_an_integer_product_is_exact_beyond_the_range_of_float32(tmp_path):
+    weights = {"w": np.full((1001, 2), 255, np.uint8), "z": np.uint8(3), "c": np.array([0, 2], np.uint8)}
+    ends = [tensor("x", [2, 1001], T.UINT8)], [tensor("y", [2, 2], T.INT32)]
+    model = save_model(tmp_path / "m.onnx", [node("MatMulInteger", "xwzc", "y")], *ends, weights)
+    assert outcome(judged(model)) == ("ok", "onnx.reference", True)
