@@ -72,7 +72,8 @@ def refuse_cpu_work(provider: str, kernels: list[Event]) -> None:
             f"{provider} left real work on the CPU: {listed}. Its time would not be the device's. "
             "Replace those operators, or measure this model on a CPU target.",
         )
-    if not any(event["args"]["provider"] == provider for event in kernels):
+    # TensorRT is given the copies to and from CUDA's nodes, even when it has none of its own.
+    if not any(ran_on == provider and op_type not in _COPIES for ran_on, op_type in traced_nodes(kernels)):
         raise Refusal("fallback", f"{provider} took none of the model's nodes.")
 
 

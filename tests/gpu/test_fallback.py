@@ -8,7 +8,7 @@ from nightlap.probe.ort.placement import refuse_cpu_work, summarise, traced_node
 from support.models import dense
 from support.probing import stops_as, target
 
-CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CUDA, TENSORRT, CPU = "CUDAExecutionProvider", "TensorrtExecutionProvider", "CPUExecutionProvider"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_cpu_node_is_judged_by_what_it_was_given(node, is_work):
 
 def test_tensorrt_that_leaves_everything_to_cuda_is_a_fallback():
     with pytest.raises(Refusal, match="took none"):
-        refuse_cpu_work("TensorrtExecutionProvider", [ON_DEVICE])
+        refuse_cpu_work(TENSORRT, [ON_DEVICE, kernel("MemcpyFromHost", TENSORRT)])
 
 
 def test_a_trace_counts_each_node_once_and_no_copies():
