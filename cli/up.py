@@ -84,6 +84,8 @@ def _print_welcome(server: "Server", plan: "Plan", home: Home, pools: list[str])
         "Next run": next_run_text(plan),
         "To run now": f"PREFECT_API_URL={server.api_url} prefect deployment run 'nightly/cpu' --watch",
     }
+    if server.auth_string:
+        lines["Password"] = "clients need the server's user:password in PREFECT_API_AUTH_STRING"
     for label, value in lines.items():
         out.print(f"{label + ':':<12}{value}", soft_wrap=True)
 

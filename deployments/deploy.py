@@ -30,9 +30,8 @@ def deploy(client: SyncPrefectClient, plan: Plan) -> dict[str, str]:
 
     Returns each agent's pool.
     """
-    carried = carry(plan.tables, plan.path.name)
-    joined = {found.name: str(found.work_pool_name) for found in nightly_deployments(client)}
-    agents = plan.named_agents() | joined
+    carried = carry(plan.tables, plan.path)
+    agents = plan.agents({found.name: str(found.work_pool_name) for found in nightly_deployments(client)})
     for pool in POOLS:
         _apply_pool(client, pool)
     save_secrets(carried, plan.suite.alerts)

@@ -1,7 +1,7 @@
 """What a suite file asks of a server. It is read without Prefect, so a mistake is reported at once."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -48,7 +48,7 @@ class Plan:
             raise UserError(f"{path} isn't a suite, which is a .toml file. `nightlap init` writes one.")
         tables = read_toml(path)
         plan = cls(path, tables, parse_suite(tables, path.absolute().parent, str(path)), sha256_of(path))
-        for agent, pool in plan.named_agents().items():
+        for agent, pool in plan.agents({}).items():
             check_agent_name(agent, pool)
         return plan
 
@@ -63,9 +63,9 @@ class Plan:
     def next_run(self) -> datetime:
         return next(CronSim(self.schedule.cron, datetime.now(ZoneInfo(self.schedule.timezone))))
 
-    def named_agents(self) -> dict[str, str]:
-        """The pool of `cpu`, of `gpu`, and of each agent that a target names."""
-        agents = {"cpu": "cpu", "gpu": "gpu"}
+    def agents(self, joined: Mapping[str, str]) -> dict[str, str]:
+        """The pool of `cpu`, of `gpu`, of the agents that have joined, and of those that a target names."""
+        agents = {"cpu": "cpu", "gpu": "gpu", **joined}
         for target in self.suite.targets:
             for agent in target.agents:
                 if agents.setdefault(agent, target.pool) != target.pool:

@@ -13,12 +13,12 @@ import sqlite3
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from ..engine.errors import UserError
 from ..engine.files import replacing, write_atomically
@@ -88,8 +88,19 @@ def full_server(home: Home, host: str, port: int, meanwhile: Callable[[], object
             "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
         }
         folder = home.create().root / "prefect"
-        with _started(listener, folder, auth_string or None, settings, meanwhile) as server:
+        with _alone(home), _started(listener, folder, auth_string or None, settings, meanwhile) as server:
             yield server
+
+
+def _alone(home: Home) -> AbstractContextManager[object]:
+    """A second server would share the first one's database, and put its own suite in the deployments."""
+    try:
+        return FileLock(home.root / "server.lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(
+            f"`nightlap up` is already running on the home {home.root}. "
+            "Stop it, or give this one another --home."
+        ) from None
 
 
 @contextmanager

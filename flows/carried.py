@@ -32,7 +32,7 @@ class Carried:
     """Each URL that holds a credential, by the blanked form that stands for it in the parameter."""
 
 
-def carry(data: Mapping[str, Any], file_name: str) -> Carried:
+def carry(data: Mapping[str, Any], path: Path) -> Carried:
     """Split a suite's TOML tables into what may be shown and what may not. Agents get no `[alerts]`."""
     urls: dict[str, str] = {}
 
@@ -48,12 +48,13 @@ def carry(data: Mapping[str, Any], file_name: str) -> Carried:
     # As text, since Prefect gives its own meaning to some keys, and has no NaN or infinity.
     parameter = {
         "format_version": FORMAT_VERSION,
-        "file": file_name,
+        # In full, since the commands that findings suggest are run from any folder.
+        "file": str(path.absolute()),
         "tables": json.dumps(tables, default=str),
     }
     if (size_bytes := len(json.dumps(parameter))) > _MOST_BYTES:
         raise UserError(
-            f"{file_name} comes to {size_bytes:,} bytes, and a deployment carries {_MOST_BYTES:,}. "
+            f"{path} comes to {size_bytes:,} bytes, and a deployment carries {_MOST_BYTES:,}. "
             "Move literal input values to files, or use sweeps."
         )
     return Carried(parameter | {"urls": sorted(urls)}, urls)

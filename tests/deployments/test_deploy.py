@@ -17,6 +17,7 @@ from nightlap.engine.home import Home
 from nightlap.flows.carried import open_alerts, open_suite
 from nightlap.tasks.agents import Agent
 from support.command import nightlap
+from support.server import shared_server
 from support.suites import write_suite
 
 SHIPPED = files("nightlap.deployments")
@@ -71,6 +72,29 @@ def test_an_agent_that_joins_gets_its_own_queue_and_every_later_edit(prefect_api
     assert edited.paused
     with pytest.raises(UserError, match="is in the pool gpu"):
         join(prefect_api, "rack-2", "cpu")
+
+
+def test_a_target_for_an_agent_of_the_other_pool_is_refused(prefect_api, tmp_path):
+    nightlap("deploy", write_suite(tmp_path))
+    join(prefect_api, "rack-2", "cpu")
+    card = '[[target]]\nname = "card"\ndevice = "cuda"\nagents = ["rack-2"]\n'
+
+    result = nightlap("deploy", write_suite(tmp_path, more=card))
+
+    assert result.code == 2
+    assert '"rack-2" is a cpu agent' in result.err
+
+
+def test_a_carried_suite_keeps_its_name_and_says_where_its_file_is(prefect_api, tmp_path, monkeypatch):
+    path = write_suite(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    nightlap("deploy", path.name)
+    monkeypatch.setenv("NIGHTLAP_ROOT", str(tmp_path / "elsewhere"))
+
+    suite = open_suite(deployments(prefect_api)["nightly/cpu"].parameters["suite"])
+
+    assert (suite.name, suite.new_run("cpu").source) == (path.stem, str(path))
+    assert suite.workloads[0].model == str(tmp_path / "elsewhere" / "models" / "small.onnx")
 
 
 def test_secrets_reach_the_flows_and_no_parameter(prefect_api, tmp_path):
@@ -145,6 +169,14 @@ def test_a_port_in_use_is_named():
 
     assert result.code == 2
     assert f"Port {port} is in use" in result.err
+
+
+def test_a_second_up_on_one_home_is_refused_before_it_deploys_its_suite(prefect_api, tmp_path):
+    result = nightlap("up", write_suite(tmp_path), "--port", 0, "--home", shared_server().folder.parent)
+
+    assert result.code == 2
+    assert "already running on the home" in result.err
+    assert deployments(prefect_api) == {}
 
 
 def test_prefect_yaml_makes_the_same_deployments_as_deploy(prefect_api, tmp_path):

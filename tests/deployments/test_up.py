@@ -15,6 +15,7 @@ def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(s
     assert "Next run:" in up.output
     assert "<html" in httpx.get(address, headers={"accept": "text/html"}, follow_redirects=True).text
     assert httpx.post(f"{up.api_url}/deployments/filter").status_code == 401
+    assert "PREFECT_API_AUTH_STRING" in up.output
 
     with using(up.api_url) as client:
         box = start("box", "agent", "--agent", "box", "--root", tmp_path).wait_to_say("waiting for runs")
