@@ -15,12 +15,23 @@ import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+import warnings
+from contextlib import ExitStack, suppress
+from importlib import import_module
 
 import psutil
 
+from ..engine.bench.host_lock import host_lock
+from ..engine.errors import UserError
+
 # How long a process may spend on telling the server that it ends.
 GRACE_SECONDS = 15
+# Longer than a measurement with its race, at the default settings.
+_PATIENCE_SECONDS = 45
+
+
+class _Impatient(Exception):
+    """The host stayed busy."""
 
 
 def command(*arguments: object) -> list[str]:
@@ -49,8 +60,32 @@ def _serve(descriptor: int) -> None:
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=descriptor)])
 
 
+def import_between_measurements(module: str, patience_seconds: float = _PATIENCE_SECONDS) -> None:
+    """Importing Prefect takes seconds of the processor, which would spoil another agent's timing.
+
+    The run has no heartbeat and no log yet, so it doesn't wait for long. It reports a bad lock itself.
+    """
+
+    def give_up(*_: object) -> None:
+        raise _Impatient
+
+    former = signal.signal(signal.SIGALRM, give_up)
+    with ExitStack() as stack:
+        with suppress(_Impatient, UserError):
+            signal.setitimer(signal.ITIMER_REAL, patience_seconds)
+            try:
+                stack.enter_context(host_lock())
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, former)
+        import_module(module, __package__)
+
+
 def _run_flow() -> None:
     sys.argv = sys.argv[:1]
+    # It imports every flow.
+    import_between_measurements(".deploy")
+    warnings.filterwarnings("ignore", "'prefect.engine' found in sys.modules")
     try:
         runpy.run_module("prefect.engine", run_name="__main__")
     finally:
