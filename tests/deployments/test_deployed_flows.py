@@ -50,6 +50,7 @@ def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, 
         ("nightly/cpu", {"suite": "missing.toml"}, "missing.toml"),
         ("bisect/cpu", {"workload": "*", "good": "1.26.0", "bad": "1.27.0"}, "other on host, small on host"),
         ("bisect/cpu", {"workload": "small", "good": "--pre", "bad": "1.27.0"}, "--pre"),
+        ("bisect/cpu", {"workload": "small", "good": "onnxruntime==1.26.0:cuda", "bad": "1.27.0"}, "no such"),
     ],
 )
 def test_a_wrong_parameter_fails_the_run_with_a_sentence(
