@@ -9,7 +9,6 @@ from .options import DEFAULTS, AgentOption, HomeOption, JsonOption, Measuring
 from .output import err, out, print_json
 
 if TYPE_CHECKING:
-    from ..engine.records.measurement import Measurement
     from ..engine.suite.suite import Suite
     from ..flows.local import Outcome, Share
 
@@ -43,15 +42,11 @@ def command(
             from ..flows.local import run_here
 
             outcome = run_here(suite, place, shares, listener)
-    measurements = [each for night in outcome.nights for each in night.measurements]
     if json:
-        print_json(_json(outcome, measurements, place))
+        print_json(_json(outcome, place))
     else:
-        _print(outcome, measurements, place)
-    for problem in (
-        *outcome.morning.delivery.problems,
-        *(f for night in outcome.nights for f in night.faults),
-    ):
+        _print(outcome, place)
+    for problem in (*outcome.morning.delivery.problems, *outcome.night.faults):
         err.print(f"nightlap: {problem}")
     return outcome.exit_status
 
@@ -71,13 +66,13 @@ def _import_ahead() -> None:
         import_module(module, __package__)
 
 
-def _json(outcome: "Outcome", measurements: list["Measurement"], home: Home) -> dict[str, Any]:
+def _json(outcome: "Outcome", home: Home) -> dict[str, Any]:
     from ..engine.bundles import bundle_path, read_bundle
     from ..engine.records.measurement import Measurement
     from .check import checked_json
     from .measurements import measurements_json
 
-    stored = (read_bundle(bundle_path(home, each)) for each in measurements)
+    stored = (read_bundle(bundle_path(home, each)) for each in outcome.night.measurements)
     with_operators = [b.model_copy(update={"processes": []}) for b in stored if isinstance(b, Measurement)]
     return {
         "measurements": measurements_json(with_operators),
@@ -87,11 +82,11 @@ def _json(outcome: "Outcome", measurements: list["Measurement"], home: Home) -> 
     }
 
 
-def _print(outcome: "Outcome", measurements: list["Measurement"], home: Home) -> None:
+def _print(outcome: "Outcome", home: Home) -> None:
     from .check import print_checked, print_warehouse
     from .measurements import print_measurements
 
-    print_measurements(measurements)
+    print_measurements(outcome.night.measurements)
     out.print()
     print_checked(outcome.morning.checked)
     for line in outcome.morning.delivery.sent:

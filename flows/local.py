@@ -30,21 +30,23 @@ Share = tuple[str, str | None]
 
 @dataclass(frozen=True)
 class Outcome:
-    nights: list[Night]
+    night: Night
+    """All the agents' together: one whose workloads are all unsupported fails nothing if another's ran."""
     morning: Morning
 
     @property
     def exit_status(self) -> int:
-        return max(self.morning.checked.exit_status, *(night.exit_status for night in self.nights))
+        return max(self.morning.checked.exit_status, self.night.exit_status)
 
 
 def run_here(suite: Suite, home: Home, shares: Sequence[Share], listener: Listener) -> Outcome:
-    nights = [
-        _as_flow("nightly", partial(_night, suite, Agent(name, home), pool, listener), suite, name)
-        for name, pool in shares
-    ]
+    whole = Night()
+    for name, pool in shares:
+        night = _as_flow("nightly", partial(_night, suite, Agent(name, home), pool, listener), suite, name)
+        whole.measurements += night.measurements
+        whole.faults += night.faults
     listener.begin(suite.name, "the warehouse")
-    return Outcome(nights, _as_flow("publish", partial(_morning, suite, home, listener), suite, "warehouse"))
+    return Outcome(whole, _as_flow("publish", partial(_morning, suite, home, listener), suite, "warehouse"))
 
 
 def _night(suite: Suite, agent: Agent, pool: str | None, listener: Listener) -> Night:

@@ -1,9 +1,11 @@
 """The agent's half of a night."""
 
+import errno
 import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from prefect.client.schemas.objects import State
@@ -15,7 +17,7 @@ from ..engine.bench.races.baselines import settle_baseline
 from ..engine.bench.ready import ReadyBuild
 from ..engine.bundles import Bundle, write_bundle
 from ..engine.errors import NotMeasured, UserError
-from ..engine.home import Home
+from ..engine.home import Home, cache_folder
 from ..engine.probes import close_shared_probes
 from ..engine.records.measurement import Measurement
 from ..engine.redaction import redact
@@ -27,6 +29,8 @@ from ..engine.suite.workload import Workload
 from ..tasks.agents import Agent
 from ..tasks.measuring import lost_race, prepare_workload, race, set_up, status_problem, time_build, validate
 from .endings import ending
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @dataclass
@@ -109,13 +113,20 @@ class _Steps:
             return ready, self._measure(ready)
         except NotMeasured as error:
             return None, not_measured(self.label, workload, target, error)
-        except (UserError, OSError):
-            # The home, the cache or the disk is at fault, and would fail every other workload too.
-            raise
         except Exception as error:
+            if self._spoils_all(error):
+                raise
             self.faults.append(redact(traceback.format_exc()))
             fault = NotMeasured("crashed", f"This is a fault in nightlap, not in the model: {error!r}")
             return None, not_measured(self.label, workload, target, fault)
+
+    def _spoils_all(self, error: Exception) -> bool:
+        """Whether the home, the cache or the disk is at fault, which would fail every other workload too."""
+        if not isinstance(error, OSError):
+            return isinstance(error, UserError)
+        file = Path(str(error.filename))
+        is_ours = file.is_relative_to(self.home.root) or file.is_relative_to(cache_folder(""))
+        return error.errno in _DISK_ERRORS or (error.errno == errno.EACCES and is_ours)
 
     def _measure(self, ready: ReadyBuild) -> Measurement:
         self.listener.step("validating")

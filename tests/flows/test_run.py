@@ -1,3 +1,4 @@
+import errno
 import json
 import socket
 import sqlite3
@@ -7,12 +8,13 @@ import duckdb
 import numpy as np
 from onnx import numpy_helper
 
-from nightlap.engine.bundles import bundle_paths
+from nightlap.engine.bundles import bundle_paths, read_bundle
+from nightlap.engine.errors import NotMeasured
 from nightlap.tasks import measuring
 from support.command import QUICK, nightlap, nightlap_process
 from support.models import dense
 from support.server import wait_for
-from support.suites import write_suite
+from support.suites import CPU_AND_GPU, write_suite
 
 
 def states(client):
@@ -80,17 +82,36 @@ def test_a_wrong_output_has_no_latency_and_fails_the_flows_once_it_is_stored(pre
     assert failed[0].state.is_failed()
 
 
+def fail_preparing(monkeypatch, name, error):
+    prepare = measuring.prepare
+
+    def failing(workload, progress):
+        if workload.name == name:
+            raise error
+        return prepare(workload, progress)
+
+    monkeypatch.setattr(measuring, "prepare", failing)
+
+
+def test_a_full_disk_ends_the_night_and_blames_no_workload(prefect_api, tmp_path, monkeypatch, home):
+    fail_preparing(monkeypatch, "small", OSError(errno.ENOSPC, "No space left on device"))
+
+    result = nightlap("run", write_suite(tmp_path, ["small", "other"]))
+
+    assert "The disk is full" in result.err
+    assert [type(read_bundle(path)).__name__ for path in bundle_paths(home.bundles)] == ["Run"]
+
+
 def test_neither_a_bad_file_nor_a_fault_in_nightlap_stops_the_others(prefect_api, tmp_path, monkeypatch):
     suite = write_suite(tmp_path, ["empty", "cursed", "fine"])
     (tmp_path / "models" / "empty.onnx").write_bytes(b"")
-    prepare = measuring.prepare
-    monkeypatch.setattr(measuring, "prepare", lambda w, p: 1 / 0 if w.name == "cursed" else prepare(w, p))
+    fail_preparing(monkeypatch, "cursed", ConnectionResetError(errno.ECONNRESET, "Reset by peer"))
 
     result = nightlap("run", suite, "--json")
 
     assert [row["status"] for row in result.json["measurements"]] == ["invalid", "crashed", "ok"]
     assert result.code == 3
-    assert "ZeroDivisionError" in result.err
+    assert "ConnectionResetError" in result.err
     assert not any("Traceback" in log.message and "empty" in log.message for log in prefect_api.read_logs())
 
 
@@ -119,6 +140,24 @@ def test_device_targets_are_measured_as_the_gpu_agent(prefect_api, tmp_path, mon
         "host": "cpu",
         "card": "gpu",
     }
+    assert result.code == 0
+
+
+def test_a_device_that_supports_no_workload_fails_nothing_if_the_cpu_ran_one(
+    prefect_api, tmp_path, monkeypatch
+):
+    resolve = measuring.resolve_environment
+
+    def without_the_card(target):
+        if target.pool == "gpu":
+            raise NotMeasured("unsupported", "It has no such operator.")
+        return resolve(target)
+
+    monkeypatch.setattr(measuring, "resolve_environment", without_the_card)
+
+    result = nightlap("run", write_suite(tmp_path, more=CPU_AND_GPU), "--json")
+
+    assert [row["status"] for row in result.json["measurements"]] == ["ok", "unsupported"]
     assert result.code == 0
 
 
