@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..engine.redaction import redact
 from ..warehouse.check import Checked
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.sentences import evidence_line, next_step, sentence
@@ -37,7 +38,8 @@ def _check_case(result: CheckResult) -> Element:
     case = Element("testcase", classname="gate", name=result.name)
     if result.outcome != "passed":
         tag = "error" if result.outcome == "broken" else "failure"
-        problem = SubElement(case, tag, message=result.detail or result.description, type=result.outcome)
+        message = redact(result.detail or result.description)
+        problem = SubElement(case, tag, message=message, type=result.outcome)
         problem.text = "\n".join([result.description, *result.series])
     return case
 
@@ -46,8 +48,8 @@ def _finding_case(finding: Finding) -> Element:
     name = f"{finding.workload} on {finding.target}: {finding.kind} {finding.id}"
     case = Element("testcase", classname=f"findings.{finding.agent}", name=name)
     if finding.fails_gate:
-        report = SubElement(case, "failure", message=sentence(finding), type=finding.kind)
+        report = SubElement(case, "failure", message=redact(sentence(finding)), type=finding.kind)
     else:
         report = SubElement(case, "system-out")
-    report.text = "\n".join([sentence(finding), evidence_line(finding), f"Next: {next_step(finding)}"])
+    report.text = redact(f"{sentence(finding)}\n{evidence_line(finding)}\nNext: {next_step(finding)}")
     return case

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..engine.markdown import code_span
+from ..engine.redaction import redact
 from ..warehouse.check import Checked
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.sentences import evidence_line, next_step, sentence
@@ -47,7 +48,7 @@ def _findings(findings: Sequence[Finding]) -> str:
         lines += [f"- **{_text(sentence(worst))}**{' (new)' if worst.new else ''}"]
         lines += [f"  - {_text(evidence_line(worst))}"]
         lines += [f"  - With it: {_text(companions(group))}"] if len(group) > 1 else []
-        lines += [f"  - Next: {code_span(next_step(worst))}"]
+        lines += [f"  - Next: {code_span(redact(next_step(worst)))}"]
     if left := sum(map(len, groups[_MOST_GROUPS:])):
         lines.append(f"- And {left:,} more: `nightlap findings` lists them.")
     return "\n".join(lines)
@@ -67,6 +68,6 @@ def _checks(results: Sequence[CheckResult]) -> str:
 
 def _text(text: str) -> str:
     """One line that shows as it was typed."""
-    line = " ".join(text.split())
+    line = " ".join(redact(text).split())
     line = line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}..."
     return _SPECIAL.sub(r"\\\1", _MENTION.sub("\\1\u200b", line))

@@ -29,7 +29,8 @@ def alert_body(findings: Sequence[Finding], report_url: str | None, max_length: 
     for shown in range(min(len(groups), MOST_GROUPS), 0, -1):
         paragraphs = [_paragraph(group) for group in groups[:shown]]
         if left := sum(len(group) for group in groups[shown:]):
-            paragraphs.append(f"And {left:,} more. List them with: nightlap findings")
+            flag = " --all" if groups[-1][0].state == "recovered" else ""
+            paragraphs.append(f"And {left:,} more. List them with: nightlap findings{flag}")
         if report_url:
             paragraphs.append(f"Dashboard: {report_url}")
         body = "\n\n".join(paragraphs)

@@ -17,10 +17,12 @@ def write_report(home: Home, to: Path | None = None, now: datetime | None = None
     path = to.expanduser().absolute() if to else home.report
     if path.is_dir():
         path /= home.report.name
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} is a device or a pipe, which the report would replace. Give --to a file.")
     with reading(home) as db:
         index, packed = collect(db, home, now or utc_now())
     try:
-        write_atomically(path, render_page(index, packed))
+        write_atomically(path.resolve(), render_page(index, packed))
     except OSError as error:
         raise UserError(
             f"Can't write the report to {path}: {error.strerror}. Give --to a place that you can write to."

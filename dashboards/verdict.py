@@ -40,10 +40,12 @@ class State:
     def _headline(self) -> tuple[str, str]:
         if not self.series and not self.findings:
             return "quiet", "No measurements yet"
-        failures = len(self.failures())
+        statuses = [self.series[number]["status"] for number in self.failures()]
+        wrong = statuses.count("mismatch")
         problems = [
             tally(finding for finding in self.findings if finding.fails_gate),
-            f"{failures:,} series not measured" if failures else "",
+            f"{wrong:,} series with wrong outputs" if wrong else "",
+            f"{len(statuses) - wrong:,} series not measured" if len(statuses) > wrong else "",
         ]
         if any(problems):
             return "bad", ", ".join(filter(None, problems))
@@ -57,6 +59,8 @@ class State:
             return "quiet", "Only ad hoc runs so far, which aren't watched for changes"
         if all(row["imported"] for row in self.series):
             return "quiet", "No problem is open in the imported history"
+        if suspected := sum(f.state == "suspected" and f.kind != "improvement" for f in self.findings):
+            return "quiet", f"No problem is open, {suspected:,} {'is' if suspected == 1 else 'are'} suspected"
         if all(row["length"] == 1 for row in self.series):
             return "good", "The first results are in"
         return "good", "Nothing got slower or wrong"

@@ -28,6 +28,11 @@ def test_a_flood_is_cut_to_the_worst_few_and_the_rest_are_counted():
     assert f"And {500 - MOST_GROUPS} more" in body
 
 
+def test_recoveries_that_are_left_off_come_with_a_command_that_lists_them():
+    findings = [finding(f"f{n}", state="recovered") for n in range(MOST_GROUPS + 2)]
+    assert alert_body(findings, None, 100_000).endswith("And 2 more. List them with: nightlap findings --all")
+
+
 def test_a_service_with_short_messages_still_gets_the_count_and_the_link():
     findings = [finding(f"f{n}", workload=f"model{n}") for n in range(9)]
     body = alert_body(findings, "https://example.com/report.html", 1000)

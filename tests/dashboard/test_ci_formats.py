@@ -89,6 +89,15 @@ def test_junit_is_well_formed_whatever_a_runtime_printed():
     assert any(case.get("name").startswith(HOSTILE) for case in root.iter("testcase"))
 
 
+def test_credentials_in_urls_reach_neither_format():
+    url = "https://bot:hunter2@example.com/m.onnx?token=hunter2"
+    result = checked([finding(detail=url, command=f"nightlap bench '{url}'")], "failed", detail=url)
+
+    for text in (check_markdown(result), check_junit(result)):
+        assert "example.com" in text
+        assert "hunter2" not in text
+
+
 def test_check_prints_markdown_and_writes_junit(home, tmp_path):
     for number in range(2):
         store_night(home, number, upgraded_encoder(number, upgrade_night=1), cron=None)

@@ -75,6 +75,22 @@ def test_a_broken_budget_is_a_line_on_the_trend(visit, home):
     assert "Finding" not in drawn
 
 
+def test_a_warning_stands_above_the_trend_with_its_command_as_code(visit, home):
+    store_night(home, 0, measurement(warnings=["`<b>` was busy. `nightlap doctor` names it."]))
+    notice = visit(write_report(home), ENCODER).locator(".tiles + .notice")
+
+    expect(notice).to_have_text("`<b>` was busy. nightlap doctor names it.")
+    expect(notice.locator("code")).to_have_text("nightlap doctor")
+
+
+def test_an_old_figure_beside_a_fresh_one_carries_its_date(visit, home):
+    store_night(home, 0, measurement(1, target="webgpu", agent="gpu"))
+    store_night(home, 30, measurement(10))
+    page = visit(write_report(home), "compare")
+
+    expect(page.locator(".cell")).to_have_text([re.compile(r"^10\.0.ms$"), re.compile("as of 1 Jan 2026$")])
+
+
 def test_dragging_zooms_the_trend(visit, report):
     page = visit(report, ENCODER, viewport={"width": 1280, "height": 1200})
     traces(page)

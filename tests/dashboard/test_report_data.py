@@ -1,6 +1,7 @@
 """The file, and the facts that go into it."""
 
 import json
+import os
 import re
 import zlib
 from base64 import b64decode
@@ -44,6 +45,21 @@ def test_report_writes_to_the_home_a_file_or_a_folder(home, tmp_path):
     }
     assert nightlap("report", "--to", tmp_path).code == 0
     assert (tmp_path / "report.html").read_text().startswith("<!doctype html>")
+
+
+def test_a_closing_slash_names_a_folder_that_does_not_exist_yet(tmp_path):
+    assert nightlap("report", "--to", f"{tmp_path}/public/").code == 0
+    assert (tmp_path / "public/report.html").is_file()
+
+
+def test_a_link_is_written_through_and_a_pipe_is_not_replaced(tmp_path):
+    (tmp_path / "link.html").symlink_to("served.html")
+    os.mkfifo(tmp_path / "pipe")
+
+    assert nightlap("report", "--to", tmp_path / "link.html").code == 0
+    assert (tmp_path / "served.html").read_text().startswith("<!doctype html>")
+    assert nightlap("report", "--to", tmp_path / "pipe").code == 2
+    assert (tmp_path / "pipe").is_fifo()
 
 
 def test_a_place_that_cannot_be_written_is_a_usage_error(tmp_path):
@@ -101,6 +117,25 @@ def test_ad_hoc_runs_alone_make_no_claim_about_changes(home):
     store_night(home, 0, measurement(), ad_hoc=True)
     check(home, night(0))
     assert headline(home, night(0))[0] == "quiet"
+
+
+def test_a_wrong_output_is_called_one_in_an_ad_hoc_run_too(home):
+    store_night(
+        home, 0, measurement(status="mismatch"), measurement(workload="b", status="crashed"), ad_hoc=True
+    )
+    assert headline(home, night(0)) == ("bad", "1 series with wrong outputs, 1 series not measured")
+
+
+def test_the_verdict_does_not_say_that_nothing_got_slower_while_a_regression_is_suspected(home):
+    for number in range(2):
+        store_night(home, number, measurement())
+    check(home, night(1))
+    faster = finding("faster", state="suspected", kind="improvement", ratio=0.5)
+    save_ledger(home, [faster])
+    assert headline(home, night(1)) == ("good", "Nothing got slower or wrong")
+
+    save_ledger(home, [faster, finding(state="suspected")])
+    assert headline(home, night(1)) == ("quiet", "No problem is open, 1 is suspected")
 
 
 def test_each_new_build_says_what_changed(home):

@@ -197,7 +197,8 @@ function findingsTrace(findings, points, metric, focus, colour) {
   return trace("Finding", findings, (f) => f.since, level, {
     mode: "markers+text",
     cliponaxis: false,
-    textposition: "top left",
+    // Clear of the line that leads up to the change.
+    textposition: findings.map((finding) => (finding.ratio > 1 ? "top left" : "bottom left")),
     textfont: { color: tones, weight: 600 },
     text: findings.map((finding) => (labelled(finding) ? change(finding.ratio) : "")),
     marker: {

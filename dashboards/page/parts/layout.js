@@ -47,6 +47,12 @@ export function breakable(name) {
   return name.split(/(?<=[,.[/_])/).map((piece, number) => [number > 0 && h("wbr"), piece]);
 }
 
+/** A message written for a terminal, with the commands that it quotes set as code. */
+export function withCode(message) {
+  const pieces = message.split(/`(nightlap [^`]+)`/);
+  return pieces.map((piece, number) => (number % 2 ? h("code", {}, piece) : piece));
+}
+
 /** Text to paste into a terminal, with a button that copies it. */
 export function copyable(text) {
   // A browser would otherwise break a line between a flag's dashes and its name.

@@ -5,7 +5,7 @@ import { report } from "../data.js";
 import { h } from "../dom.js";
 import { count, dayAndTime, words } from "../format.js";
 import { badge } from "../parts/badges.js";
-import { copyable, emptyState, heading } from "../parts/layout.js";
+import { copyable, emptyState, heading, withCode } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
 const OUTCOME_TONES = { failed: "bad", broken: "warn", passed: "good" };
@@ -49,7 +49,7 @@ function describeCheck(check) {
   return [
     h("strong", {}, words(check.name)),
     h("p", { class: "muted" }, check.outcome !== "passed" && "Expected: ", check.description),
-    check.detail && h("p", { class: "reason" }, check.detail),
+    check.detail && h("p", { class: "reason" }, withCode(check.detail)),
     check.series.length > 0 &&
       h(
         "details",

@@ -3,7 +3,7 @@
 import { seriesLink } from "../address.js";
 import { isTimed, report } from "../data.js";
 import { h } from "../dom.js";
-import { amount, count, dayAndTime, times } from "../format.js";
+import { DAY_SECONDS, amount, count, day, dayAndTime, times } from "../format.js";
 import { distinct, groupBy, matches } from "../lists.js";
 import { badge, statusBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
@@ -13,6 +13,8 @@ import { unpack } from "../unpack.js";
 
 // Identical processes differ by up to this much, so a smaller gap between separate measurements proves nothing.
 const NOISE_RATIO = 1.1;
+// Over a week, so that a weekly suite's figures aren't dated.
+const DATED_AFTER_SECONDS = 8 * DAY_SECONDS;
 
 export async function compareView(query) {
   const [releasesOf] = await unpack("releases");
@@ -72,6 +74,8 @@ function comparison(entries, query, redraw) {
   const inOrder = query.releases || names.every((name) => name.includes("version="));
   const columns = inOrder ? names : [baseline, ...names.filter((name) => name !== baseline)];
   const [rows, more] = paged(matrixRows(found), query, redraw);
+  const newest = entries.reduce((latest, entry) => Math.max(latest, entry.series.at), 0);
+  const isDated = (entry) => !query.releases && newest - entry.at > DATED_AFTER_SECONDS;
   const subtitle = (name) =>
     [name === baseline && names.length > 1 && "baseline", !query.releases && runsOn(byColumn.get(name))]
       .filter(Boolean)
@@ -83,7 +87,7 @@ function comparison(entries, query, redraw) {
       "Median latency by workload",
       rows,
       columns,
-      (entry, row) => comparedCell(entry, row.cells.get(baseline)),
+      (entry, row) => comparedCell(entry, row.cells.get(baseline), isDated(entry)),
       subtitle,
     ),
     more,
@@ -110,7 +114,7 @@ function runsOn(entries) {
     .join(", ");
 }
 
-function comparedCell(entry, base) {
+function comparedCell(entry, base, isDated) {
   const title =
     entry.reason ??
     (entry.measurements ? `The median of ${count(entry.measurements, "measurement")}` : dayAndTime(entry.at));
@@ -120,6 +124,7 @@ function comparedCell(entry, base) {
     entry.median_ms
       ? [h("span", { class: "latency" }, amount(entry.median_ms)), entry !== base && speedup(entry, base)]
       : statusBadge(entry),
+    isDated && h("small", {}, `as of ${day(entry.at)}`),
   );
 }
 

@@ -180,7 +180,7 @@ function agentRow(agent) {
         { class: "muted" },
         `${agent.freshness === "late" ? "Was due" : "Next due"} ${dayAndTime(agent.due_at)}`,
       ),
-    h("p", { class: "muted" }, statuses.join(", ")),
+    h("p", { class: "muted" }, statuses.length > 0 && `Series: ${statuses.join(", ")}`),
     h("p", { class: "muted" }, agent.hardware),
   );
 }

@@ -117,7 +117,6 @@ export function latestCard(series, { latest, outputs }) {
       ["Judged against", referenceName(series)],
       ["Run", latest.run_id],
     ]),
-    (latest.warnings ?? []).map((warning) => h("p", { class: "notice warn reason" }, warning)),
     outputs.length > 0 &&
       table(
         "Outputs",

@@ -8,11 +8,13 @@ import { distinct, matches, naturally } from "../lists.js";
 import { badge, findingBadge, statusBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/controls.js";
 import { findingLink } from "../parts/finding-card.js";
-import { breakable, emptyState, heading } from "../parts/layout.js";
+import { breakable, emptyState, heading, note } from "../parts/layout.js";
 import { sparkline } from "../parts/sparkline.js";
 import { sorted, sortingHeaders, table } from "../parts/table.js";
 
 const SERIES_FILTERS = { target: "Target", agent: "Agent", status: "Status" };
+const CHANGE_MEANING =
+  "Change is the latest median against the median of the seven before it. It holds one night's noise, so it differs from a finding's figure.";
 const SERIES_COLUMNS = [
   {
     key: "workload",
@@ -37,7 +39,7 @@ const SERIES_COLUMNS = [
     numeric: true,
     sortBy: (s) => s.ratio,
     cell: (s) => (s.ratio ? change(s.ratio) : "–"),
-    hint: "The latest median against the median of the seven before it. One night's change is mostly noise.",
+    hint: CHANGE_MEANING,
   },
   {
     key: "measured",
@@ -94,6 +96,7 @@ function seriesResults(query, redraw) {
       ? table("Series", SERIES_COLUMNS, rows, { style: "series", ...sortingHeaders(order, redraw) })
       : emptyState("No series matches", h("a", { href: "#/series" }, "Clear the search and filters")),
     more,
+    found.length > 0 && note(CHANGE_MEANING),
   ];
 }
 

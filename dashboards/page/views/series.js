@@ -5,10 +5,10 @@ import { trendChart } from "../charts/trend.js";
 import { findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, METRICS, amount, count, day, dayAndTime, figure } from "../format.js";
-import { statusBadge } from "../parts/badges.js";
+import { TONE_ICONS, icon, statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, segments } from "../parts/controls.js";
 import { findingCard, findingsTable } from "../parts/finding-card.js";
-import { breakable, card, copyable, emptyState, heading, notFound, note } from "../parts/layout.js";
+import { breakable, card, copyable, emptyState, heading, notFound, note, withCode } from "../parts/layout.js";
 import { operatorsCard } from "../parts/operators.js";
 import { unpackSeries } from "../unpack.js";
 import { buildsCard, latestCard, measurementsTable } from "./series-records.js";
@@ -50,8 +50,8 @@ async function seriesPage(series, query, focus) {
       h(
         "p",
         { class: "tags muted" },
-        statusBadge(series),
         `${series.target} · agent ${series.agent} · ${dayAndTime(series.at)}`,
+        statusBadge(series),
       ),
     ),
     series.reason &&
@@ -59,6 +59,7 @@ async function seriesPage(series, query, focus) {
       h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
     leading.map((finding) => findingCard([finding], { onItsPage: true })),
     isTimed(series.status) && tiles(details),
+    (details.latest.warnings ?? []).map(warningNotice),
     trend,
     !series.imported &&
       details.timed &&
@@ -72,6 +73,11 @@ async function seriesPage(series, query, focus) {
     buildsCard(details.builds),
     latestCard(series, details),
   ];
+}
+
+/** It stands by the figures, since it says how far to trust them. */
+function warningNotice(warning) {
+  return h("p", { class: "notice warn reason" }, icon(TONE_ICONS.warn), h("span", {}, withCode(warning)));
 }
 
 function tiles({ latest, points }) {

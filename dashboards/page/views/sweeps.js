@@ -14,6 +14,11 @@ import { table } from "../parts/table.js";
 
 const MOST_CURVES = 6;
 const EVERY_VALUE = "*";
+// Every other setting is labelled as the suite spells it.
+const SETTING_LABELS = new Map([
+  ["target", "Target"],
+  ["agent", "Agent"],
+]);
 const SWEEP_METRICS = {
   median_ms: METRICS.median_ms,
   rows_per_second: { label: "Throughput", unit: "rows/s" },
@@ -120,7 +125,13 @@ function sweepResults(sweeps, query, redraw) {
         redraw,
       ),
       [...choices].map(([key, chosen]) =>
-        menu(key, `at.${key}`, [[EVERY_VALUE, "A curve each"], ...sweep.values.get(key)], chosen, redraw),
+        menu(
+          SETTING_LABELS.get(key) ?? key,
+          `at.${key}`,
+          [[EVERY_VALUE, "A curve each"], ...sweep.values.get(key)],
+          chosen,
+          redraw,
+        ),
       ),
     ),
     card(
@@ -200,6 +211,10 @@ function sweepTable(curves, steps, axis, metric) {
       curves,
       { style: "matrix" },
     ),
-    withSpeedups && note(`With each latency is its speed-up over ${curves[0].name}: above 1 is faster.`),
+    withSpeedups &&
+      note(
+        `With each latency is its speed-up over ${curves[0].name}: above 1 is faster. `,
+        "These were measured apart, so a gap under 10% may be noise.",
+      ),
   ];
 }
