@@ -1,0 +1,47 @@
+"""Every release must open the homes of all earlier formats."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from nightlap.engine.home import FORMAT_VERSION
+from support.command import nightlap
+from support.models import dense
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def held(request, tmp_path, monkeypatch):
+    """Unpacks an old home as the test's own, and gives the rows that its views held then."""
+    with tarfile.open(Path(__file__).with_name("homes") / f"format-{request.param}.tar.xz") as tar:
+        tar.extractall(tmp_path, filter="tar")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("views.json").read_text())
+
+
+def assert_still_held(held):
+    for view, rows in held.items():
+        columns = ", ".join(f'"{column}"' for column in rows[0])
+        now = nightlap("sql", f"SELECT {columns} FROM {view}", "--json").json
+        assert sorted(map(json.dumps, now)) == sorted(map(json.dumps, rows)), view
+
+
+def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):
+    assert_still_held(held)
+    assert nightlap("rebuild", "--json").json["set_aside"] == []
+    assert_still_held(held)
+
+
+def test_a_new_night_uses_an_old_homes_baseline_frozen_outputs_and_triage(held, prefect_api):
+    old = {finding["id"]: finding for finding in held["findings"]}
+    dense(Path("encoder.onnx"), layers=4, width=32)
+    night = nightlap("run", "suite.toml", "--json").json
+    assert {row["workload"]: (row["status"], row["reference"]) for row in night["measurements"]} == {
+        "encoder[batch=64]": ("ok", "onnx.reference"),
+        "classifier": ("ok", "frozen"),
+    }
+    now = {f["workload"]: (f["state"], f["note"]) for f in night["findings"] if f["id"] in old}
+    assert now["encoder[batch=64]"][0] == "recovered"
+    assert now["classifier"] == ("accepted", "the budget is a wish")
+    assert "legacy" in now
