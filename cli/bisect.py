@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
+from ..engine.bench.races.wording import conclusion
 from ..engine.errors import UserError
 from ..engine.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
@@ -13,7 +14,6 @@ from .racing import (
     BudgetOption,
     MinChangeOption,
     Racing,
-    change_words,
     checked_budget,
     effort_of,
     only_one,
@@ -101,30 +101,9 @@ def _print(bisection: "Bisection") -> None:
         grid.add_row(step.version, step.status, ratio, step.against or "", reason)
     out.print(grid)
     out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} releases.")
-    out.print(_conclusion(bisection), style="bold")
-    for remark in _remarks(bisection):
+    blame, *remarks = conclusion(bisection)
+    out.print(blame, style="bold")
+    for remark in remarks:
         out.print(remark)
     if bisection.race and bisection.confirmed:
         print_race(bisection.race)
-
-
-def _conclusion(bisection: "Bisection") -> str:
-    first_bad, last_good = bisection.first_bad, bisection.last_good
-    if not bisection.confirmed:
-        return "Found no release to blame."
-    if bisection.race:
-        return f"{first_bad} is {change_words(bisection.race.ratio)} than {last_good}."
-    if bisection.change == "wrong_output":
-        return f"{first_bad} gives a wrong output, and {last_good} doesn't."
-    return f"{first_bad} can't run it, and {last_good} can."
-
-
-def _remarks(bisection: "Bisection") -> list[str]:
-    untested = ", ".join(bisection.untested)
-    remarks = [
-        bisection.reason,
-        untested and f"The change may have come with {untested}, which couldn't be judged.",
-        bisection.mended_in and f"It is mended in {bisection.mended_in}.",
-        bisection.note,
-    ]
-    return [remark for remark in remarks if remark]

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..engine.bench.races.wording import change_words
 from ..engine.markdown import code_span
 from .output import out
-from .racing import Rows, change_words, cost_rows, evidence, operator_rows, print_race
+from .racing import Rows, cost_rows, evidence, operator_rows, print_race
 
 if TYPE_CHECKING:
     from ..engine.bench.races.compare import Comparison

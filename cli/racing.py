@@ -105,15 +105,6 @@ def status_line() -> Iterator[Callable[[str], None]]:
         yield lambda doing: live.update(Text(doing, style="dim"), refresh=True)
 
 
-def change_words(ratio: float) -> str:
-    """`3.1% slower`, or from twice the time on, `5.60x slower`."""
-    word = "slower" if ratio >= 1 else "faster"
-    factor = max(ratio, 1 / ratio)
-    if factor >= 2:
-        return f"{factor:,.{2 if factor < 10 else 0}f}x {word}"
-    return f"{abs(ratio - 1):.1%} {word}"
-
-
 def evidence(race: "Race") -> str:
     digits = 3 if race.ratio >= 0.1 else 2 - math.floor(math.log10(race.ratio))
     return (

@@ -4,6 +4,7 @@ from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 
 from ..engine.bench.races.bisect import bisect
+from ..engine.bench.races.wording import conclusion
 from ..engine.home import Home
 from ..engine.records.race import Bisection
 from ..engine.suite.settings import Detection
@@ -27,8 +28,4 @@ def show_bisection(workload: str, found: Bisection) -> None:
 
 
 def summarise(found: Bisection) -> str:
-    if not found.confirmed:
-        return " ".join(filter(None, ["Found no release to blame.", found.note]))
-    evidence = f"{found.race.ratio:.3g} times the latency." if found.race else found.reason
-    blame = f"Last good: {found.last_good}. First bad: {found.first_bad} ({found.change})."
-    return " ".join(filter(None, [blame, evidence, found.note]))
+    return " ".join(conclusion(found))

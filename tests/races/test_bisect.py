@@ -9,6 +9,8 @@ from nightlap.engine.bench.races import bisect as bisecting
 from nightlap.engine.bench.races import trials
 from nightlap.engine.bench.validation import Judgement
 from nightlap.engine.errors import NotMeasured
+from nightlap.engine.records.race import Bisection
+from nightlap.tasks.bisecting import summarise
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 from support.track import environment
@@ -94,6 +96,14 @@ def test_releases_that_wont_install_or_load_are_skipped_and_named(releases):
     found = releases.bisect()
     assert (blame(found), found["untested"]) == (("slower", "1.13", "1.16"), ["1.14", "1.15"])
     assert "may have come with 1.14, 1.15" in releases.command().out
+
+
+def test_a_flow_run_names_the_skipped_releases_and_the_mend_too(releases):
+    releases.status = lambda m: "unavailable" if m == 5 else "mismatch" if 6 <= m < 12 else "ok"
+    summary = summarise(Bisection.model_validate(releases.bisect()))
+    assert summary.startswith("1.6 gives a wrong output, and 1.4 doesn't.")
+    assert "may have come with 1.5" in summary
+    assert "mended in 1.12" in summary
 
 
 @pytest.mark.parametrize("afterwards", [1, 0.6])
