@@ -5,6 +5,7 @@ import importlib.util
 import os
 import signal
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 
@@ -27,6 +28,19 @@ def die_with_parent(lifeline: int) -> None:
     sys.exit("The parent ended before the probe had started.")
 
 
+def keep_bytecode(modules: list[str], spare_folder: str) -> None:
+    """Turn to `spare_folder` if a module has no bytecode and can't store it, as in a read-only install.
+
+    Compiling NumPy anew would triple each start.
+    """
+    for name in modules:
+        spec = importlib.util.find_spec(name)
+        if spec and spec.cached and isinstance(spec.loader, SourceFileLoader):
+            spec.loader.get_code(name)  # Stores it, if that can be done.
+            if not Path(spec.cached).exists():
+                sys.pycache_prefix = spare_folder
+
+
 def main() -> None:
     channel, lifeline = map(int, sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -37,7 +51,10 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location("nightlap_probe", folder / "__init__.py")
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{spec.name}.server").serve(channel)
+    server = f"{spec.name}.server"
+    if spare_folder := os.environ.get("NIGHTLAP_PROBE_BYTECODE"):
+        keep_bytecode(["json", "numpy", server], spare_folder)
+    importlib.import_module(server).serve(channel)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
+import nightlap.probe
 from nightlap.engine.bench.environments.environment import host_environment
 from nightlap.engine.probes import Probe, close_shared_probes, shared_probe
 from nightlap.engine.reasons import one_line
@@ -127,6 +130,26 @@ def test_an_interpreter_without_the_runtime_is_unavailable(tmp_path, monkeypatch
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with Probe(HOST) as probe, stops_as("unavailable", "can't import onnxruntime: libfoo.so"):
         probe.load(dense(tmp_path / "m.onnx"), target())
+
+
+@pytest.mark.parametrize("obstacle", [None, "PYTHONDONTWRITEBYTECODE", "read-only"])
+def test_bytecode_goes_to_the_cache_only_where_it_cant_stay_beside_the_source(
+    tmp_path, monkeypatch, obstacle
+):
+    copy = tmp_path / "probe"
+    shutil.copytree(Path(nightlap.probe.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr("nightlap.engine.child._SCRIPT", copy / "start.py")
+    monkeypatch.setenv("NIGHTLAP_CACHE", str(tmp_path / "cache"))
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    if obstacle == "read-only":
+        # Permissions wouldn't stop root.
+        (copy / "__pycache__").touch()
+    elif obstacle:
+        monkeypatch.setenv(obstacle, "1")
+    with Probe(HOST) as probe:
+        probe.peak_memory_mb()
+    assert [path.is_relative_to(copy) for path in tmp_path.rglob("worker.*.pyc")] == [not obstacle]
 
 
 def test_a_shared_probe_is_lent_again_to_one_borrower_and_replaced_when_it_dies():
