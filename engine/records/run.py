@@ -26,6 +26,8 @@ class Run(Record):
     suite: str
     source: str | None = None
     """The suite's file as it was typed, for the commands that findings suggest."""
+    suite_path: str | None = None
+    """The file in full, which tells apart two suites of one name."""
     ad_hoc: bool = False
     narrowed: bool = False
     """True if only a part of `expected` was asked for."""

@@ -1,11 +1,12 @@
 """From a suite's TOML to a `Suite`."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cronsim import CronSim, CronSimError
 
@@ -14,7 +15,7 @@ from .mistakes import checked, refuse_unknown_keys
 from .names import matches
 from .settings import Alerts, Detection, Exclusion, Schedule, Timing, time_zone
 from .suite import Pair, Suite
-from .sweeps import MOST_POINTS, expand_target, expand_workload
+from .sweeps import MOST_POINTS, Named, expand_target, expand_workload
 from .target import DEFAULT_TARGET, Target, parse_target
 from .toml_file import read_toml
 from .workload import Workload
@@ -25,7 +26,6 @@ BUILTIN = Path(__file__).with_name("builtin.toml")
 MOST_SERIES = 50_000
 
 _KEYS = {"name", "workload", "target", "exclude", "timing", "schedule", "detection", "alerts"}
-_Named = TypeVar("_Named", Workload, Target)
 
 
 def load_suite(path: Path) -> Suite:
@@ -46,6 +46,7 @@ def parse_suite(data: Mapping[str, Any], root: Path, origin: str) -> Suite:
     return Suite(
         name=name,
         source=origin,
+        path=os.path.normpath(Path(origin).absolute()),
         series=_series(data, workloads, targets, origin),
         schedule=_schedule(data.get("schedule", {}), f"{origin}, [schedule]"),
         detection=checked(Detection, data.get("detection", {}), f"{origin}, [detection]"),
@@ -65,10 +66,10 @@ def _tables(data: Mapping[str, Any], key: str, origin: str) -> Iterator[tuple[Ma
 def _expand(
     data: Mapping[str, Any],
     key: str,
-    expand: Callable[[Mapping[str, Any], Path, str], Iterable[_Named]],
+    expand: Callable[[Mapping[str, Any], Path, str], Iterable[Named]],
     root: Path,
     origin: str,
-) -> list[_Named]:
+) -> list[Named]:
     points = (point for table, where in _tables(data, key, origin) for point in expand(table, root, where))
     items = list(islice(points, MOST_POINTS + 1))
     if len(items) > MOST_POINTS:
@@ -104,7 +105,7 @@ def _series(
     return series
 
 
-def _matching(pattern: str, items: Sequence[_Named], lack: str) -> list[str]:
+def _matching(pattern: str, items: Sequence[Named], lack: str) -> list[str]:
     names = [item.name for item in items]
     if found := [name for name in names if matches(pattern, name)]:
         return found

@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..errors import UserError
-from .loading import BUILTIN, parse_suite, read_toml
+from .loading import BUILTIN, parse_suite
 from .mistakes import checked
 from .names import matches, source_names
 from .settings import Timing
 from .suite import Suite
 from .target import DEFAULT_TARGET, Target, parse_target
+from .toml_file import read_toml
 from .workload import Workload
 
 
@@ -145,6 +146,7 @@ def _merged(suites: Sequence[Suite]) -> Suite:
         suites[0],
         name=" + ".join(sorted({suite.name for suite in suites})),
         source=None,
+        path=None,
         series=tuple(series.values()),
         chosen=tuple(chosen.values()),
         ad_hoc=any(suite.ad_hoc for suite in suites),

@@ -22,6 +22,8 @@ class Suite:
     """Every workload on every target, less the exclusions. A workload's targets stand together."""
     source: str | None = None
     """The file, as it was typed."""
+    path: str | None = None
+    """The file in full."""
     schedule: Schedule | None = None
     """When the series are due; none for models that were only named on the command line."""
     detection: Detection = field(default_factory=Detection)
@@ -70,6 +72,7 @@ class Suite:
             agent=agent,
             suite=self.name,
             source=self.source,
+            suite_path=self.path,
             ad_hoc=self.ad_hoc,
             narrowed=len(self.pairs(agent, pool)) < len(expected),
             expected=expected,

@@ -16,7 +16,7 @@ MOST_POINTS = 10_000
 """Per table and per suite. At a few seconds each, this many fill a night."""
 
 _Key = tuple[str, ...]
-_Named = TypeVar("_Named", Workload, Target)
+Named = TypeVar("Named", Workload, Target)
 _WithFile = TypeVar("_WithFile", Recipe, Expected)
 
 
@@ -80,7 +80,7 @@ def _points(
         yield point, {key[-1]: value for key, value in zip(lists, combination, strict=True)}
 
 
-def _named(item: _Named, params: Mapping[str, Any]) -> _Named:
+def _named(item: Named, params: Mapping[str, Any]) -> Named:
     """Add the bracketed part to the name, and to a former name that doesn't spell its own."""
     was = item.was if not item.was or "[" in item.was else full_name(item.was, params)
     return item.model_copy(update={"name": full_name(item.name, params), "was": was})

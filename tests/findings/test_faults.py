@@ -113,6 +113,26 @@ def test_a_workload_removed_from_its_suite_is_not_stale_and_stops_failing_the_ga
     )
 
 
+def test_two_suites_of_one_name_keep_their_own_series(timeline):
+    def both(status):
+        timeline.add(measurement(), measurement(workload="a", status=status), suite_path="/a/suite.toml")
+        timeline.add(measurement(), measurement(workload="b"), suite_path="/b/suite.toml", hours=1)
+
+    both("ok")
+    both("crashed")
+    assert summary(timeline.check()) == [("broken", "unknown", "open")]
+    assert {f.workload for f in timeline.check(hours_later=48) if f.kind == "stale"} == {"a", "b", "encoder"}
+
+
+@pytest.mark.parametrize("paths", [["/old", "/new"], [None, "/new"], ["/new", "/old", "/new"]])
+def test_a_suite_that_moved_leaves_no_series_behind(timeline, paths):
+    for path in paths:
+        timeline.add(measurement(), measurement(workload="gone"), suite_path=path)
+    for _ in range(3):
+        timeline.add(measurement(), suite_path="/new")
+    assert timeline.check() == []
+
+
 def test_a_finding_keeps_its_id_over_a_rename(timeline):
     (before,) = timeline.hold(1).hold(1, 13, build=build("1.27.0"), baseline_race=race(1.3)).check()
     timeline.limits = {"workload_was": "encoder"}

@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -94,3 +95,10 @@ def test_a_bad_flag_is_named(suite_file, flags, message):
 def test_the_highest_exit_status_wins(statuses, code):
     outcomes = [SimpleNamespace(status=s.rstrip("?"), optional=s.endswith("?")) for s in statuses.split()]
     assert exit_status(outcomes) == code
+
+
+def test_a_run_names_its_suites_file_in_full_however_it_was_typed(suite_file, monkeypatch):
+    path = Path(suite_file)
+    monkeypatch.chdir(path.parent)
+    for typed in (path.name, f"../{path.parent.name}/{path.name}", str(path)):
+        assert suite_from_sources([typed]).new_run("cpu").suite_path == str(path)

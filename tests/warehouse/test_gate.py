@@ -87,6 +87,12 @@ def test_a_missing_result_fails_once_its_run_has_gone_quiet(home):
     assert failures(home, 0.5) == {}
 
 
+def test_a_missing_result_is_not_hidden_by_another_suite_of_the_same_name(home):
+    store_night(home, 0, SOUND, expected=TWO, suite_path="/a/suite.toml")
+    store_night(home, 0.1, {"workload": "other"}, suite_path="/b/suite.toml")
+    assert failures(home) == {"completeness": [ENCODER]}
+
+
 def test_a_suite_run_once_by_hand_is_not_held_against_later_runs(home):
     store_night(home, 0, SOUND | {"statistics": statistics(runs=1)}, expected=TWO, suite="trial", cron=None)
     store_night(home, 1, {"workload": "other"})
@@ -187,10 +193,11 @@ def test_a_broken_check_is_told_apart_from_a_failed_one(home, monkeypatch, fault
 
 def test_the_command_reports_as_text_json_markdown_and_junit(home, tmp_path):
     store_night(home, 0, {"status": "mismatch", "reason": "y differs"}, cron=None)
-    write_bundle(home, measurement()).write_bytes(b"half")
+    (torn := write_bundle(home, measurement())).write_bytes(b"half")
     text = nightlap("check", "--junit", tmp_path / "ci" / "junit.xml")
     assert (text.code, f"{ENCODER}: y differs" in text.out, "read-only" in text.out) == (1, True, True)
     assert "isn't a whole bundle" in text.err
+    assert torn.name in text.err
     assert ElementTree.parse(tmp_path / "ci" / "junit.xml").find(".//failure") is not None
     told = nightlap("check", "--json").json
     assert [finding["kind"] for finding in told["findings"]] == ["wrong_output"]

@@ -6,6 +6,7 @@ CREATE OR REPLACE TEMP MACRO series_name(workload, target, agent) AS
 -- A suite that was run once by hand stops being watched when its agent runs another.
 CREATE OR REPLACE TEMP TABLE watched AS
 FROM expected_series
+JOIN (SELECT run_id, coalesce(suite_path, '') AS suite_path FROM stored.runs) USING (run_id)
 WHERE cron IS NOT NULL OR (agent, started_at) IN (
     SELECT (agent, max(started_at)) FROM runs WHERE NOT ad_hoc AND NOT excluded GROUP BY agent
 );
@@ -40,13 +41,14 @@ WHERE age = 1 AND NOT imported AND (
 -- What each suite's latest whole run set out to measure, and how much of it arrived.
 CREATE OR REPLACE TEMP TABLE promised AS
 WITH whole AS (
-    SELECT run_id, suite, agent, started_at, expected
+    SELECT run_id, suite, suite_path, agent, started_at, expected
     FROM stored.runs LEFT JOIN stored.excluded_runs USING (run_id)
     WHERE NOT ad_hoc AND NOT narrowed AND coalesce(started_at <= excluded_at, true)
-    QUALIFY row_number() OVER (PARTITION BY suite, agent ORDER BY started_at DESC, run_id) = 1
+    QUALIFY row_number() OVER (PARTITION BY suite, suite_path, agent ORDER BY started_at DESC, run_id) = 1
 ),
 listed AS (
-    SELECT run_id, suite, agent, started_at, unnest(expected, max_depth := 2)
+    SELECT run_id, suite, coalesce(suite_path, '') AS suite_path, agent, started_at,
+        unnest(expected, max_depth := 2)
     FROM whole ANTI JOIN stored.excluded_runs USING (run_id)
 ),
 arrived AS (
@@ -60,4 +62,4 @@ SELECT
     greatest(listed.started_at, max(arrived.measured_at) OVER (PARTITION BY listed.run_id)) AS last_heard_at
 FROM listed
 LEFT JOIN arrived USING (run_id, workload, target)
-JOIN watched USING (suite, agent, workload, target);
+JOIN watched USING (suite, suite_path, agent, workload, target);

@@ -1,0 +1,1 @@
+ALTER TABLE stored.runs ADD COLUMN suite_path VARCHAR;
