@@ -25,8 +25,24 @@ def test_a_step_is_suspected_on_its_third_night_and_opens_on_its_fifth_under_one
     assert (nights[-1][0].since, nights[-1][0].ratio) == (night(30), pytest.approx(1.12, abs=0.015))
 
 
-def test_a_shift_under_the_threshold_stays_suspected(timeline):
-    assert summary(timeline.hold(20).hold(15, 10.35).check()) == [("regression", "machine", "suspected")]
+def test_a_shift_under_the_threshold_is_suspected_for_thirty_nights_and_then_accepted(timeline):
+    (small,) = timeline.hold(60).hold(30, 10.35).check()
+    assert (small.state, small.since) == ("suspected", night(60))
+    for _ in range(2):
+        (lapsed,) = timeline.hold(1, 10.35).check()
+        assert (lapsed.id, lapsed.state, lapsed.new) == (small.id, "accepted", False)
+        assert "too small" in lapsed.note
+    timeline.limits = {"threshold": 0.03}
+    (opened,) = timeline.hold(1, 10.35).check()
+    assert (opened.id, opened.state, opened.new, opened.note) == (small.id, "open", True, None)
+
+
+def test_a_drift_that_was_too_slow_to_open_opens_once_it_is_large(timeline):
+    timeline.hold(60)
+    for median_ms in [10 + 0.01 * number for number in range(40)] + [10.4] * 25:
+        timeline.hold(1, median_ms, noise=0.002)
+    assert [finding.state for finding in timeline.check()] == ["accepted"]
+    assert [f.new for f in drift(timeline, 10.4, 25) if f.state == "open"] == [True]
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ from .store import Triage
 
 OLD_AT_IMPORT = timedelta(days=30)
 _OLD_NOTE = "It was more than 30 days old when it was imported."
+LAPSE_NIGHTS = 30
+_LAPSED_NOTE = f"It stayed too small or too weak to open for {LAPSE_NIGHTS} nights."
 _RETIRED_NOTE = "The series is no longer in its suite."
 _EXCLUDED_NOTE = "The run that showed it is excluded, or no longer in the home."
 
@@ -65,7 +67,7 @@ class Review:
         # A fault that nightlap's own measurements still show is no old news, however long ago it began.
         if series.attempts["imported"][-1:].all():
             found = [self._aged(fault) for fault in found]
-        found += self._changes(signs, matcher)
+        found += [_lapsed(series, change) for change in self._changes(signs, matcher)]
         found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
         return [_retired(finding) if series.retired else finding for finding in found]
 
@@ -148,6 +150,13 @@ class Review:
     def _is_accepted(self, finding: Finding) -> bool:
         triage = self.triage.get(finding.id)
         return triage.decision == "accepted" if triage else finding.state == "accepted"
+
+
+def _lapsed(series: Series, finding: Finding) -> Finding:
+    """A shift that never opens would be listed for ever. It is still judged, so it can open later."""
+    nights = len(series.nights) - series.nights.position(finding.since)
+    has_lapsed = finding.state == "suspected" and nights > LAPSE_NIGHTS
+    return finding.but(state="accepted", note=_LAPSED_NOTE) if has_lapsed else finding
 
 
 def _retired(finding: Finding) -> Finding:
