@@ -47,7 +47,8 @@ class Evaluator(Adapter):
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         with np.errstate(all="ignore"):
-            values = dict(zip(self._outputs, self._evaluator.run(self._outputs, dict(inputs)), strict=False))
+            results = self._evaluator.run(self._outputs, dict(inputs))
+            values = {name: results[index] for index, name in enumerate(self._outputs)}
             return values | {name: np.asarray(values[name], dtype) for name, dtype in self._narrowed.items()}
 
 

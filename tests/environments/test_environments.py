@@ -183,6 +183,14 @@ def test_an_existing_interpreter_is_used_as_it_is():
     assert environment.packages["onnxruntime"] == host_environment().runtime_version
 
 
+@pytest.mark.parametrize("version", ["3.8.20", "3.8.20+"])
+def test_an_interpreter_too_old_for_the_probe_is_unavailable(monkeypatch, version):
+    old = replace(host_environment(), python_version=version)
+    monkeypatch.setattr("nightlap.engine.bench.environments.resolve.inspect", lambda python, runtime: old)
+    with pytest.raises(NotMeasured, match=r"needs 3\.9 or newer"):
+        resolve_environment(Target(name="serving", python=sys.executable))
+
+
 def test_a_program_that_is_not_python_is_unavailable():
     with pytest.raises(NotMeasured, match="is not Python"):
         resolve_environment(Target(name="echo", python="echo"))

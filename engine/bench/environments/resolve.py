@@ -23,6 +23,8 @@ from .store import environment_for, key_of, prune_environments
 
 __all__ = ["prune_environments", "resolve_environment", "restore_environment"]
 
+OLDEST_PYTHON = "3.9"
+
 # OpenVINO runs without its telemetry client.
 _NEVER_INSTALLED = ("--no-emit-package", "openvino-telemetry")
 
@@ -70,10 +72,10 @@ def restore_environment(target: Target, environment: Environment) -> Environment
 
 def _base_for(stored: Environment, present: Environment | None) -> Path:
     """An interpreter of the stored minor version. With another, a race would compare two Pythons."""
-    minor = Version(stored.python_version).release[:2]
-    if present and Version(present.python_version).release[:2] == minor:
+    minor = _minor(stored.python_version)
+    if present and _minor(present.python_version) == minor:
         return present.python
-    if Version(platform.python_version()).release[:2] == minor:
+    if _minor(platform.python_version()) == minor:
         return OWN_PYTHON
     raise NotMeasured("unavailable", f"Python {stored.python_version} is no longer at {stored.python}.")
 
@@ -90,8 +92,18 @@ def _existing(target: Target, python: str) -> Environment:
     if not (found := shutil.which(python)):
         raise NotMeasured("unavailable", f"There is no interpreter at {python}. Check the target's python.")
     environment = inspect(Path(found), target.runtime)
+    if Version(_minor(environment.python_version)) < Version(OLDEST_PYTHON):
+        reason = (
+            f"{python} is Python {environment.python_version}, and a probe needs {OLDEST_PYTHON} or newer."
+        )
+        raise NotMeasured("unavailable", f"{reason} Give the target a version in place of its python.")
     try_inference(environment, target)
     return environment
+
+
+def _minor(python_version: str) -> str:
+    """A Python built from a branch calls itself `3.12.1+`, which `Version` refuses."""
+    return ".".join(python_version.split(".")[:2])
 
 
 def _installed(requirements: Sequence[str], target: Target, base: Path = OWN_PYTHON) -> Environment:
