@@ -1,10 +1,14 @@
 """`nightlap run`: the whole pipeline on this machine."""
 
+import atexit
+import signal
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..engine.errors import UserError
 from ..engine.home import Home
+from .interrupts import interruptible
 from .options import DEFAULTS, AgentOption, HomeOption, JsonOption, Measuring
 from .output import err, out, print_json
 
@@ -30,11 +34,20 @@ def command(
         Suites, .onnx files, test folders, archives, URLs or hf://owner/repo/file. By default the built-in
         suite.
     """
+    try:
+        with interruptible():
+            return _run(sources, measuring, json, agent, Home.locate(home))
+    finally:
+        # The libraries' exit handlers come after this one, and Ctrl-C in those would print a traceback.
+        atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+
+
+def _run(sources: Sequence[str], measuring: Measuring, json: bool, agent: str | None, home: Home) -> int:
     from ..deployments.connection import any_server
     from ..engine.suite.sources import suite_from_sources
     from .progress import progress
 
-    suite, place = suite_from_sources(sources, measuring.overrides()), Home.locate(home).create()
+    suite, place = suite_from_sources(sources, measuring.overrides()), home.create()
     shares = _shares(suite, agent)
     with progress(sum(len(suite.pairs(*share)) for share in shares)) as listener:
         listener.step("starting Prefect")
