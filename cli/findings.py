@@ -146,7 +146,7 @@ def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOpti
 
 
 def _print_entry(entry: Sequence["Finding"]) -> None:
-    from ..warehouse.findings.sentences import evidence_line, next_step, sentence
+    from ..warehouse.findings.sentences import evidence_line, next_step, place, sentence
 
     worst, *others = entry
     style = "green" if worst.kind == "improvement" and worst.is_active else _STYLES.get(worst.state, "dim")
@@ -157,7 +157,7 @@ def _print_entry(entry: Sequence["Finding"]) -> None:
         lines.append(f"Group {worst.group}, with {len(others):,} more:")
     for other in others[:MOST_COMPANIONS]:
         change = f" ({other.ratio - 1:+.1%})" if other.ratio else ""
-        lines.append(f"  {other.id}  {other.workload} on {other.target}{change}")
+        lines.append(f"  {other.id}  {other.workload} on {place(other)}{change}")
     if len(others) > MOST_COMPANIONS:
         lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")
     if worst.note:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..warehouse.findings.finding import Finding, Kind
+from ..warehouse.findings.sentences import place
 
 _NOUNS: dict[Kind, tuple[str, str]] = {
     "wrong_output": ("wrong output", "wrong outputs"),
@@ -36,7 +37,7 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 def companions(group: Sequence[Finding], named: int = 3) -> str:
     """The members after the first, such as `a on ort (+12%), b on ort (+9%) and 4 more`."""
     names = [
-        f"{finding.workload} on {finding.target}" + (f" ({finding.ratio - 1:+.0%})" if finding.ratio else "")
+        f"{finding.workload} on {place(finding)}" + (f" ({finding.ratio - 1:+.0%})" if finding.ratio else "")
         for finding in group[1 : named + 1]
     ]
     left = len(group) - 1 - named

@@ -1,5 +1,6 @@
 """The text of an alert."""
 
+from collections import Counter
 from collections.abc import Sequence
 from textwrap import shorten
 
@@ -15,9 +16,10 @@ _LONGEST_SENTENCE = 400
 
 
 def alert_title(findings: Sequence[Finding]) -> str:
-    recovered = sum(finding.state == "recovered" for finding in findings)
     opened = tally(finding for finding in findings if finding.state == "open")
-    return "nightlap: " + ", ".join(filter(None, [opened, f"{recovered:,} recovered" if recovered else ""]))
+    over = Counter(_ending(finding) for finding in findings if finding.state == "recovered")
+    counts = [opened, *(f"{count:,} {ending}" for ending, count in over.items())]
+    return "nightlap: " + ", ".join(filter(None, counts))
 
 
 def alert_body(findings: Sequence[Finding], report_url: str | None, max_length: int) -> str:
@@ -43,9 +45,14 @@ def _paragraph(group: Sequence[Finding]) -> str:
     worst = group[0]
     said = shorten(sentence(worst), _LONGEST_SENTENCE, placeholder=" ...")
     recovered = worst.state == "recovered"
-    lines = [f"Recovered: {said}"] if recovered else [said, evidence_line(worst)]
+    lines = [f"{_ending(worst).capitalize()}: {said}"] if recovered else [said, evidence_line(worst)]
     if len(group) > 1:
         lines.append(f"With it: {companions(group)}")
     if not recovered:
         lines.append(f"Next: {next_step(worst)}")
     return redact("\n".join(lines))
+
+
+def _ending(finding: Finding) -> str:
+    """Losing a speed-up is no recovery."""
+    return "ended" if finding.kind == "improvement" else "recovered"

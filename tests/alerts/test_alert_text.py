@@ -1,5 +1,8 @@
+import pytest
+
 from nightlap.dashboards.message import MOST_GROUPS, alert_body, alert_title
 from support.nights import finding
+from support.records import night
 
 
 def test_the_title_counts_the_gravest_kind_first():
@@ -48,3 +51,43 @@ def test_a_long_error_is_cut_and_loses_its_credentials():
 
     assert len(body) < 1000
     assert "hunter2" not in body
+
+
+def test_one_target_on_several_agents_is_told_apart():
+    findings = [finding(agent, agent=agent, group="g") for agent in ("a100", "h100", "cpu")]
+    assert "With it: encoder on ort (h100) (+29%), encoder on ort (+29%)" in alert_body(
+        findings, None, 10_000
+    )
+
+
+@pytest.mark.parametrize(
+    ("detail", "why"),
+    [
+        (
+            "model a to c (+28.7%); ort 1 to 2 (no effect)",
+            "model a to c, mostly PRelu; ort 1 to 2 had no effect",
+        ),
+        (
+            "model a to c (+20.0%); ort 1 to 2 (+7.5%)",
+            "model a to c (+20.0%) and ort 1 to 2 (+7.5%), mostly PRelu",
+        ),
+        (
+            "model a to c (+20.0%); ort 1 to 2 (unclear)",
+            "model a to c (+20.0%) and ort 1 to 2 (unclear), mostly PRelu",
+        ),
+        (
+            "model a to c (no effect); ort 1 to 2 (no effect)",
+            "model a to c and ort 1 to 2 together, mostly PRelu; none of them has an effect alone",
+        ),
+    ],
+)
+def test_where_several_things_changed_the_operator_follows_those_to_blame(detail, why):
+    said = alert_body([finding(detail=detail)], None, 10_000).splitlines()[0]
+    assert said == f"encoder is 29% slower on ort since 12 March: {why}"
+
+
+def test_a_speed_up_that_is_gone_is_not_called_a_recovery():
+    gone = finding("b", kind="improvement", ratio=0.8, state="recovered", recovered_at=night(75))
+
+    assert alert_title([finding(state="recovered"), gone]) == "nightlap: 1 recovered, 1 ended"
+    assert alert_body([gone], None, 10_000).startswith("Ended: encoder was 20% faster on ort from 12 March")

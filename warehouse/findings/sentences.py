@@ -1,5 +1,6 @@
 """A finding in one sentence, and the command to run next."""
 
+import re
 import shlex
 
 from ...engine.analysis.operators import leading_changes
@@ -14,13 +15,20 @@ _PHRASES = {
     "peak_memory_mb": ("uses {} more memory", "uses {} less memory"),
 }
 _USUAL_AGENTS = ("cpu", "gpu")
+# How a race's detail marks each of several changes that were raced apart.
+_CLEARED = " (no effect)"
+_SHARE = re.compile(r" \([+-][\d.]+%\)$")
 
 
 def sentence(finding: Finding) -> str:
     """Such as: encoder is 29% slower on ort since 12 March: onnxruntime 1.26.0 to 1.27.0, mostly PRelu."""
-    place = finding.target if finding.agent in _USUAL_AGENTS else f"{finding.target} ({finding.agent})"
-    why = ", ".join(filter(None, [finding.detail.rstrip("."), _operator(finding)]))
-    return f"{finding.workload} {_claim(finding)} on {place} {_when(finding)}{': ' if why else ''}{why}"
+    claim = f"{finding.workload} {_claim(finding)} on {place(finding)} {_when(finding)}"
+    return ": ".join(filter(None, [claim, _why(finding)]))
+
+
+def place(finding: Finding) -> str:
+    """The target and, unless it goes without saying, the agent."""
+    return finding.target if finding.agent in _USUAL_AGENTS else f"{finding.target} ({finding.agent})"
 
 
 def next_step(finding: Finding) -> str:
@@ -93,6 +101,21 @@ def _when(finding: Finding) -> str:
     if until.date() == finding.since.date():
         return f"on {since}"
     return f"from {since} to {until.day} {until:%B}{f' {until.year}' if year else ''}"
+
+
+def _why(finding: Finding) -> str:
+    """What is to blame, then the operator, and last whatever else changed that a race has cleared."""
+    detail = finding.detail.rstrip(".")
+    changes = detail.split("; ") if finding.evidence == "race" else [detail]
+    blamed = [change for change in changes if not change.endswith(_CLEARED)]
+    cleared = " and ".join(change.removesuffix(_CLEARED) for change in changes if change.endswith(_CLEARED))
+    if not blamed:
+        cause, aside = f"{cleared} together", "none of them has an effect alone"
+    else:
+        # A lone culprit's share would only repeat the claim's figure.
+        cause = _SHARE.sub("", blamed[0]) if cleared and len(blamed) == 1 else " and ".join(blamed)
+        aside = cleared and f"{cleared} had no effect"
+    return "; ".join(filter(None, [", ".join(filter(None, [cause, _operator(finding)])), aside]))
 
 
 def _operator(finding: Finding) -> str:
