@@ -34,11 +34,16 @@ export function count(number, one, many = `${one}s`) {
 }
 
 /** A ratio of new over old: `+12%` or `−3.1%`, and `5.6×` from double upwards. */
-export function change(ratio) {
+export function change(ratio, { precise = false } = {}) {
   if (ratio >= 2) return times(ratio);
   const percent = Math.abs(ratio - 1) * 100;
   const sign = percent < 0.05 ? "" : ratio > 1 ? "+" : "−";
-  return `${sign}${percent.toFixed(percent < 9.95 ? 1 : 0)}%`;
+  return `${sign}${percent.toFixed(precise || percent < 9.95 ? 1 : 0)}%`;
+}
+
+/** The bounds on a ratio. A race's are often less than a whole percent apart. */
+export function bounds({ low, high }) {
+  return `${change(low, { precise: true })} to ${change(high, { precise: true })}`;
 }
 
 export function times(ratio) {

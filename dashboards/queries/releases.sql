@@ -17,7 +17,7 @@ WITH by_model AS (
 by_release AS (
     FROM by_model QUALIFY row_number() OVER (PARTITION BY number, version ORDER BY last_at DESC) = 1
 )
-SELECT * EXCLUDE (last_at) FROM by_release
+SELECT * EXCLUDE (last_at), epoch(last_at)::BIGINT AS at FROM by_release
 QUALIFY count(*) OVER (PARTITION BY number) > 1
     AND row_number() OVER (PARTITION BY number ORDER BY last_at DESC) <= $most
 ORDER BY number, last_at

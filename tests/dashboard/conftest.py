@@ -40,7 +40,7 @@ def report(tmp_path_factory):
     """The report of twelve eventful nights."""
     home = Home.locate(tmp_path_factory.mktemp("eventful"))
     for number in range(LAST_NIGHT + 1):
-        store_night(home, number, *measured_on(number))
+        store_night(home, number, *measured_on(number), source="suite.toml")
     check(home, night(LAST_NIGHT))
     return write_report(home, now=night(LAST_NIGHT))
 

@@ -152,6 +152,14 @@ def test_releases_stand_side_by_side(visit, report):
     expect(page.get_by_role("row", name="encoder")).to_contain_text("1.30× slower")
 
 
+def test_a_release_that_was_never_timed_shows_its_status(visit, home):
+    store_night(home, 0, measurement())
+    store_night(home, 1, measurement(status="mismatch", reason="It is off by 3.", build=build("1.27.0")))
+    page = visit(write_report(home), "compare?releases=ort")
+
+    expect(page.locator("td")).to_have_text(["encoder", "10.0 ms", "mismatch"])
+
+
 def test_no_speedup_is_claimed_for_noise_or_for_another_model(visit, home):
     other_model = build(model_sha256="c" * 64)
     store_night(
@@ -174,6 +182,26 @@ def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, repor
     expect(page.get_by_role("row", name="form=int8")).to_contain_text("5.12 ms4.00×")
     page.get_by_label("Along the axis").select_option("form")
     expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
+
+
+def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_timed(visit, home):
+    targets = [
+        {"target": "a", "status": "unsupported"},
+        {"target": "b", "median_ms": 2},
+        {"target": "c", "median_ms": 24},
+        {"target": "d", "median_ms": 0.5, "agent": "gpu"},
+    ]
+    store_night(home, 0, *(measurement(workload=f"m[batch={n}]", **each) for n in (1, 8) for each in targets))
+    page = visit(write_report(home), "sweeps")
+
+    assert list(traces(page)) == ["b", "c", "d"]
+    expect(page.locator("td small")).to_have_text(2 * ["12.0× slower"] + 2 * ["4.00× faster"])
+
+
+def test_a_narrow_interval_has_ends_that_differ(visit, home):
+    store_night(home, 0, measurement())
+    save_ledger(home, [finding(low=1.288, high=1.292)])
+    expect(visit(write_report(home)).locator(".evidence")).to_contain_text("+28.8% to +29.2%")
 
 
 def test_a_sweep_that_fills_no_grid_opens_on_its_longest_curve(visit, home):

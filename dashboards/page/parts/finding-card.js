@@ -2,7 +2,7 @@
 
 import { link } from "../address.js";
 import { h } from "../dom.js";
-import { METRICS, amount, change, count, day } from "../format.js";
+import { METRICS, amount, bounds, change, count, day } from "../format.js";
 import { groupBy } from "../lists.js";
 import { findingBadge, findingTone } from "./badges.js";
 import { copyable } from "./layout.js";
@@ -88,8 +88,7 @@ export function findingsTable(name, findings) {
 
 function evidenceOf(finding) {
   const unit = METRICS[finding.metric]?.unit;
-  const interval =
-    finding.low && finding.high ? `, 95% interval ${change(finding.low)} to ${change(finding.high)}` : "";
+  const interval = finding.low && finding.high ? `, 95% interval ${bounds(finding)}` : "";
   return [
     `Cause: ${finding.cause}`,
     finding.evidence !== "budget" &&

@@ -21,14 +21,14 @@ export async function compareView(query) {
   const current = report.series.filter((series) => series.current);
   const columnOf = columnNamer(current);
   const upgraded = distinct(current.filter((series) => series.upgraded).map(columnOf));
-  const entriesFor = ({ releases, agent }) =>
-    upgraded.includes(releases)
-      ? current
+  const entriesFor = ({ releases, agent }) => {
+    const chosen = current.filter((series) => !agent || series.agent === agent);
+    return upgraded.includes(releases)
+      ? chosen
           .filter((series) => columnOf(series) === releases)
           .flatMap((series) => releaseEntries(series, releasesOf[series.number]))
-      : current
-          .filter((series) => !agent || series.agent === agent)
-          .map((series) => ({ ...series, series, column: columnOf(series) }));
+      : chosen.map((series) => ({ ...series, series, column: columnOf(series) }));
+  };
   const [results, redraw] = liveRegion(query, (amended, again) =>
     comparison(entriesFor(amended), amended, again),
   );
@@ -117,7 +117,9 @@ function runsOn(entries) {
 function comparedCell(entry, base, isDated) {
   const title =
     entry.reason ??
-    (entry.measurements ? `The median of ${count(entry.measurements, "measurement")}` : dayAndTime(entry.at));
+    (entry.measurements && entry.median_ms
+      ? `The median of ${count(entry.measurements, "measurement")}`
+      : dayAndTime(entry.at));
   return h(
     "a",
     { class: "cell", href: seriesLink(entry.series), title },

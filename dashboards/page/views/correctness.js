@@ -88,7 +88,7 @@ function correctnessResults(entries, query, redraw) {
     ),
     more,
     note(
-      "The error is the largest absolute error of any output. A series' page has each output's errors and tolerance.",
+      "The error is the largest absolute error of any output. A series' page has the whole reason, and each output's errors and tolerance.",
     ),
   ];
 }
@@ -103,6 +103,6 @@ function judgedCell(entry) {
       statusBadge(entry),
       reference && h("span", { class: "muted" }, `${error}against ${reference}`),
     ),
-    entry.reason && h("p", { class: "reason" }, entry.reason),
+    entry.reason && h("p", { class: "reason", title: entry.reason }, entry.reason),
   ];
 }

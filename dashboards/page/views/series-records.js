@@ -1,7 +1,7 @@
 // The tables at the foot of a series' page.
 
 import { h } from "../dom.js";
-import { amount, change, count, dayAndTime, errorSize } from "../format.js";
+import { amount, bounds, change, count, dayAndTime, errorSize } from "../format.js";
 import { badge, statusBadge } from "../parts/badges.js";
 import { card, facts, note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
@@ -78,7 +78,7 @@ function raceResult({ race }) {
     { class: "tags" },
     badge(tone, race.verdict, iconName),
     change(race.ratio),
-    h("span", { class: "muted" }, `(${change(race.low)} to ${change(race.high)})`),
+    h("span", { class: "muted" }, `(${bounds(race)})`),
   );
 }
 

@@ -65,9 +65,9 @@ function findSweeps() {
           distinct(members.map((s) => s.sweep.settings[key]).filter(Boolean)).sort(byValue),
         ]),
       );
-      const varied = keys.filter(
-        (key) => distinct(members.map((series) => series.sweep.settings[key] ?? "")).length > 1,
-      );
+      const varied = keys
+        .filter((key) => distinct(members.map((series) => series.sweep.settings[key] ?? "")).length > 1)
+        .filter((key) => key !== "agent" || sharesATarget(members));
       const axes = varied.filter((key) => key !== "target" && key !== "agent" && values.get(key).length > 1);
       const isNumeric = (key) => values.get(key).every((value) => Number.isFinite(Number(value)));
       const merit = (key) => {
@@ -78,6 +78,12 @@ function findSweeps() {
     })
     .filter((sweep) => sweep.axes.length)
     .sort((a, b) => naturally(a.name, b.name));
+}
+
+/** Whether some target runs on several agents. If none does, choosing a target chooses the agent. */
+function sharesATarget(members) {
+  const byTarget = groupBy(members, (series) => series.sweep.settings.target);
+  return [...byTarget.values()].some((all) => all.some((series) => series.agent !== all[0].agent));
 }
 
 /** The most series that differ in `axis` alone. A suite's sweeps needn't fill a grid. */
@@ -185,7 +191,8 @@ function curvesOf({ members }, axis, choices) {
 }
 
 function sweepTable(curves, steps, axis, metric) {
-  const withSpeedups = metric === "median_ms" && curves.length > 1;
+  const timed = curves.filter(({ members }) => [...members.values()].some((series) => series.median_ms));
+  const withSpeedups = metric === "median_ms" && timed.length > 1;
   const cell = (series, first) => [
     h(
       "a",
@@ -196,13 +203,13 @@ function sweepTable(curves, steps, axis, metric) {
       series !== first &&
       series.median_ms &&
       first?.median_ms &&
-      h("small", {}, times(first.median_ms / series.median_ms)),
+      h("small", {}, fasterOrSlower(first.median_ms / series.median_ms)),
   ];
   const columns = steps.map((step) => ({
     label: `${axis}=${step}`,
     numeric: true,
     cell: ({ members }) =>
-      members.has(step) ? cell(members.get(step), curves[0].members.get(step)) : absent(),
+      members.has(step) ? cell(members.get(step), timed[0]?.members.get(step)) : absent(),
   }));
   return [
     table(
@@ -213,8 +220,12 @@ function sweepTable(curves, steps, axis, metric) {
     ),
     withSpeedups &&
       note(
-        `With each latency is its speed-up over ${curves[0].name}: above 1 is faster. `,
+        `Each latency is compared with that of ${timed[0].name}. `,
         "These were measured apart, so a gap under 10% may be noise.",
       ),
   ];
+}
+
+function fasterOrSlower(speedup) {
+  return speedup >= 1 ? `${times(speedup)} faster` : `${times(1 / speedup)} slower`;
 }
