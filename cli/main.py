@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from .. import __version__
-from ..engine.errors import NotMeasured, UserError
+from ..engine.errors import DISK_FULL, NotMeasured, UserError
 from ..engine.redaction import redact
 from ..engine.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
 
@@ -92,7 +92,7 @@ def main() -> None:
 def _explain(error: Exception) -> int:
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in DISK_FULL:
             mend = "What was already stored is safe. Free some space and run the command again."
             return _fail(f"The disk is full{where}. {mend}", EXIT_INTERNAL)
         if error.errno in (errno.EACCES, errno.EROFS):

@@ -1,9 +1,13 @@
 """The two ways that work stops short without nightlap being at fault."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 from .statuses import Status
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""These end the command, since no workload is to blame."""
 
 
 class UserError(Exception):

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import duckdb
 
-_SYSTEM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.EMFILE)
+from ..engine.errors import DISK_FULL
+
+_SYSTEM = (*DISK_FULL, errno.EACCES, errno.EROFS, errno.EMFILE)
 _PASSING = (duckdb.InterruptException, duckdb.OutOfMemoryException, duckdb.ConnectionException)
 
 

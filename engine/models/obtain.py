@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import NotMeasured, suggest
+from ..errors import DISK_FULL, NotMeasured, suggest
 from ..redaction import redact
 from ..suite.workload import Workload
 from .archives import is_packed, unpack
@@ -29,6 +29,8 @@ def obtain(workload: Workload, progress: Progress | None = None) -> ModelFile:
             model = _open(fetched.path, inner, source, workload.sha256)
         return replace(model, revision=fetched.revision, warnings=fetched.warnings)
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise
         what = error.filename or "the cache folder (NIGHTLAP_CACHE)"
         raise NotMeasured("invalid", f"Can't use {what}: {error.strerror or error}.") from error
 

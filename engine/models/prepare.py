@@ -10,7 +10,7 @@ import onnx
 from ...probe.values import Value, read_values
 from ..analysis.numbers import is_float, type_name
 from ..analysis.outputs import describe
-from ..errors import NotMeasured, suggest
+from ..errors import DISK_FULL, NotMeasured, suggest
 from ..suite.workload import Workload
 from .data_sets import read_data_set
 from .graph import fed_inputs, outline
@@ -32,6 +32,8 @@ def prepare(workload: Workload, progress: Progress | None = None) -> Prepared:
     except MemoryError as error:
         raise NotMeasured("invalid", "The inputs don't fit in memory. Choose smaller dims.") from error
     except OSError as error:
+        if error.errno in DISK_FULL:
+            raise
         raise NotMeasured(
             "invalid", f"Can't use {error.filename or 'the cache'}: {error.strerror}."
         ) from error

@@ -2,11 +2,15 @@ import csv
 import io
 import os
 import pty
+import resource
+import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 from onnx import numpy_helper
 
@@ -83,6 +87,40 @@ def test_a_sweeps_csv_has_its_params_and_speedups(tmp_path):
     assert (native["param_form"], scan["param_form"], float(native["speedup"])) == ("native", "scan", 1)
     assert float(scan["speedup"]) == pytest.approx(float(native["median_ms"]) / float(scan["median_ms"]))
     assert float(scan["fastest_mean_ms"]) > 0
+
+
+@pytest.mark.parametrize("processes", [1, 3])
+def test_ctrl_c_ends_bench_with_one_line_and_leaves_no_process(tmp_path, processes):
+    """It comes as the first child starts, and again among the timed ones."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "nightlap", "bench", dense(tmp_path / "m.onnx"), "--min-seconds", "600"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # The tests may run as a background job, which ignores SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as bench:
+        while len(children := psutil.Process(bench.pid).children()) < processes:
+            assert bench.poll() is None, bench.stderr.read()
+            time.sleep(0.02)
+        bench.send_signal(signal.SIGINT)
+        _, said = bench.communicate(timeout=120)
+    assert (bench.returncode, said) == (128 + signal.SIGINT, "nightlap: interrupted.\n")
+    assert psutil.wait_procs(children, timeout=60)[1] == []
+
+
+@pytest.mark.parametrize("params", ['{ widths = "400x400", rows = 1 }', "{ rows = 10_000 }"])
+def test_a_cache_with_no_room_for_the_model_or_its_inputs_blames_no_workload(tmp_path, params):
+    suite = tmp_path / "suite.toml"
+    suite.write_text(f'[[workload]]\nname = "a"\ngenerate = "dense"\nparams = {params}\n')
+    done = subprocess.run(
+        [sys.executable, "-B", "-m", "nightlap", "bench", suite, *BRIEF],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"NIGHTLAP_CACHE": str(tmp_path / "cache")},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr.startswith("nightlap: The disk is full")
 
 
 def test_a_narrow_terminal_gets_progress_and_a_table_that_fits(tmp_path):
