@@ -1,19 +1,15 @@
 """`nightlap bench`: validate and time, with no Prefect and no warehouse."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from ..engine.errors import UserError
 from ..engine.statuses import exit_status
-from .options import DEFAULTS, AgentOption, CsvOption, HomeOption, JsonOption, Measuring
+from .options import DEFAULTS, AgentOption, CsvOption, Flag, HomeOption, JsonOption, Measuring
 
 if TYPE_CHECKING:
     from ..engine.records.measurement import Measurement
     from ..engine.suite.suite import Suite
-
-Flag = Annotated[bool, Parameter(show_default=False)]
 
 
 def command(

@@ -1,15 +1,11 @@
 """`nightlap exclude`: leave a bad run out of detection."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from ..engine.errors import UserError
 from ..engine.home import Home
 from ..engine.statuses import EXIT_OK
 from .check import print_notices
 from .findings import finding_json, print_findings
-from .options import HomeOption, JsonOption
+from .options import Flag, HomeOption, JsonOption
 from .output import out, print_json
 
 
@@ -18,7 +14,7 @@ def command(
     /,
     *,
     note: str | None = None,
-    undo: Annotated[bool, Parameter(show_default=False)] = False,
+    undo: Flag = False,
     json: JsonOption = False,
     home: HomeOption = None,
 ) -> int:

@@ -1,17 +1,13 @@
 """`nightlap export`: workloads as ONNX backend-test folders."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 from ..engine.statuses import exit_status
-from .options import HomeOption, JsonOption, Measuring
+from .options import Flag, HomeOption, JsonOption, Measuring, Repeatable
 
 if TYPE_CHECKING:
     from ..engine.models.export import Exported
-
-Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 
 
 def command(
@@ -19,7 +15,7 @@ def command(
     to: Path,
     only: Repeatable = (),
     dim: Repeatable = (),
-    force: Annotated[bool, Parameter(show_default=False)] = False,
+    force: Flag = False,
     json: JsonOption = False,
     home: HomeOption = None,
 ) -> int:

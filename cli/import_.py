@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from ..engine.errors import UserError
+from ..engine.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
 from .output import err, out, print_json
 
@@ -67,7 +68,7 @@ def command(
     imported = import_files(Home.locate(home), files, options)
     if json:
         print_json(asdict(imported))
-        return 0
+        return EXIT_OK
     for warning in imported.warnings:
         err.print(warning, style="yellow")
     as_run = f" as run {imported.run_id}" if imported.run_id else ""
@@ -76,4 +77,4 @@ def command(
     )
     if imported.added:
         out.print("To look for changes in them:  nightlap check")
-    return 0
+    return EXIT_OK

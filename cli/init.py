@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..engine.errors import UserError
+from ..engine.statuses import EXIT_OK
 from .output import out
 
 STARTER = Path(__file__).with_name("starter.toml")
@@ -27,4 +28,4 @@ def command(path: Path = Path("suite.toml"), /) -> int:
             f"{error.filename} already exists. Give another name: nightlap init other.toml"
         ) from None
     out.print(f"Wrote {path}. Add your models to it, then:  nightlap run {path}")
-    return 0
+    return EXIT_OK

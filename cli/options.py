@@ -11,6 +11,8 @@ from ..engine.errors import UserError
 if TYPE_CHECKING:
     from ..engine.suite.sources import Overrides
 
+Flag = Annotated[bool, Parameter(show_default=False)]
+Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 HomeOption = Annotated[
     Path | None,
     Parameter(name="--home", help="The folder of results. By default NIGHTLAP_HOME, else the user's."),

@@ -12,12 +12,12 @@ from ...engine.files import replacing
 from ...engine.home import Home
 from ...engine.records.base import fingerprint, utc_now
 from ...engine.records.measurement import Measurement
-from ..connection import append_rows, fetch_value, literal
+from ..connection import Row, append_rows, fetch_value, literal
 from ..ingest import imports_folder
 from ..store import Warehouse, writing
 from .columns import COLUMNS
 from .options import ImportOptions
-from .rows import Row, read_rows
+from .rows import read_rows
 
 _BATCH_ROWS = 20_000
 _BUNDLE_START = b'{"format_version"'

@@ -12,13 +12,13 @@ from typing import Any, get_args
 from ...engine.errors import UserError, suggest
 from ...engine.records.base import fingerprint, utc_now
 from ...engine.statuses import TIMED, Status
+from ..connection import Row
 from .columns import NUMBERS, SERIES, TEXTS, positions, time_units, wanted_headings
 from .dates import date_order, read_date
 from .numbers import decimal_mark, read_number
 from .options import BadValue, ImportOptions
 from .sheets import Sheet, read_sheet
 
-Row = dict[str, Any]
 Reader = Callable[[str], Any]
 
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
