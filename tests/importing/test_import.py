@@ -1,10 +1,12 @@
+import csv
 import gzip
+import io
 import json
 import random
 import shutil
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import duckdb
 import pytest
@@ -224,3 +226,22 @@ def test_any_cells_give_rows_or_a_user_error(tmp_path_factory, cells):
         rows = []
         assert "line" in str(error)  # noqa: PT017
     assert all(row["median_ms"] > 0 for row in rows)
+
+
+ROWS = st.tuples(
+    st.dates(date(2000, 1, 1), date(2025, 1, 1)),
+    st.text("abé[]=1,;|\"'# ", max_size=8).map("w{}x".format),
+    st.floats(1e-3, 1e6),
+)
+
+
+@given(st.lists(ROWS, min_size=1, max_size=6), st.sampled_from(",;\t|"), st.permutations(range(5)))
+def test_any_table_reads_back_under_any_delimiter_and_order_of_columns(
+    tmp_path_factory, written, delimiter, order
+):
+    text = io.StringIO()
+    lines = [HEADER.strip().split(","), *([day, name, "ort", "cpu", ms] for day, name, ms in written)]
+    csv.writer(text, delimiter=delimiter).writerows([line[at] for at in order] for line in lines)
+    rows = read_rows(saved(tmp_path_factory.getbasetemp(), text.getvalue()), ImportOptions(decimal="point"))
+    assert [(row["measured_at"].date(), row["workload"], row["median_ms"]) for row in rows] == written
+    assert len({row["measurement_id"] for row in rows}) == len(written)

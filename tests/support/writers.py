@@ -11,6 +11,11 @@ from pathlib import Path
 import nightlap
 from nightlap.engine.bundles import write_bundle
 from nightlap.engine.home import Home
+from nightlap.warehouse.findings.triage import decide
+from nightlap.warehouse.findings.update import update_findings
+from nightlap.warehouse.importing.history import import_files
+from nightlap.warehouse.importing.options import ImportOptions
+from nightlap.warehouse.store import writing
 from support.command import nightlap as command
 from support.warehouse import publish
 
@@ -21,7 +26,9 @@ INTERRUPTED = 130
 def start(work, *arguments):
     # Forked from a server that has done the imports, each child starts in milliseconds.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["nightlap.warehouse.store", "nightlap.cli.rebuild"])
+    context.set_forkserver_preload(
+        ["nightlap.warehouse.findings.update", "nightlap.warehouse.importing.history", "nightlap.cli.rebuild"]
+    )
     child = context.Process(target=work, args=arguments, daemon=True)
     child.start()
     return child
@@ -40,6 +47,17 @@ def write(root, bundles):
     publish(home)
 
 
+def import_file(root, path):
+    import_files(Home.locate(root), [path], ImportOptions())
+
+
+def detect_and_accept(root, now):
+    home = Home.locate(root)
+    with writing(home) as warehouse:
+        findings = update_findings(warehouse, now)
+        decide(home, [findings[-1].id], "accepted", "known")
+
+
 def lines_of(work):
     """The source lines that `work` runs, each once, in the order that it first reaches them."""
     seen = {}
@@ -52,8 +70,8 @@ def lines_of(work):
     return list(seen)
 
 
-def write_until_line(root, bundles, line, number):
-    """Send this process the signal as it reaches the line."""
+def until_line(line, number, work, *arguments):
+    """Do the work, and send this process the signal as it reaches the line."""
 
     def reached(current):
         if current == line:
@@ -63,7 +81,7 @@ def write_until_line(root, bundles, line, number):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     _trace(reached)
     try:
-        write(root, bundles)
+        work(*arguments)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
@@ -75,11 +93,11 @@ def write_for(root, bundles, seconds):
         write(root, bundles)
 
 
-def write_with_room_for(root, most_bytes):
+def with_room_for(most_bytes, work, *arguments):
     """No file may grow beyond this size, which fails a write just as a full disk does."""
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
     try:
-        publish(Home.locate(root))
+        work(*arguments)
     except OSError as error:
         sys.exit(error.errno)
 

@@ -26,6 +26,12 @@ def batch(number, size=3):
     return [measurement(workload=f"w{n}", measured_at=night(number)) for n in range(size)]
 
 
+def history(folder, workload):
+    lines = [f"2025-03-{day:02},{workload},ort,cpu,{day}" for day in range(1, 21)]
+    (folder / "history.csv").write_text("\n".join(["measured_at,workload,target,agent,median_ms", *lines]))
+    return folder / "history.csv"
+
+
 def published_ids(home):
     """Through a plain client, since nightlap's own reader would mend a bad copy."""
     with connect(home.warehouse, read_only=True) as db:
@@ -67,10 +73,12 @@ def test_a_signal_at_a_random_line_loses_and_doubles_nothing(filled, number, tri
     rng, stopped = random.Random(number), 0
     for trial, part in enumerate(["/files.py", "/ingest.py", "/database/"] * (trials // 3)):
         line = rng.choice([line for line in lines if part in line[0]])
-        child = writers.start(writers.write_until_line, filled.root, batch(2 + trial), line, number)
+        before = set(published_ids(filled))
+        child = writers.start(writers.until_line, line, number, writers.write, filled.root, batch(2 + trial))
         code = writers.exit_code(child)
         assert code in (0, -signal.SIGKILL, writers.INTERRUPTED), line
         stopped += code != 0
+        assert before <= set(published_ids(filled)), line
         assert_nothing_lost_or_doubled(filled)
     assert stopped > trials / 2
 
@@ -88,8 +96,49 @@ def test_a_kill_while_the_first_database_is_made_is_mended(tmp_path):
     lines = writers.lines_of(lambda: writers.write(tmp_path / "traced", batch(0)))
     for trial, line in enumerate(random.Random(2).sample([at for at in lines if "migrate" in at[0]], 3)):
         home = Home.locate(tmp_path / str(trial))
-        writers.exit_code(writers.start(writers.write_until_line, home.root, batch(0), line, signal.SIGKILL))
+        child = writers.start(writers.until_line, line, signal.SIGKILL, writers.write, home.root, batch(0))
+        assert writers.exit_code(child) == -signal.SIGKILL
         assert values(home, COUNT) == [3]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_path, number):
+    lines = writers.lines_of(lambda: writers.import_file(filled.root, history(tmp_path, "traced")))
+    rng, stopped = random.Random(number), 0
+    for trial, part in enumerate(["/importing/history.py", "/files.py", "/ingest.py", "/database/"] * 2):
+        line, path = rng.choice([line for line in lines if part in line[0]]), history(tmp_path, f"i{trial}")
+        child = writers.start(writers.until_line, line, number, writers.import_file, filled.root, path)
+        code = writers.exit_code(child)
+        assert code in (0, -signal.SIGKILL, writers.INTERRUPTED), line
+        stopped += code != 0
+        count = f"{COUNT} WHERE workload = 'i{trial}'"
+        assert publish(filled).warnings == []
+        assert values(filled, count) in ([0], [20]), line
+        writers.import_file(filled.root, path)
+        assert values(filled, count) == [20], line
+    assert stopped > 4
+    assert list_set_aside(filled) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_signal_during_detection_or_triage_loses_and_doubles_no_finding(home, tmp_path, number):
+    store_night(home, 0, {"workload": "a", "status": "mismatch"}, {"workload": "b", "status": "mismatch"})
+    publish(home)
+
+    def copy(name):
+        return Home.locate(shutil.copytree(home.root, tmp_path / name, symlinks=True))
+
+    whole, query = copy("whole"), "SELECT id, state, note FROM findings ORDER BY id"
+    lines = writers.lines_of(lambda: writers.detect_and_accept(whole.root, night(0.1)))
+    assert sorted(row["state"] for row in rows(whole, query)) == ["accepted", "open"]
+    rng = random.Random(number)
+    for trial, part in enumerate(["/files.py", "/findings/store.py", "/findings/triage.py"] * 2):
+        line, place = rng.choice([line for line in lines if part in line[0]]), copy(str(trial))
+        work = writers.detect_and_accept, place.root, night(0.1)
+        code = writers.exit_code(writers.start(writers.until_line, line, number, *work))
+        assert code in (-signal.SIGKILL, writers.INTERRUPTED), line
+        writers.detect_and_accept(place.root, night(0.1))
+        assert (rows(place, query), list_set_aside(place)) == (rows(whole, query), []), line
 
 
 def test_ctrl_c_ends_a_long_query_without_a_traceback(filled):
@@ -109,10 +158,26 @@ def test_a_write_that_finds_no_room_keeps_the_last_copy_and_every_result(filled,
     before = published_ids(filled)
     for bundle in batch(1, 30):
         write_bundle(filled, bundle)
-    child = writers.start(writers.write_with_room_for, filled.root, most_bytes)
+    child = writers.start(writers.with_room_for, most_bytes, publish, filled)
     assert writers.exit_code(child) == errno.EFBIG
     assert published_ids(filled) == before
     assert_nothing_lost_or_doubled(filled)
+
+
+def test_a_bundle_that_finds_no_room_leaves_no_part_of_itself(filled):
+    before = contents(filled)
+    child = writers.start(writers.with_room_for, 100, write_bundle, filled, batch(0)[0])
+    assert writers.exit_code(child) == errno.EFBIG
+    assert contents(filled) == before
+
+
+@pytest.mark.parametrize("most_bytes", [100, 20_000])
+def test_an_import_that_finds_no_room_can_be_repeated(filled, tmp_path, most_bytes):
+    work = writers.import_file, filled.root, history(tmp_path, "old")
+    assert writers.exit_code(writers.start(writers.with_room_for, most_bytes, *work)) == errno.EFBIG
+    assert len(published_ids(filled)) == 3
+    writers.import_file(*work[1:])
+    assert (values(filled, COUNT), list_set_aside(filled)) == ([23], [])
 
 
 def test_a_disk_that_fills_during_the_copy_is_said_plainly(filled, monkeypatch):
@@ -156,7 +221,7 @@ def test_a_log_left_by_a_deleted_database_is_not_replayed(filled):
 
 
 @pytest.mark.parametrize("newer", ["home", "format_version", "migration"])
-def test_a_newer_format_is_refused_untouched(filled, newer):
+def test_a_newer_format_is_refused_untouched(filled, tmp_path, newer):
     write_bundle(filled, measurement())
     if newer == "home":
         (filled.root / "format.json").write_text(json.dumps({"format_version": 99}))
@@ -165,7 +230,8 @@ def test_a_newer_format_is_refused_untouched(filled, newer):
         with connect(path) as db:
             write_state(db, **{newer: 99})
     before = contents(filled)
-    for command in (["check"], ["rebuild"], ["sql", COUNT], ["exclude", "0"]):
+    commands = [["check"], ["rebuild"], ["sql", COUNT], ["exclude", "0"], ["report"]]
+    for command in [*commands, ["import", history(tmp_path, "old")], ["findings", "accept", "0"]]:
         result = nightlap(*command)
         assert (result.code, "newer nightlap" in result.err) == (2, True), command
     assert contents(filled) == before
