@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from nightlap.engine.analysis.summary import median_interval, summarise, thinned
 from nightlap.engine.records.timing import ProcessSamples
+
+SAMPLES = st.lists(st.lists(st.floats(1e-4, 1e6), min_size=1, max_size=30), min_size=1, max_size=6)
 
 
 def process(samples, **fields):
@@ -41,13 +43,27 @@ def test_device_times_and_throughput_are_medians_over_processes():
     assert (found.device_median_ms, found.callers, found.calls_per_second) == (2, 4, 20)
 
 
-@settings(deadline=None)
-@given(st.lists(st.lists(st.floats(1e-4, 1e6), min_size=1, max_size=30), min_size=1, max_size=6))
+@given(SAMPLES)
 def test_statistics_are_always_positive_and_in_order(samples):
     s = summarise([process(each) for each in samples], top_n=5)
     assert 0 < s.min_ms <= s.median_ms <= s.p95_ms <= s.p99_ms <= s.max_ms
     assert all(s.min_ms <= mean <= s.max_ms for mean in (s.mean_ms, s.trimmed_mean_ms, s.fastest_mean_ms))
     assert len(samples) == 1 or 0 < s.median_low_ms <= s.median_ms <= s.median_high_ms
+
+
+@given(SAMPLES, st.randoms())
+def test_the_order_of_runs_and_processes_makes_no_difference(samples, rng):
+    shuffled = [rng.sample(each, len(each)) for each in rng.sample(samples, len(samples))]
+    first, second = (summarise(list(map(process, each)), top_n=5) for each in (samples, shuffled))
+    assert first.model_dump(exclude_none=True) == pytest.approx(second.model_dump(exclude_none=True))
+
+
+@given(SAMPLES, st.integers(2, 9))
+def test_a_process_gains_no_weight_by_making_more_runs(samples, times):
+    longer = [samples[0] * times, *samples[1:]]
+    first, second = (summarise(list(map(process, each)), top_n=5) for each in (samples, longer))
+    for name in ("median_ms", "median_low_ms", "median_high_ms", "p95_ms", "p99_ms", "noise"):
+        assert getattr(first, name) == getattr(second, name), name
 
 
 def test_the_interval_holds_the_true_median_95_times_in_100():
