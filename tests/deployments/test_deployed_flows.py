@@ -42,27 +42,23 @@ def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, 
     assert rows("SELECT workload, target, agent FROM measurements") == [("small", "host", "cpu")]
 
 
-@pytest.mark.parametrize(
-    ("deployment", "parameters", "words"),
-    [
+def test_a_wrong_parameter_fails_the_run_with_a_sentence(prefect_api, execute, tmp_path):
+    mistakes = [
         ("nightly/cpu", {"workloads": "smoll"}, 'Did you mean "small"?'),
         ("nightly/cpu", {"targets": "card"}, "belongs to other agents"),
         ("nightly/cpu", {"suite": "missing.toml"}, "missing.toml"),
         ("bisect/cpu", {"workload": "*", "good": "1.26.0", "bad": "1.27.0"}, "other on host, small on host"),
         ("bisect/cpu", {"workload": "small", "good": "--pre", "bad": "1.27.0"}, "--pre"),
         ("bisect/cpu", {"workload": "small", "good": "onnxruntime==1.26.0:cuda", "bad": "1.27.0"}, "no such"),
-    ],
-)
-def test_a_wrong_parameter_fails_the_run_with_a_sentence(
-    prefect_api, execute, tmp_path, deployment, parameters, words
-):
+    ]
     nightlap("deploy", write_suite(tmp_path, ["small", "other"], more=CPU_AND_GPU))
 
-    state = execute(start_run(prefect_api, deployment, **parameters))
+    for deployment, parameters, words in mistakes:
+        state = execute(start_run(prefect_api, deployment, **parameters))
 
-    assert state.is_failed()
-    assert words in state.message
-    assert "exception" not in state.message
+        assert state.is_failed(), parameters
+        assert words in state.message
+        assert "exception" not in state.message
 
 
 @pytest.mark.index
