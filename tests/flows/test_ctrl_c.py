@@ -58,7 +58,9 @@ def interrupted_run(suite, home, phase, draw):
     time.sleep(draw.uniform(0, span_seconds))
     if process.poll() is None:
         os.killpg(process.pid, signal.SIGINT)
-    return process.wait(PATIENCE_SECONDS), errors.read_text()
+    status = process.wait(PATIENCE_SECONDS)
+    # As a shell gives it, since Python may end by the signal even after handling it.
+    return 128 - status if status < 0 else status, errors.read_text()
 
 
 @pytest.mark.parametrize(
@@ -78,7 +80,7 @@ def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(prefect
     stopped = (128 + signal.SIGINT, "nightlap: interrupted.\n")
     assert stopped in endings
     # A run may be over, or have printed its results, when the signal comes.
-    assert set(endings) <= {stopped, (0, ""), (-signal.SIGINT, "")}
+    assert set(endings) <= {stopped, (0, ""), (128 + signal.SIGINT, "")}
     wait_for(lambda: not working_in(tmp_path), "the child processes to end")
     assert nightlap("run", suite).code == 0
     bundles = map(read_bundle, bundle_paths(home.bundles))
