@@ -64,6 +64,15 @@ def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, r
     expect(page.get_by_role("table", name="Measurements")).to_contain_text("It died of SIGSEGV.")
 
 
+def test_no_line_or_band_crosses_months_without_a_measurement(visit, home):
+    for number, median_ms in ((0, 10), (30, 10), (400, 20)):
+        store_night(home, number, measurement(median_ms))
+    drawn = traces(visit(write_report(home), ENCODER))
+
+    assert drawn["Median latency"]["y"] == [10, 10, None, 20]
+    assert drawn["95% interval"]["y"] == [10.1, 10.1, 10, 20, 20.2]
+
+
 def test_a_broken_budget_is_a_line_on_the_trend(visit, home):
     for number in range(2):
         store_night(home, number, measurement(12))

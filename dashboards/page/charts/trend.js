@@ -7,6 +7,8 @@ import { chart, hoverText, plain } from "./chart.js";
 
 // The least span of the axis, as a share of the level, so that a quiet series looks quiet.
 const LEAST_SPAN = 0.1;
+// A line across a longer silence would pass for a slow drift. A monthly suite stays joined up.
+const SILENCE_DAYS = 45;
 
 export function trendChart({ points, metric, builds, findings, focus, logarithmic }) {
   const { label, unit } = METRICS[metric];
@@ -111,6 +113,15 @@ function trace(name, items, momentOf, valueOf, rest) {
   };
 }
 
+/** The points, with those of `fill(before, after)` put into each long silence. */
+function acrossSilences(points, fill) {
+  return points.flatMap((point, number) => {
+    const before = points[number - 1];
+    const isLong = before && point.at - before.at > SILENCE_DAYS * DAY_SECONDS;
+    return isLong ? [...fill(before, point), point] : [point];
+  });
+}
+
 function spreadTraces(points, colour) {
   if (!points.some((point) => point.median_low_ms)) return [];
   const timed = points.filter((point) => point.median_ms);
@@ -133,10 +144,12 @@ function spreadTraces(points, colour) {
       ),
     ];
   }
+  // Plotly fills across a gap, so the band is pinched to nothing there.
+  const banded = acrossSilences(timed, (...ends) => ends.map(({ at, median_ms }) => ({ at, median_ms })));
   const edge = (key, rest) =>
     trace(
       "95% interval",
-      timed,
+      banded,
       (p) => p.at,
       (p) => p[key] ?? p.median_ms,
       { mode: "lines", line: { width: 0 }, hoverinfo: "skip", legendgroup: "spread", legendrank: 2, ...rest },
@@ -147,7 +160,8 @@ function spreadTraces(points, colour) {
   ];
 }
 
-function lineTrace(points, metric, colour) {
+function lineTrace(measured, metric, colour) {
+  const points = acrossSilences(measured, ({ at }) => [{ at: at + 1, [metric]: null }]);
   return trace(
     METRICS[metric].label,
     points,
