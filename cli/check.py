@@ -10,15 +10,13 @@ from ..engine.errors import UserError
 from ..engine.files import write_atomically
 from ..engine.home import Home
 from .findings import finding_json, print_findings
+from .notices import notices_json, print_notices, print_warehouse
 from .options import HomeOption, JsonOption
-from .output import err, out, print_json
+from .output import out, print_json
 
 if TYPE_CHECKING:
     from ..warehouse.check import Checked
     from ..warehouse.gate.results import Gate
-    from ..warehouse.set_aside import SetAside
-
-_MOST_NAMED = 10
 
 
 def command(
@@ -75,25 +73,6 @@ def print_checked(checked: "Checked") -> None:
     out.print()
     _print_gate(checked.gate)
     print_notices(checked.set_aside, checked.warnings)
-
-
-def print_warehouse(home: Home) -> None:
-    out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
-
-
-def notices_json(set_aside: "list[SetAside]", warnings: list[str]) -> dict[str, Any]:
-    return {
-        "set_aside": [{"path": file.path, "reason": file.reason} for file in set_aside],
-        "warnings": warnings,
-    }
-
-
-def print_notices(set_aside: "list[SetAside]", warnings: list[str]) -> None:
-    for notices in (warnings, set_aside):
-        for notice in notices[:_MOST_NAMED]:
-            err.print(Text.assemble(("warning: ", "yellow"), str(notice)), soft_wrap=True)
-        if len(notices) > _MOST_NAMED:
-            err.print(f"... and {len(notices) - _MOST_NAMED:,} more; --json lists them all.")
 
 
 def _print_gate(gate: "Gate") -> None:

@@ -3,8 +3,8 @@
 from ..engine.errors import UserError
 from ..engine.home import Home
 from ..engine.statuses import EXIT_OK
-from .check import print_notices
 from .findings import finding_json, print_findings
+from .notices import print_notices
 from .options import Flag, HomeOption, JsonOption
 from .output import out, print_json
 

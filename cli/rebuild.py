@@ -3,7 +3,7 @@
 from ..engine.errors import UserError
 from ..engine.home import Home
 from ..engine.statuses import EXIT_OK
-from .check import notices_json, print_notices, print_warehouse
+from .notices import notices_json, print_notices, print_warehouse
 from .options import HomeOption, JsonOption
 from .output import err, out, print_json
 

@@ -96,8 +96,9 @@ def _json(outcome: "Outcome", home: Home) -> dict[str, Any]:
 
 
 def _print(outcome: "Outcome", home: Home) -> None:
-    from .check import print_checked, print_warehouse
+    from .check import print_checked
     from .measurements import print_measurements
+    from .notices import print_warehouse
 
     print_measurements(outcome.night.measurements)
     out.print()

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from ..engine.errors import UserError, suggest
 from ..engine.home import Home
 from ..engine.statuses import EXIT_OK
-from .check import print_notices
+from .notices import print_notices
 from .options import CsvOption, HomeOption, JsonOption
 from .output import err, out, plain, print_csv, print_json, table
 

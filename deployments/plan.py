@@ -12,9 +12,10 @@ from cronsim import CronSim
 
 from ..engine.errors import UserError
 from ..engine.files import sha256_of
-from ..engine.suite.loading import BUILTIN, parse_suite, read_toml
+from ..engine.suite.loading import BUILTIN, parse_suite
 from ..engine.suite.settings import Schedule
 from ..engine.suite.suite import Suite
+from ..engine.suite.toml_file import read_toml
 
 POOLS = ("cpu", "gpu", "warehouse")
 _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")

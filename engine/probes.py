@@ -1,10 +1,8 @@
 """Running a model in a child process, where a crash or a hang is only a status."""
 
-import atexit
 import os
-import threading
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -185,44 +183,3 @@ def _only_runtime(environment: Environment) -> str | None:
     names = {name.split("-")[0] for name in environment.packages}
     runtimes = names & {"onnxruntime", "opencv", "openvino"} or ({"reference"} if "onnx" in names else set())
     return runtimes.pop() if len(runtimes) == 1 else None
-
-
-MAX_SHARED_PROBES = 4
-_shared: list[tuple[Environment, Probe]] = []
-_shared_lock = threading.Lock()
-
-
-@contextmanager
-def shared_probe(environment: Environment, timeout_seconds: float = 300) -> Iterator[Probe]:
-    """Lend a long-lived probe for untimed work. It has one borrower at a time, and is replaced if it dies."""
-    probe = _take_shared(environment) or Probe(environment)
-    probe.timeout_seconds = timeout_seconds
-    try:
-        yield probe
-    finally:
-        with suppress(NotMeasured):
-            probe.unload()
-        with _shared_lock:
-            _shared.append((environment, probe))
-            while len(_shared) > MAX_SHARED_PROBES:
-                _shared.pop(0)[1].close()
-
-
-@atexit.register
-def close_shared_probes() -> None:
-    """Give back the memory, the device's too, that idle probes hold."""
-    with _shared_lock:
-        while _shared:
-            _shared.pop()[1].close()
-
-
-def _take_shared(environment: Environment) -> Probe | None:
-    with _shared_lock:
-        for index, (its_environment, probe) in enumerate(_shared):
-            if its_environment == environment:
-                del _shared[index]
-                if probe.alive:
-                    return probe
-                probe.close()
-                break
-    return None

@@ -10,17 +10,18 @@ from typing import Any
 
 from prefect.client.schemas.objects import State
 
+from ..engine.bench.builds import Builds
 from ..engine.bench.host_lock import host_lock
 from ..engine.bench.listener import Listener
-from ..engine.bench.measure import Builds, Label, measure, not_measured
+from ..engine.bench.measure import Label, measure, not_measured
 from ..engine.bench.races.baselines import settle_baseline
 from ..engine.bench.ready import ReadyBuild
 from ..engine.bundles import Bundle, write_bundle
-from ..engine.errors import NotMeasured, UserError
+from ..engine.errors import DISK_FULL, NotMeasured, UserError
 from ..engine.home import Home, cache_folder
-from ..engine.probes import close_shared_probes
 from ..engine.records.measurement import Measurement
 from ..engine.redaction import redact
+from ..engine.shared_probes import close_shared_probes
 from ..engine.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK, TIMED, exit_status
 from ..engine.suite.settings import Detection
 from ..engine.suite.suite import Suite
@@ -30,7 +31,7 @@ from ..tasks.agents import Agent
 from ..tasks.measuring import lost_race, prepare_workload, race, set_up, status_problem, time_build, validate
 from .endings import ending
 
-_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_DISK_ERRORS = (*DISK_FULL, errno.EROFS)
 
 
 @dataclass

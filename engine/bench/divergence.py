@@ -5,8 +5,8 @@ from contextlib import suppress
 from ..errors import NotMeasured
 from ..models.graph import outline
 from ..models.references.audit import audit, node_name
-from ..probes import shared_probe
 from ..records.validation import Divergence
+from ..shared_probes import shared_probe
 from .judging import Judge, Ruling
 
 

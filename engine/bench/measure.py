@@ -1,14 +1,12 @@
 """The steps of one measurement, and a whole suite's with no Prefect."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import NotMeasured
 from ..home import Home
-from ..models.prepare import prepare
-from ..models.prepared import Prepared, Progress
 from ..records.base import new_id
 from ..records.measurement import Measurement
 from ..redaction import redact
@@ -16,8 +14,7 @@ from ..statuses import TIMED
 from ..suite.suite import Suite
 from ..suite.target import Target
 from ..suite.workload import Workload
-from .environments.environment import Environment
-from .environments.resolve import resolve_environment
+from .builds import Builds
 from .host_lock import host_lock
 from .listener import Listener
 from .machine import describe_machine
@@ -93,46 +90,6 @@ def measure_suite(
                 measurement = measure(label, ready, judgement, timed)
         listener.end(measurement)
         yield measurement
-
-
-class Builds:
-    """Resolves each target once, and prepares a workload once for all its targets. Failures are kept too."""
-
-    def __init__(
-        self,
-        listener: Listener,
-        resolve: Callable[[Target], Environment] = resolve_environment,
-        prepare: Callable[[Workload, Progress], Prepared] = prepare,
-    ) -> None:
-        self._listener, self._resolve, self._prepare = listener, resolve, prepare
-        self._environments: dict[str, Environment | NotMeasured] = {}
-        self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
-
-    def ready(self, workload: Workload, target: Target) -> ReadyBuild:
-        # The environment comes first, so that nothing is downloaded for a device that isn't here.
-        if isinstance(environment := self._environment(target), NotMeasured):
-            raise NotMeasured(environment.status, environment.reason)
-        if isinstance(prepared := self._prepared(workload), NotMeasured):
-            raise NotMeasured(prepared.status, prepared.reason)
-        return ReadyBuild(prepared, target, environment)
-
-    def _environment(self, target: Target) -> Environment | NotMeasured:
-        if target.name not in self._environments:
-            self._listener.step("resolving the environment")
-            try:
-                self._environments[target.name] = self._resolve(target)
-            except NotMeasured as error:
-                self._environments[target.name] = error
-        return self._environments[target.name]
-
-    def _prepared(self, workload: Workload) -> Prepared | NotMeasured:
-        if self._latest is None or self._latest[0] != workload:
-            self._listener.step("preparing the model")
-            try:
-                self._latest = workload, self._prepare(workload, self._listener.download)
-            except NotMeasured as error:
-                self._latest = workload, error
-        return self._latest[1]
 
 
 def _identity(label: Label, workload: Workload, target: Target) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from ..analysis.summary import summarise, thinned
 from ..errors import NotMeasured
-from ..probes import Probe, close_shared_probes
+from ..probes import Probe
 from ..records.machine import Device, Machine, Placement
 from ..records.timing import OperatorTime, ProcessSamples, Statistics
+from ..shared_probes import close_shared_probes
 from .cautions import cautions
 from .devices import device_under_load
 from .host_lock import host_lock

@@ -15,9 +15,10 @@ from ..home import Home
 from ..models.graph import outline
 from ..models.references.allowances import allowances
 from ..models.references.traits import Traits, output_traits
-from ..probes import Loaded, shared_probe
+from ..probes import Loaded
 from ..records.machine import Device, Placement
 from ..records.validation import Reference, TensorInfo, Validation
+from ..shared_probes import shared_probe
 from ..statuses import Status
 from .divergence import locate
 from .judging import Judge, Ruling

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..bench.environments.environment import host_environment
-from ..probes import Probe, shared_probe
+from ..probes import Probe
+from ..shared_probes import shared_probe
 from ..suite.target import Target
 from ..suite.workload import Workload
 

@@ -20,8 +20,6 @@ from .target import DEFAULT_TARGET, Target, parse_target
 from .toml_file import read_toml
 from .workload import Workload
 
-__all__ = ["BUILTIN", "load_suite", "parse_suite", "read_toml"]
-
 BUILTIN = Path(__file__).with_name("builtin.toml")
 MOST_SERIES = 50_000
 

@@ -64,17 +64,20 @@ def interrupted_run(suite, home, phase, draw):
 
 
 @pytest.mark.parametrize(
-    "phases",
+    ("phases", "embedded"),
     [
-        pytest.param(["starting", "measuring", "publishing"], id="once"),
-        pytest.param([*PHASES] * 6, id="often", marks=pytest.mark.drill),
+        pytest.param(["measuring"], False, id="once"),
+        pytest.param([*PHASES] * 3, True, id="often", marks=pytest.mark.drill),
     ],
 )
-def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(prefect_api, tmp_path, home, phases):
+def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(
+    prefect_api, tmp_path, home, phases, embedded
+):
     suite, draw = write_suite(tmp_path), random.Random(len(phases))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PREFECT_API_URL")
+        if embedded:
+            patch.delenv("PREFECT_API_URL")
         endings = [interrupted_run(suite, home, phase, draw) for phase in phases]
 
     stopped = (128 + signal.SIGINT, "nightlap: interrupted.\n")

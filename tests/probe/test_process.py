@@ -14,8 +14,9 @@ import pytest
 
 import nightlap.probe
 from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.probes import Probe, close_shared_probes, shared_probe
+from nightlap.engine.probes import Probe
 from nightlap.engine.reasons import one_line
+from nightlap.engine.shared_probes import close_shared_probes, shared_probe
 from support.models import dense
 from support.probing import LOOP, inputs_file, normals, stops_as, target, text_model
 

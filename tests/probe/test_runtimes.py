@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from nightlap.engine.bench.environments.resolve import resolve_environment
-from nightlap.engine.probes import shared_probe
+from nightlap.engine.shared_probes import shared_probe
 from support.models import dense
 from support.probing import SCAN, inputs_file, normals, stops_as, target, text_model
 

@@ -9,7 +9,7 @@ from nightlap.engine.bench.measure import Label, measure
 from nightlap.engine.bench.timing import share_runs, time_build
 from nightlap.engine.bench.validation import Judgement
 from nightlap.engine.errors import NotMeasured
-from nightlap.engine.probes import close_shared_probes
+from nightlap.engine.shared_probes import close_shared_probes
 from support.models import dense
 from support.probing import inputs_file, normals, ready_build, target
 

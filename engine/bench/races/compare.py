@@ -7,9 +7,9 @@ from ...errors import NotMeasured, UserError
 from ...home import Home
 from ...models.prepare import prepare, prepare_on_inputs
 from ...models.prepared import Prepared
-from ...probes import close_shared_probes
 from ...records.base import Record
 from ...records.race import Race
+from ...shared_probes import close_shared_probes
 from ...statuses import TIMED, Status
 from ...suite.suite import Pair
 from ...suite.target import Target

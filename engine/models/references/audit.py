@@ -18,8 +18,8 @@ from ...analysis.tolerances import Allowance
 from ...bench.opencv4 import as_onnx
 from ...bench.ready import ReadyBuild
 from ...errors import NotMeasured
-from ...probes import shared_probe
 from ...records.validation import OutputCheck
+from ...shared_probes import shared_probe
 from ..graph import names_read
 from ..model_file import read_model
 from ..prepared import DataSet

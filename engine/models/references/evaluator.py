@@ -10,7 +10,8 @@ from ....probe.values import Value, read_values
 from ...bench.environments.environment import host_environment
 from ...errors import NotMeasured
 from ...files import sha256_of
-from ...probes import Probe, shared_probe
+from ...probes import Probe
+from ...shared_probes import shared_probe
 from ...suite.target import Target
 from ...suite.workload import Workload
 from ..prepared import DataSet, Prepared
