@@ -43,7 +43,8 @@ class _Interruption:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """After Ctrl-C the block ends soon, and with `KeyboardInterrupt`."""
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
     interruption, report = _Interruption(), sys.unraisablehook

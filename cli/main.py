@@ -14,6 +14,7 @@ from .. import __version__
 from ..engine.errors import DISK_FULL, NotMeasured, UserError
 from ..engine.redaction import redact
 from ..engine.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
+from .interrupts import interruptible
 
 COMMANDS = {
     "Measure": {
@@ -67,7 +68,8 @@ def make_app() -> App:
 
 def run_command(arguments: Sequence[str]) -> int:
     try:
-        return int(make_app()(arguments, exit_on_error=False, print_error=False) or EXIT_OK)
+        with interruptible():
+            return int(make_app()(arguments, exit_on_error=False, print_error=False) or EXIT_OK)
     except (CycloptsError, UserError) as error:
         return _fail(str(error), EXIT_USAGE)
     except NotMeasured as error:

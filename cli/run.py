@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.errors import UserError
 from ..engine.home import Home
-from .interrupts import interruptible
 from .options import DEFAULTS, AgentOption, HomeOption, JsonOption, Measuring
 from .output import err, out, print_json
 
@@ -35,8 +34,7 @@ def command(
         suite.
     """
     try:
-        with interruptible():
-            return _run(sources, measuring, json, agent, Home.locate(home))
+        return _run(sources, measuring, json, agent, Home.locate(home))
     finally:
         # The libraries' exit handlers come after this one, and Ctrl-C in those would print a traceback.
         atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)

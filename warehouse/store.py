@@ -91,7 +91,12 @@ def reading(home: Home) -> Iterator[DuckDBPyConnection]:
         copy = home.warehouse.resolve()
         try:
             with db:
-                yield db
+                try:
+                    yield db
+                except KeyboardInterrupt:
+                    # Closing would wait for a query that is still running.
+                    db.interrupt()
+                    raise
         except duckdb.Error as error:
             # The exception doesn't tell damage from a mistake in the query, but the checksum does.
             if not blames_the_file(error) or not copy.exists() or is_sealed(copy):

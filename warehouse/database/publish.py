@@ -130,12 +130,13 @@ def _turn_link(home: Home, copy: Path) -> None:
 def _retire(home: Home, newest_first: list[Path]) -> None:
     """The mode 0444 doesn't stop root, so a copy may hold a user's work, or be about to."""
     for age, copy in enumerate(newest_first, start=1):
-        if _has_writer(copy):
+        untouched = is_sealed(copy)
+        if (untouched and age < KEPT_COPIES) or _has_writer(copy):
             continue
-        if not is_sealed(copy):
-            _keep(home, copy, f"this copy was written to or damaged after it was published. {_MEND}")
-        elif age >= KEPT_COPIES:
+        if untouched:
             remove_database(copy)
+        else:
+            _keep(home, copy, f"this copy was written to or damaged after it was published. {_MEND}")
 
 
 def _keep(home: Home, copy: Path, reason: str) -> None:
