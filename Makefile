@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LAYERS := cli deployments flows tasks dashboards warehouse engine probe
 
-.PHONY: setup run test drills lint bench lock
+.PHONY: setup run test slow-tests drills lint bench lock
 
 setup: $(READY)
 
@@ -22,7 +22,10 @@ run: $(READY)
 	$(BIN)/nightlap run
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+slow-tests: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 drills: $(READY)
 	$(BIN)/pytest -m drill

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -47,7 +48,7 @@ class Evaluator(Adapter):
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         with np.errstate(all="ignore"):
-            results = self._evaluator.run(self._outputs, dict(inputs))
+            results: Any = self._evaluator.run(self._outputs, dict(inputs))
             values = {name: results[index] for index, name in enumerate(self._outputs)}
             return values | {name: np.asarray(values[name], dtype) for name, dtype in self._narrowed.items()}
 

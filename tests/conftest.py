@@ -12,6 +12,14 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("steady")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server or a browser go to one worker, which alone pays to start it."""
+    for item in items:
+        costly = {"prefect_api", "browser"}.intersection(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group(min(costly, default=item.path.stem)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
     """Keep the tests away from the user's home, cache, alerts and Prefect server."""

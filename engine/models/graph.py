@@ -29,7 +29,7 @@ def _outline(path: Path, sha256: str) -> onnx.ModelProto:
     for _, tensor in named_constants(model.graph):
         if math.prod(tensor.dims) > LARGEST_CONSTANT:
             for field in DATA_FIELDS:
-                tensor.ClearField(field)  # type: ignore[arg-type]
+                tensor.ClearField(field)
             tensor.data_location = onnx.TensorProto.EXTERNAL
     # Protobuf frees a cleared field only with its whole message, so keep a copy instead.
     light = onnx.ModelProto.FromString(model.SerializeToString())

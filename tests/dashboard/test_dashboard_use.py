@@ -88,6 +88,7 @@ def test_findings_can_be_narrowed_by_state(visit, report):
     expect(page.get_by_role("status")).to_have_text("0 findings")
 
 
+@pytest.mark.slow
 def test_a_long_table_is_shown_a_hundred_rows_at_a_time(visit, home):
     store_night(home, 0, *(measurement(workload=f"model{number}") for number in range(105)))
     page = visit(write_report(home), "series")
@@ -126,6 +127,7 @@ def test_no_view_is_wider_than_a_phone(visit, report):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.slow
 def test_all_text_has_enough_contrast_in_the_systems_theme(visit, report, scheme):
     page = visit(report, color_scheme=scheme)
 
@@ -134,6 +136,7 @@ def test_all_text_has_enough_contrast_in_the_systems_theme(visit, report, scheme
     assert min(contrasts.values()) >= 4.5, contrasts
 
 
+@pytest.mark.slow
 def test_the_readers_theme_redraws_the_chart_and_is_remembered(visit, report):
     page = visit(report, "sweeps")
     label = page.locator(".legendtext").first

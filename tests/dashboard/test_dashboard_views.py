@@ -5,6 +5,7 @@
 import re
 from urllib.parse import quote
 
+import pytest
 from playwright.sync_api import expect
 
 from nightlap.dashboards.report import write_report
@@ -54,6 +55,7 @@ def test_a_finding_leads_to_its_series_with_the_change_and_its_operators(visit, 
     expect(page.get_by_text("105 runs in 5 processes")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, report):
     page = visit(report, "series/encoder/opencv/cpu")
 
@@ -64,6 +66,7 @@ def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, r
     expect(page.get_by_role("table", name="Measurements")).to_contain_text("It died of SIGSEGV.")
 
 
+@pytest.mark.slow
 def test_no_line_or_band_crosses_months_without_a_measurement(visit, home):
     for number, median_ms in ((0, 10), (30, 10), (400, 20)):
         store_night(home, number, measurement(median_ms))
@@ -73,6 +76,7 @@ def test_no_line_or_band_crosses_months_without_a_measurement(visit, home):
     assert drawn["95% interval"]["y"] == [10.1, 10.1, 10, 20, 20.2]
 
 
+@pytest.mark.slow
 def test_a_broken_budget_is_a_line_on_the_trend(visit, home):
     for number in range(2):
         store_night(home, number, measurement(12))
@@ -84,6 +88,7 @@ def test_a_broken_budget_is_a_line_on_the_trend(visit, home):
     assert "Finding" not in drawn
 
 
+@pytest.mark.slow
 def test_a_warning_stands_above_the_trend_with_its_command_as_code(visit, home):
     store_night(home, 0, measurement(warnings=["`<b>` was busy. `nightlap doctor` names it."]))
     notice = visit(write_report(home), ENCODER).locator(".tiles + .notice")
@@ -100,6 +105,7 @@ def test_an_old_figure_beside_a_fresh_one_carries_its_date(visit, home):
     expect(page.locator(".cell")).to_have_text([re.compile(r"^10\.0.ms$"), re.compile("as of 1 Jan 2026$")])
 
 
+@pytest.mark.slow
 def test_dragging_zooms_the_trend(visit, report):
     page = visit(report, ENCODER, viewport={"width": 1280, "height": 1200})
     traces(page)
@@ -126,6 +132,7 @@ def test_the_sql_behind_a_chart_gives_the_charts_figures(visit, home):
     assert [row["median_ms"] for row in rows] == traces(page)["Median latency"]["y"] == [1.5, 2.5, 3.5]
 
 
+@pytest.mark.slow
 def test_figures_of_any_size_reach_the_chart_to_four_digits(visit, home):
     for number, median_ms in enumerate([0.0041234, 9.99996, 123456.7, 1.0, 0.001]):
         store_night(home, number, measurement(median_ms))
@@ -133,6 +140,7 @@ def test_figures_of_any_size_reach_the_chart_to_four_digits(visit, home):
     assert traces(page)["Median latency"]["y"] == [0.004123, 10, 123500, 1, 0.001]
 
 
+@pytest.mark.slow
 def test_an_ad_hoc_run_is_drawn_apart_and_does_not_stand_for_its_series(visit, home):
     store_night(home, 0, measurement(10))
     store_night(home, 1, measurement(50), ad_hoc=True)
@@ -193,6 +201,7 @@ def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, repor
     expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
 
 
+@pytest.mark.slow
 def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_timed(visit, home):
     targets = [
         {"target": "a", "status": "unsupported"},
@@ -207,12 +216,14 @@ def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_
     expect(page.locator("td small")).to_have_text(2 * ["12.0× slower"] + 2 * ["4.00× faster"])
 
 
+@pytest.mark.slow
 def test_a_narrow_interval_has_ends_that_differ(visit, home):
     store_night(home, 0, measurement())
     save_ledger(home, [finding(low=1.288, high=1.292)])
     expect(visit(write_report(home)).locator(".evidence")).to_contain_text("+28.8% to +29.2%")
 
 
+@pytest.mark.slow
 def test_a_sweep_that_fills_no_grid_opens_on_its_longest_curve(visit, home):
     points = [(0, 5, "10x10"), (0, 500, "10x10"), (0, 50, "9x9x9"), (1, 50, "9x9x9"), (2, 50, "9x9x9")]
     names = [f"topk[axis={axis},k={k},shape={shape}]" for axis, k, shape in points]
@@ -266,6 +277,7 @@ def test_an_empty_home_says_how_to_begin(visit, home):
     expect(page.locator("code").first).to_have_text("nightlap run")
 
 
+@pytest.mark.slow
 def test_imported_history_has_a_trend_and_no_empty_panels(visit, home, tmp_path):
     (tmp_path / "old.csv").write_text(
         "measured_at,workload,target,agent,median_ms\n2025-01-01,net,tract,pi,3.5\n2025-01-02,net,tract,pi,3.6\n"

@@ -179,6 +179,7 @@ def test_a_second_up_on_one_home_is_refused_before_it_deploys_its_suite(prefect_
     assert deployments(prefect_api) == {}
 
 
+@pytest.mark.slow
 def test_prefect_yaml_makes_the_same_deployments_as_deploy(prefect_api, tmp_path):
     def essentials():
         keys = {"entrypoint", "work_pool_name", "work_queue_name", "tags", "job_variables", "pull_steps"}

@@ -62,6 +62,7 @@ def test_a_wrong_parameter_fails_the_run_with_a_sentence(prefect_api, execute, t
 
 
 @pytest.mark.index
+@pytest.mark.slow
 def test_bisect_runs_on_demand_and_shows_the_releases_tried(prefect_api, execute, tmp_path):
     nightlap("deploy", write_suite(tmp_path, more="[detection]\nrace_seconds = 2\nmin_change = 0.9\n"))
 
@@ -94,6 +95,7 @@ def test_runs_asked_for_just_now_all_run(prefect_api, execute, tmp_path):
     assert bundle_paths(Home(tmp_path / "gpu").bundles) == []
 
 
+@pytest.mark.slow
 def test_an_agent_that_loses_its_last_target_says_that_it_expects_nothing(prefect_api, execute, tmp_path):
     nightlap("deploy", write_suite(tmp_path))
     execute(start_run(prefect_api, "nightly/cpu"))
@@ -106,6 +108,7 @@ def test_an_agent_that_loses_its_last_target_says_that_it_expects_nothing(prefec
     assert rows("FROM expected_series") == []
 
 
+@pytest.mark.slow
 def test_an_agent_that_never_came_up_goes_stale_but_a_spare_name_does_not(
     prefect_api, execute, tmp_path, home
 ):

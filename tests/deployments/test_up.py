@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import httpx
+import pytest
 
 from support.server import AUTH, is_alive, pause, pause_after_one_scheduled_run, rows, using, wait_for
 from support.suites import EVERY_MINUTE, write_suite
 
 
+@pytest.mark.slow
 def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(start, tmp_path):
     suite = write_suite(tmp_path, ["small", "other"])
     up = start("server", "up", suite, "--port", 0, env={"PREFECT_SERVER_API_AUTH_STRING": AUTH})

@@ -152,6 +152,7 @@ def test_a_rebuilt_wheel_gets_a_new_environment_and_leaves_the_old_one_alone(tmp
 
 
 @pytest.mark.index
+@pytest.mark.slow
 def test_a_git_url_is_followed_and_its_commit_recorded(tmp_path):
     def commit(code):
         (tmp_path / "extra.py").write_text(code)

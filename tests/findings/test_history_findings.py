@@ -37,6 +37,7 @@ def test_a_shift_under_the_threshold_is_suspected_for_thirty_nights_and_then_acc
     assert (opened.id, opened.state, opened.new, opened.note) == (small.id, "open", True, None)
 
 
+@pytest.mark.slow
 def test_a_drift_that_was_too_slow_to_open_opens_once_it_is_large(timeline):
     timeline.hold(60)
     for median_ms in [10 + 0.01 * number for number in range(40)] + [10.4] * 25:
@@ -134,6 +135,7 @@ def test_drift_stays_one_finding_as_it_grows(timeline):
     assert "has drifted" in sentence(late)
 
 
+@pytest.mark.slow
 def test_drift_that_goes_on_past_an_accepted_level_is_raised_again(timeline, home):
     (early,) = drift(timeline.hold(30), 10, 25)
     decide(home, [early.id], "accepted", None)
@@ -181,6 +183,7 @@ def test_series_that_shift_together_share_a_group_that_holds(timeline):
     assert groups == {"a": first["a"], "b": first["a"], "c": first["a"], "earlier": None}
 
 
+@pytest.mark.slow
 def test_the_same_evidence_opens_in_a_small_warehouse_and_not_in_a_large_one(timeline, tmp_path):
     levels = [10, 10.4, 9.7, 10.2, 9.6, 10.1, 10.3, 9.8, 9.9, 10.0] * 6 + [10.58] * 5
     for median_ms in levels[:-1]:

@@ -181,6 +181,7 @@ def test_another_machines_bundles_arrive_once_and_a_torn_one_stops_the_import(ho
     assert stored(home) == [("encoder", 7.0)]
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_point_of_an_import_leaves_all_of_its_rows_or_none(home, tmp_path):
     path = saved(tmp_path, CLEAN)
     script = (

@@ -41,6 +41,7 @@ def test_the_built_in_suite_is_ten_generated_models_that_are_right_on_both_runti
     [("operators.toml",), ("dense.toml", "--dim", "rows=2000"), ("rnn.toml", "--only", "rnn[directions=2]")],
     ids=lambda arguments: arguments[0],
 )
+@pytest.mark.slow
 def test_the_examples_that_need_no_download_validate(arguments):
     assert not_ok(EXAMPLES / arguments[0], *arguments[1:]) == []
 

@@ -197,6 +197,7 @@ def test_bad_ends_get_the_cause(releases, good, bad, code, words):
 
 
 @pytest.mark.index
+@pytest.mark.slow
 def test_a_real_release_that_folds_padding_wrongly_is_found(tmp_path):
     nodes = [
         helper.make_node("Pad", ["x", "pads"], ["padded"]),

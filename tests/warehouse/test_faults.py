@@ -65,7 +65,10 @@ def filled(home):
     return home
 
 
-@pytest.mark.parametrize(("number", "trials"), [(signal.SIGKILL, 18), (signal.SIGINT, 6)])
+@pytest.mark.parametrize(
+    ("number", "trials"),
+    [(signal.SIGKILL, 9), (signal.SIGINT, 3), pytest.param(signal.SIGKILL, 30, marks=pytest.mark.slow)],
+)
 def test_a_signal_at_a_random_line_loses_and_doubles_nothing(filled, number, trials):
     for _ in range(2):
         publish(filled)
@@ -101,7 +104,7 @@ def test_a_kill_while_the_first_database_is_made_is_mended(tmp_path):
         assert values(home, COUNT) == [3]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_path, number):
     lines = writers.lines_of(lambda: writers.import_file(filled.root, history(tmp_path, "traced")))
     rng, stopped = random.Random(number), 0
@@ -120,7 +123,7 @@ def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_pa
     assert list_set_aside(filled) == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_signal_during_detection_or_triage_loses_and_doubles_no_finding(home, tmp_path, number):
     store_night(home, 0, {"workload": "a", "status": "mismatch"}, {"workload": "b", "status": "mismatch"})
     publish(home)

@@ -74,7 +74,7 @@ def test_a_bundle_copied_under_another_name_or_folder_is_not_doubled(home):
     assert values(home, "SELECT count(*) FROM measurements") == [1]
 
 
-@pytest.mark.parametrize("content", [b"", b"not gzip", gzip.compress(b"[]"), "truncated", "flipped"])
+@pytest.mark.parametrize("content", [b"", b"not gzip", gzip.compress(b"[]", mtime=0), "truncated", "flipped"])
 def test_a_corrupt_bundle_is_set_aside_and_the_rest_go_in(home, content):
     bad, good = measurement(), measurement()
     path = write_bundle(home, bad)

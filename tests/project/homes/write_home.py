@@ -78,7 +78,7 @@ def live_three_nights():
     Path("old.csv").write_text("measured_at,workload,target,agent,median_ms\n" + "".join(rows))
     nightlap("import", "old.csv")
     Path("home/views").mkdir(exist_ok=True)
-    Path("home/views/slow.sql").write_text("SELECT workload, median_ms FROM measurements WHERE median_ms > 6")
+    Path("home/views/slow.sql").write_text("CREATE VIEW slow AS FROM measurements WHERE median_ms > 6")
     nightlap("check")
 
 
