@@ -25,8 +25,7 @@ from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload
 from nightlap.probe.values import read_values
 
-# Rows of the dense network that take from about 20 us to about 20 ms.
-ROWS = (200, 2_500, 25_000, 250_000)
+MODEL_MS = (0.02, 0.2, 2, 20)
 TURN_SECONDS = 0.01
 FEWEST_RUNS_IN_A_TURN = 4
 ALLOWED_SHARE, ALLOWED_US = 0.02, 1.0
@@ -38,13 +37,14 @@ import numpy as np, onnxruntime as ort
 options = ort.SessionOptions()
 options.intra_op_num_threads = 1
 session = ort.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
+names = [output.name for output in session.get_outputs()]
 feeds = itertools.cycle([dict(np.load(path)) for path in sys.argv[2:]])
 for line in sys.stdin:
     samples = []
     for _ in range(int(line)):
         feed = next(feeds)
         start = time.perf_counter()
-        session.run(None, feed)
+        session.run(names, feed)
         samples.append((time.perf_counter() - start) * 1e3)
     print(json.dumps(samples), flush=True)
 """
@@ -74,9 +74,25 @@ def one_pair(ready, feeds, seconds):
     return tuple(map(median, zip(*rounds, strict=True)))
 
 
-def measure_bias(rows, pairs, seconds):
+def dense(rows):
     prepared = prepare(Workload(name="dense", generate="dense", params={"rows": rows}))
-    ready = ReadyBuild(prepared, Target(name="onnxruntime"), host_environment())
+    return ReadyBuild(prepared, Target(name="onnxruntime"), host_environment())
+
+
+def taking(wanted_ms):
+    """The dense network, with as many rows as take about that long on this machine."""
+    rows = 1000
+    for _ in range(3):
+        ready = dense(rows)
+        with Probe(ready.environment) as probe:
+            probe.load(ready.prepared.model.path, ready.target)
+            probe.feed(ready.prepared.timed_inputs)
+            rows = max(1, round(rows * wanted_ms / median(probe.time(20))))
+    return dense(rows)
+
+
+def measure_bias(ready, pairs, seconds):
+    prepared = ready.prepared
     with tempfile.TemporaryDirectory() as folder:
         feeds = [Path(folder, f"{index}.npz") for index in range(len(prepared.timed_inputs))]
         for feed, inputs in zip(feeds, prepared.timed_inputs, strict=True):
@@ -87,13 +103,13 @@ def measure_bias(rows, pairs, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pairs", type=int, default=9)
+    parser.add_argument("--pairs", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=1.0, help="timed in each pair")
     arguments = parser.parse_args()
     print(f"{'bare loop ms':>12}  {'bias':>7}  {'bias us':>8}  within 2% or 1 us")
     held = []
-    for rows in ROWS:
-        bare_ms, ratio = measure_bias(rows, arguments.pairs, arguments.seconds)
+    for wanted_ms in MODEL_MS:
+        bare_ms, ratio = measure_bias(taking(wanted_ms), arguments.pairs, arguments.seconds)
         bias_us = (ratio - 1) * bare_ms * 1e3
         held.append(abs(ratio - 1) <= ALLOWED_SHARE or abs(bias_us) <= ALLOWED_US)
         print(

@@ -62,7 +62,7 @@ def report(met, text):
 
 
 def suite_of(folder, count, timing=""):
-    """A 1 ms network under `count` seeds, so that no two workloads share inputs."""
+    """A network of 1 to 2 ms under `count` seeds, so that no two workloads share inputs."""
     model = dense(folder, 30)
     tables = (f'[[workload]]\nname = "w{seed}"\nmodel = "{model}"\nseed = {seed}\n' for seed in range(count))
     path = folder / f"suite{count}.toml"
@@ -73,7 +73,12 @@ def suite_of(folder, count, timing=""):
 def start(folder):
     seconds = statistics.median(cost_of("--help").seconds for _ in range(11))
     yield report(seconds < 0.3, f"--help: {seconds:.2f} s")
-    seconds = cost_of("bench", dense(folder, 30)).seconds
+    trial_ms = nightlap("bench", dense(folder, 30))["measurements"][0]["median_ms"]
+    # Models that are new to the cache, so that each time includes the reference's run.
+    layers = round(30 / trial_ms)
+    seconds = statistics.median(
+        cost_of("bench", dense(folder, layers, batch)).seconds for batch in (63, 65, 66)
+    )
     yield report(seconds < 5, f"bench on a 1 ms model: {seconds:.1f} s")
     seconds = cost_of("run").seconds
     yield report(seconds < 180, f"the built-in suite: {seconds:.0f} s")

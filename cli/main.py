@@ -7,8 +7,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-
-from cyclopts import App, CycloptsError, Group, Parameter
+from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..engine.errors import DISK_FULL, NotMeasured, UserError
@@ -16,6 +15,10 @@ from ..engine.redaction import redact
 from ..engine.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
 from .interrupts import interruptible
 
+if TYPE_CHECKING:
+    from cyclopts import App
+
+SUMMARY = "Nightly benchmarks for ONNX models: what got slower or wrong, and why."
 COMMANDS = {
     "Measure": {
         "run": "Fetch, validate, time, store and check a suite.",
@@ -47,30 +50,30 @@ COMMANDS = {
 _ENTRIES = {"import": "import_:command", "findings": "findings:app"}
 
 
-def make_app() -> App:
+def make_app() -> "App":
     """Commands are registered by name, so only the one that runs is imported."""
+    from cyclopts import App, Parameter
+
     app = App(
         name="nightlap",
-        help="Nightly benchmarks for ONNX models: what got slower or wrong, and why.",
+        help=SUMMARY,
         version=__version__,
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for position, (title, commands) in enumerate(COMMANDS.items()):
-        group = Group(title, sort_key=position)
-        for order, (name, summary) in enumerate(commands.items()):
-            entry = _ENTRIES.get(name, f"{name}:command")
-            app.command(f"{__package__}.{entry}", name=name, help=summary, group=group, sort_key=order)
+    for commands in COMMANDS.values():
+        for name, summary in commands.items():
+            app.command(f"{__package__}.{_ENTRIES.get(name, f'{name}:command')}", name=name, help=summary)
     return app
 
 
 def run_command(arguments: Sequence[str]) -> int:
     try:
         with interruptible():
-            return int(make_app()(arguments, exit_on_error=False, print_error=False) or EXIT_OK)
-    except (CycloptsError, UserError) as error:
+            return _dispatch(list(arguments))
+    except UserError as error:
         return _fail(str(error), EXIT_USAGE)
     except NotMeasured as error:
         return _fail(f"{error.status}: {error.reason}", status_exit(error.status))
@@ -89,6 +92,28 @@ def main() -> None:
         # Under cron the locale may be ASCII, and a model's name may not be.
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run_command(sys.argv[1:]))
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments in ([], ["--help"], ["-h"]):
+        # Importing cyclopts and rich would take most of this command's time.
+        print(_overview())
+        return EXIT_OK
+    from cyclopts import CycloptsError
+
+    try:
+        return int(make_app()(arguments, exit_on_error=False, print_error=False) or EXIT_OK)
+    except CycloptsError as error:
+        raise UserError(str(error)) from error
+
+
+def _overview() -> str:
+    groups = (
+        "\n".join([f"{title}:", *(f"  {name:10}{summary}" for name, summary in commands.items())])
+        for title, commands in COMMANDS.items()
+    )
+    more = "`nightlap COMMAND --help` lists a command's flags, and `nightlap --version` prints the version."
+    return "\n\n".join(["Usage: nightlap COMMAND", SUMMARY, *groups, more])
 
 
 def _explain(error: Exception) -> int:
