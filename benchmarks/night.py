@@ -37,12 +37,19 @@ INFERENCE_SECONDS = """
 @dataclass
 class Cost:
     seconds: float
+    cpu_seconds: float
+    """With its children."""
     peak_mb: float
     """Of the command's own process, without its children."""
 
 
+def children_cpu_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def cost_of(*arguments):
-    start, peak_mb = time.perf_counter(), 0.0
+    start, cpu_before, peak_mb = time.perf_counter(), children_cpu_seconds(), 0.0
     command = [sys.executable, "-m", "nightlap", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -53,7 +60,7 @@ def cost_of(*arguments):
                 process.wait(0.005 if time.perf_counter() - start < 1 else 0.1)
     if process.returncode:
         sys.exit(f"{' '.join(command[2:])} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, peak_mb)
+    return Cost(time.perf_counter() - start, children_cpu_seconds() - cpu_before, peak_mb)
 
 
 def report(met, text):
@@ -99,10 +106,12 @@ def scale(folder):
         cost_of("run", suite_of(folder, count, BRIEF), "--home", folder / f"home{count}")
         for count in (1, 100, 1000)
     )
-    each = [(few.seconds - one.seconds) / 99, (many.seconds - one.seconds) / 999]
-    yield report(
-        each[1] < 1.25 * each[0], "a workload takes {:.2f} s of 100, {:.2f} s of 1,000".format(*each)
-    )
+    for clock in ("seconds", "cpu_seconds"):
+        base, hundred, thousand = (getattr(cost, clock) for cost in (one, few, many))
+        each = (hundred - base) / 99, (thousand - base) / 999
+        yield report(
+            each[1] < 1.25 * each[0], f"{clock} for each: {each[0]:.2f} of 100, {each[1]:.2f} of 1,000"
+        )
     figures = f"{few.peak_mb:.0f} MB for 100, {many.peak_mb:.0f} MB for 1,000"
     yield report(many.peak_mb < 1.25 * few.peak_mb, f"peak memory: {figures}")
 
