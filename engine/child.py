@@ -120,11 +120,7 @@ def _variables(python: Path) -> dict[str, str]:
         # These would put this interpreter's packages ahead of the environment's.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
-    variables["NIGHTLAP_PROBE_BYTECODE"] = bytecode = str(_bytecode_folder(python))
-    if variables.pop("PYTHONDONTWRITEBYTECODE", None):
-        # Compiling NumPy anew would triple each start. This keeps the bytecode out of the user's folders.
-        variables.setdefault("PYTHONPYCACHEPREFIX", bytecode)
-    return variables
+    return variables | {"NIGHTLAP_PROBE_BYTECODE": str(_bytecode_folder(python))}
 
 
 def _bytecode_folder(python: Path) -> Path:

@@ -29,16 +29,17 @@ def die_with_parent(lifeline: int) -> None:
 
 
 def keep_bytecode(modules: list[str], spare_folder: str) -> None:
-    """Turn to `spare_folder` if a module has no bytecode and can't store it, as in a read-only install.
+    """Turn to `spare_folder` if a module has no bytecode and can't store it.
 
-    Compiling NumPy anew would triple each start.
+    So it is in a read-only install, or under PYTHONDONTWRITEBYTECODE. Compiling NumPy anew would triple each
+    start.
     """
     for name in modules:
         spec = importlib.util.find_spec(name)
         if spec and spec.cached and isinstance(spec.loader, SourceFileLoader):
             spec.loader.get_code(name)  # Stores it, if that can be done.
             if not Path(spec.cached).exists():
-                sys.pycache_prefix = spare_folder
+                sys.pycache_prefix, sys.dont_write_bytecode = spare_folder, False
 
 
 def main() -> None:

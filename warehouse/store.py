@@ -71,7 +71,8 @@ def writing(home: Home, *, rebuild: bool = False, wait: bool = True) -> Iterator
     folder = database_folder(home)
     folder.mkdir(exist_ok=True)
     with FileLock(folder / "writer.lock", blocking=wait), plain_errors(folder), naming_the_lock(home):
-        refuse_newer_copy(home)
+        if not is_sealed(private_path(home)):
+            refuse_newer_copy(home)
         warnings = discard_private(home, even_if_sound=rebuild)
         remove_drafts(home)
         with private_database(home) as db:

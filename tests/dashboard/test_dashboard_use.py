@@ -63,6 +63,7 @@ def test_search_filters_and_sorting_work_together_and_survive_a_reload(visit, re
     expect(page.get_by_role("searchbox")).to_have_value("ENCODER")
 
 
+@pytest.mark.slow
 def test_going_back_returns_to_the_same_search(visit, report):
     page = visit(report, "series")
     page.get_by_role("searchbox").fill("hidden=32")
@@ -73,6 +74,7 @@ def test_going_back_returns_to_the_same_search(visit, report):
     expect(workloads(page)).to_have_count(2)
 
 
+@pytest.mark.slow
 def test_a_search_that_matches_nothing_offers_a_way_out(visit, report):
     page = visit(report, "series?search=nothing&agent=gone")
     page.get_by_role("link", name="Clear the search and filters").click()
@@ -99,6 +101,7 @@ def test_a_long_table_is_shown_a_hundred_rows_at_a_time(visit, home):
 
 
 @pytest.mark.parametrize("address", ["nowhere", "findings/0000", "series/a/b/c", "series/%E0%A4%A"])
+@pytest.mark.slow
 def test_an_address_that_names_nothing_says_so(visit, report, address):
     expect(visit(report, address).locator("h1")).to_contain_text("No such")
 
@@ -120,6 +123,7 @@ def test_the_keyboard_alone_can_search_sort_and_open_a_series(visit, report):
     expect(page.locator("main")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_no_view_is_wider_than_a_phone(visit, report):
     page = visit(report, viewport={"width": 340, "height": 700})
     widths = {address: page.evaluate("document.documentElement.scrollWidth") for address in every_view(page)}
@@ -158,6 +162,7 @@ def test_a_command_can_be_copied(visit, report):
 
 
 @pytest.mark.parametrize(("opened_on", "warnings"), [(11, 0), (15, 1)])
+@pytest.mark.slow
 def test_a_report_that_is_days_old_says_so(visit, report, opened_on, warnings):
     page = visit(report)
     page.clock.set_fixed_time(night(opened_on))

@@ -97,6 +97,7 @@ def test_a_warning_stands_above_the_trend_with_its_command_as_code(visit, home):
     expect(notice.locator("code")).to_have_text("nightlap doctor")
 
 
+@pytest.mark.slow
 def test_an_old_figure_beside_a_fresh_one_carries_its_date(visit, home):
     store_night(home, 0, measurement(1, target="webgpu", agent="gpu"))
     store_night(home, 30, measurement(10))
@@ -120,6 +121,7 @@ def test_dragging_zooms_the_trend(visit, report):
     assert "2026-01-04" < start < end < "2026-01-12"
 
 
+@pytest.mark.slow
 def test_the_sql_behind_a_chart_gives_the_charts_figures(visit, home):
     name = "it's 100% a/b?c#d"
     for number in range(3):
@@ -169,6 +171,7 @@ def test_releases_stand_side_by_side(visit, report):
     expect(page.get_by_role("row", name="encoder")).to_contain_text("1.30× slower")
 
 
+@pytest.mark.slow
 def test_a_release_that_was_never_timed_shows_its_status(visit, home):
     store_night(home, 0, measurement())
     store_night(home, 1, measurement(status="mismatch", reason="It is off by 3.", build=build("1.27.0")))

@@ -25,6 +25,7 @@ def test_a_step_is_suspected_on_its_third_night_and_opens_on_its_fifth_under_one
     assert (nights[-1][0].since, nights[-1][0].ratio) == (night(30), pytest.approx(1.12, abs=0.015))
 
 
+@pytest.mark.slow
 def test_a_shift_under_the_threshold_is_suspected_for_thirty_nights_and_then_accepted(timeline):
     (small,) = timeline.hold(60).hold(30, 10.35).check()
     assert (small.state, small.since) == ("suspected", night(60))
@@ -128,6 +129,7 @@ def drift(timeline, start_ms, nights):
     return timeline.check()
 
 
+@pytest.mark.slow
 def test_drift_stays_one_finding_as_it_grows(timeline):
     (early,) = drift(timeline.hold(30), 10, 25)
     (late,) = drift(timeline, 10 * 1.004**25, 25)
@@ -149,6 +151,7 @@ def test_drift_that_goes_on_past_an_accepted_level_is_raised_again(timeline, hom
     ("metric", "under_floor", "over_floor"),
     [("p95_ms", 11.3, 14), ("load_ms", 57, 80), ("peak_memory_mb", 86, 120)],
 )
+@pytest.mark.slow
 def test_other_metrics_are_watched_above_floors_of_their_own(timeline, metric, under_floor, over_floor):
     assert (
         timeline.hold(15, statistics=statistics())

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import duckdb
 import numpy as np
+import pytest
 from onnx import numpy_helper
 
 from nightlap.engine.bundles import bundle_paths, read_bundle
@@ -143,6 +144,7 @@ def test_device_targets_are_measured_as_the_gpu_agent(prefect_api, tmp_path, mon
     assert result.code == 0
 
 
+@pytest.mark.slow
 def test_a_device_that_supports_no_workload_fails_nothing_if_the_cpu_ran_one(
     prefect_api, tmp_path, monkeypatch
 ):

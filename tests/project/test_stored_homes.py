@@ -36,6 +36,9 @@ def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):
 def test_a_new_night_uses_an_old_homes_baseline_frozen_outputs_and_triage(held, prefect_api):
     old = {finding["id"]: finding for finding in held["findings"]}
     dense(Path("encoder.onnx"), layers=4, width=32)
+    # Another Python is a new build, so the unchanged classifier is raced too, for as long as it may be.
+    with Path("suite.toml").open("a") as suite:
+        suite.write("[detection]\nrace_seconds = 6\n")
     night = nightlap("run", "suite.toml", "--json").json
     assert {row["workload"]: (row["status"], row["reference"]) for row in night["measurements"]} == {
         "encoder[batch=64]": ("ok", "onnx.reference"),

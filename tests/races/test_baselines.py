@@ -247,6 +247,7 @@ def test_real_processes_race_a_kept_model_with_external_weights_after_the_cache_
 
 
 @pytest.mark.index
+@pytest.mark.slow
 def test_the_baseline_s_release_is_installed_again_after_the_cache_is_cleared(
     model, tmp_path, home, monkeypatch
 ):
