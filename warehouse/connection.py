@@ -65,9 +65,11 @@ def append_rows(db: DuckDBPyConnection, table: str, rows: Sequence[Mapping[str, 
     if not rows:
         return
     columns = columns_of(db, table)
-    text = json.dumps([{name: row.get(name) for name in columns} for row in rows], default=_timestamp)
-    structure = literal(json.dumps([columns]))
-    db.execute(f"INSERT INTO {table} SELECT unnest(from_json_strict(?, {structure}), max_depth := 2)", [text])
+    lines = (json.dumps({name: row.get(name) for name in columns}, default=_timestamp) for row in rows)
+    # Parsed a line at a time: the planner would fold one constant into values, which takes gigabytes.
+    parsed = f"from_json_strict(line, {literal(json.dumps(columns))})"
+    source = "unnest(string_split(?, chr(10))) AS lines(line)"
+    db.execute(f"INSERT INTO {table} SELECT unnest({parsed}) FROM {source}", ["\n".join(lines)])
 
 
 def replace_rows(db: DuckDBPyConnection, table: str, rows: Sequence[Mapping[str, Any]]) -> None:
