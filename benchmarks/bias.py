@@ -3,7 +3,8 @@
     python benchmarks/bias.py [--pairs N] [--seconds S]
 
 A fresh probe and a fresh bare loop take turns on one core, on the same rotated inputs, so that the
-machine's noise falls on both alike. Each figure is the median over such pairs of processes.
+machine's noise falls on both alike. Each figure is the median over such pairs of processes. Two processes
+can differ by 2% for life, so it takes many pairs to tell a bias of that size.
 """
 
 import argparse
@@ -103,8 +104,8 @@ def measure_bias(ready, pairs, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--pairs", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=1.0, help="timed in each pair")
+    parser.add_argument("--pairs", type=int, default=60)
+    parser.add_argument("--seconds", type=float, default=0.3, help="timed in each pair")
     arguments = parser.parse_args()
     print(f"{'bare loop ms':>12}  {'bias':>7}  {'bias us':>8}  within 2% or 1 us")
     held = []
