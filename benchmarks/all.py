@@ -1,4 +1,4 @@
-"""Every benchmark, one after another. Run nothing else meanwhile: it takes about an hour on two cores."""
+"""Every benchmark, one after another. Run nothing else meanwhile: it takes about two hours on two cores."""
 
 import subprocess
 import sys
