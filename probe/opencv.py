@@ -74,12 +74,15 @@ class Network(Adapter):
 
     def _forward(self, inputs: Mapping[str, Value]) -> Callable[[], Any]:
         blobs = [(_blob(name, value), name) for name, value in inputs.items()]
-        set_input, forward, outputs = self._net.setInput, self._net.forward, self._outputs
+        set_input, forward = self._net.setInput, self._net.forward
+        # Asked by a list, OpenCV 4 copies each output once more, which can take longer than the model.
+        single = len(self._outputs) == 1
+        wanted = self._outputs[0] if single else self._outputs
 
         def set_and_forward() -> Any:
             for blob, name in blobs:
                 set_input(blob, name)
-            return forward(outputs)
+            return [forward(wanted)] if single else forward(wanted)
 
         return set_and_forward
 
