@@ -131,7 +131,7 @@ def main(every, scratch):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--every", type=int, default=1, help="take every Nth case")
     parser.add_argument("--keep", type=Path, help="keep the cases and results in this folder")
     arguments = parser.parse_args()
