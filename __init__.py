@@ -7,19 +7,19 @@ the package, and `nightlap --help`, stay quick.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .engine.telemetry import turn_off_telemetry
+from .engine.core.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
-    from .engine.analysis.changes import Change, find_changes
-    from .engine.errors import UserError
+    from .engine.core.errors import UserError
+    from .engine.stats.changes import Change, find_changes
 
 __version__ = "1.0.0"
 __all__ = ["Change", "UserError", "find_changes"]
 
 _MODULES = {
-    "Change": ".engine.analysis.changes",
-    "UserError": ".engine.errors",
-    "find_changes": ".engine.analysis.changes",
+    "Change": ".engine.stats.changes",
+    "UserError": ".engine.core.errors",
+    "find_changes": ".engine.stats.changes",
 }
 
 turn_off_telemetry()

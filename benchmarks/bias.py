@@ -18,10 +18,10 @@ from statistics import median
 
 import numpy as np
 
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.bench.ready import ReadyBuild
 from nightlap.engine.models.prepare import prepare
-from nightlap.engine.probes import Probe
+from nightlap.engine.models.prepared import ReadyBuild
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.probes import Probe
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload
 from nightlap.probe.values import read_values

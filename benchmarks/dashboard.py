@@ -21,13 +21,13 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from nightlap.engine.analysis.summary import summarise
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.home import Home
-from nightlap.engine.records.measurement import Measurement
-from nightlap.engine.records.timing import OperatorTime, ProcessSamples
-from nightlap.warehouse.connection import connect, literal
-from nightlap.warehouse.ingest import imports_folder
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.measurement import Measurement
+from nightlap.engine.core.records.timing import OperatorTime, ProcessSamples
+from nightlap.engine.stats.summary import summarise
+from nightlap.warehouse.ingest.append import imports_folder
+from nightlap.warehouse.storage.connection import connect, literal
 
 HISTORY = """
     WITH points AS (

@@ -104,7 +104,7 @@ def figures(detect, quiet):
 
 
 def in_own_environment(name, options):
-    from nightlap.engine.bench.environments.resolve import resolve_environment
+    from nightlap.engine.runtimes.environments.resolve import resolve_environment
     from nightlap.engine.suite.target import Target
 
     python = resolve_environment(Target(name=name, packages=[PEERS[name]])).python

@@ -20,8 +20,8 @@ import numpy as np
 from noise import quiet_series
 
 from nightlap.cli.main import run_command
-from nightlap.engine.home import Home
-from nightlap.engine.records.base import utc_now
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.base import utc_now
 from nightlap.warehouse.findings.update import update_findings
 from nightlap.warehouse.store import writing
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from races import dense, nightlap
 
-from nightlap.engine.bench.environments.resolve import resolve_environment
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.target import Target
 
 PEERS = ["polygraphy==0.53.6", "pyperf==2.11.0", "onnx"]

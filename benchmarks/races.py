@@ -30,8 +30,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from nightlap.engine.bench.races.compare import compare
-from nightlap.engine.home import Home
+from nightlap.engine.core.home import Home
+from nightlap.engine.measure.races.compare import compare
 from nightlap.engine.suite.settings import Detection
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload

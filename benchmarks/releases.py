@@ -23,11 +23,11 @@ import onnx
 from onnx import helper, numpy_helper
 from races import nightlap
 
-from nightlap.engine.bench.environments.resolve import resolve_environment
+from nightlap.engine.core.telemetry import TELEMETRY_OFF
 from nightlap.engine.models.prepare import prepare
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.target import parse_target
 from nightlap.engine.suite.workload import Workload
-from nightlap.engine.telemetry import TELEMETRY_OFF
 from nightlap.probe.values import read_values
 
 LARGE = 1.2
@@ -158,7 +158,7 @@ def try_bisect(change, model):
     race, pair = found["race"], (found["last_good"], found["first_bad"])
     said = f"{found['change']} from {pair[0]} to {pair[1]}" if found["confirmed"] else "nothing"
     said += f", {race['ratio']:.3g}x, {leading_operator(race)}" if race and found["confirmed"] else ""
-    said += f", mended in {found['mended_in']}" if found["mended_in"] else ""
+    said += f", fixed in {found['mended_in']}" if found["mended_in"] else ""
     said += f"; tried {len(found['steps'])} of {found['releases']} releases"
     if change.kind is None:
         return not found["confirmed"] or (race is not None and not is_large(race["ratio"])), said

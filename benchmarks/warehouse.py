@@ -23,15 +23,15 @@ from pathlib import Path
 import duckdb
 
 from nightlap import __version__
-from nightlap.engine.analysis.summary import summarise
-from nightlap.engine.bundles import SUFFIX, write_bundle
-from nightlap.engine.home import Home
-from nightlap.engine.records.base import utc_now
-from nightlap.engine.records.build import Build
-from nightlap.engine.records.machine import Machine
-from nightlap.engine.records.measurement import Measurement
-from nightlap.engine.records.run import ExpectedSeries, Run
-from nightlap.engine.records.timing import OperatorTime, ProcessSamples
+from nightlap.engine.core.bundles import SUFFIX, write_bundle
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.base import utc_now
+from nightlap.engine.core.records.build import Build
+from nightlap.engine.core.records.machine import Machine
+from nightlap.engine.core.records.measurement import Measurement
+from nightlap.engine.core.records.run import ExpectedSeries, Run
+from nightlap.engine.core.records.timing import OperatorTime, ProcessSamples
+from nightlap.engine.stats.summary import summarise
 from nightlap.warehouse.store import writing
 
 NOISE = 0.02

@@ -10,10 +10,10 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError
-from ..engine.home import Home
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
 from .options import AgentOption, HomeOption
-from .output import out
+from .render.output import out
 
 Pool = Literal["cpu", "gpu", "warehouse"]
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..engine.errors import UserError
-from ..engine.statuses import exit_status
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import exit_status
 from .options import DEFAULTS, AgentOption, CsvOption, Flag, HomeOption, JsonOption, Measuring
 
 if TYPE_CHECKING:
-    from ..engine.records.measurement import Measurement
+    from ..engine.core.records.measurement import Measurement
     from ..engine.suite.suite import Suite
 
 
@@ -38,12 +38,12 @@ def command(
     if json and csv:
         raise UserError("Give --json or --csv, not both.")
 
-    from ..engine.bench.measure import measure_suite
-    from ..engine.home import Home
+    from ..engine.core.home import Home
+    from ..engine.measure.steps import measure_suite
     from ..engine.suite.sources import suite_from_sources
-    from .measurements import measurements_json, print_measurements_csv
-    from .output import print_json
-    from .progress import progress
+    from .render.measurements import measurements_json, print_measurements_csv
+    from .render.output import print_json
+    from .render.progress import progress
 
     suite = suite_from_sources(sources, measuring.overrides())
     suite = _profiled(suite) if profile else suite
@@ -68,9 +68,8 @@ def _profiled(suite: "Suite") -> "Suite":
 
 
 def _print(measurements: list["Measurement"], profile: bool, details: bool) -> None:
-    from .details import print_details, print_profile
-    from .measurements import print_measurements
-    from .output import out
+    from .render.measurements import print_details, print_measurements, print_profile
+    from .render.output import out
 
     print_measurements(measurements)
     for measurement in measurements:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING
 
-from ..engine.bench.races.wording import conclusion
-from ..engine.errors import UserError
-from ..engine.statuses import EXIT_OK
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import EXIT_OK
+from ..engine.measure.races.wording import conclusion
 from .options import HomeOption, JsonOption
-from .output import out, print_json, table
 from .racing import (
     DEFAULTS,
     BudgetOption,
@@ -22,9 +21,10 @@ from .racing import (
     status_line,
     suite_of,
 )
+from .render.output import out, print_json, table
 
 if TYPE_CHECKING:
-    from ..engine.records.race import Bisection
+    from ..engine.core.records.race import Bisection
     from ..engine.suite.target import Target
 
 _REASON_WIDTH = 60
@@ -53,8 +53,8 @@ def command(
     bad
         A release with the fault. If it has none, a fault that came and went is sought.
     """
-    from ..engine.bench.races.bisect import bisect
-    from ..engine.home import Home
+    from ..engine.core.home import Home
+    from ..engine.diagnosis.bisect import bisect
 
     if len(measuring.target) > 1:
         raise UserError("bisect searches the releases of one target. Give --target once.")
@@ -84,7 +84,7 @@ def _ends(
     good: str, bad: str, targets: Sequence["Target"], source: str, threads: int | None
 ) -> list["Target"]:
     """The two releases, with the threads and options of the source's target for their runtime."""
-    from ..engine.bench.races.ends import end_of, fitting_targets, named_ends
+    from ..engine.diagnosis.bisect import end_of, fitting_targets, named_ends
 
     candidates = fitting_targets(targets, good, bad) or [
         named_ends(good, bad)[0].model_copy(update={"threads": threads or 1})

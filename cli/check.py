@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 from rich.text import Text
 
-from ..engine.errors import UserError
-from ..engine.files import write_atomically
-from ..engine.home import Home
+from ..engine.core.errors import UserError
+from ..engine.core.files import write_atomically
+from ..engine.core.home import Home
 from .findings import finding_json, print_findings
-from .notices import notices_json, print_notices, print_warehouse
 from .options import HomeOption, JsonOption
-from .output import out, print_json
+from .render.notices import notices_json, print_notices, print_warehouse
+from .render.output import out, print_json
 
 if TYPE_CHECKING:
-    from ..warehouse.check import Checked
-    from ..warehouse.gate.results import Gate
+    from ..warehouse.checks.check import Checked
+    from ..warehouse.checks.results import Gate
 
 
 def command(
@@ -38,7 +38,7 @@ def command(
         Also write the results to this file, as JUnit XML.
     """
     from ..dashboards.markdown import check_markdown
-    from ..warehouse.check import check
+    from ..warehouse.checks.check import check
 
     if json and markdown:
         raise UserError("--json and --markdown both take standard output. Give one of them.")

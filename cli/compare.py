@@ -4,11 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError
-from ..engine.statuses import EXIT_FAILED, EXIT_OK, status_exit
-from .comparison import comparison_json, comparison_markdown, print_comparison
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import EXIT_FAILED, EXIT_OK, status_exit
 from .options import HomeOption, JsonOption
-from .output import print_json
 from .racing import (
     DEFAULTS,
     BudgetOption,
@@ -22,9 +20,11 @@ from .racing import (
     status_line,
     suite_of,
 )
+from .render.comparison import comparison_json, comparison_markdown, print_comparison
+from .render.output import print_json
 
 if TYPE_CHECKING:
-    from ..engine.suite.suite import Pair, Suite
+    from ..engine.suite.suite import Series, Suite
 
 
 def command(
@@ -50,8 +50,8 @@ def command(
     markdown
         Print Markdown for a pull request.
     """
-    from ..engine.bench.races.compare import compare
-    from ..engine.home import Home
+    from ..engine.core.home import Home
+    from ..engine.measure.races.compare import compare
 
     if json and markdown:
         raise UserError("--json and --markdown both want standard output. Give one of them.")
@@ -78,7 +78,7 @@ def command(
     return EXIT_FAILED if comparison.race.verdict == "slower" else EXIT_OK
 
 
-def _sides(model: str, model2: str | None, measuring: Racing) -> tuple["Suite", "Pair", "Pair"]:
+def _sides(model: str, model2: str | None, measuring: Racing) -> tuple["Suite", "Series", "Series"]:
     """The first source's suite, the old side and the new."""
     if len(measuring.target) > 2:
         raise UserError(f"compare races two sides, and --target was given {len(measuring.target)} times.")
@@ -90,12 +90,12 @@ def _sides(model: str, model2: str | None, measuring: Racing) -> tuple["Suite", 
     return suite, *_named_apart(_only_pair(suite, model), _only_pair(other, model2 or model))
 
 
-def _only_pair(suite: "Suite", source: str) -> "Pair":
+def _only_pair(suite: "Suite", source: str) -> "Series":
     workload = only_one(suite.workloads, source, "workloads", "--only")
     return workload, only_one(suite.targets, source, "targets", "--target")
 
 
-def _both_pairs(suite: "Suite", source: str) -> tuple["Pair", "Pair"]:
+def _both_pairs(suite: "Suite", source: str) -> tuple["Series", "Series"]:
     """A suite that comes to two measurements names both sides itself."""
     pairs = suite.pairs()
     if len(pairs) == 1:
@@ -111,7 +111,7 @@ def _both_pairs(suite: "Suite", source: str) -> tuple["Pair", "Pair"]:
     return pairs[0], pairs[1]
 
 
-def _named_apart(old: "Pair", new: "Pair") -> tuple["Pair", "Pair"]:
+def _named_apart(old: "Series", new: "Series") -> tuple["Series", "Series"]:
     """Two files with one stem, such as main/net.onnx and branch/net.onnx, get their folders' names too."""
     from ..engine.suite.names import source_names
 

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .options import JsonOption
-from .output import out, print_json, table
+from .render.output import out, print_json, table
 
 if TYPE_CHECKING:
-    from ..deployments.plan import Plan
+    from ..deployments.plan import DeploymentPlan
 
 _MOST_FILES = 20
 
@@ -23,9 +23,9 @@ def command(suite: Path | None = None, /, *, json: JsonOption = False) -> int:
         A suite file. By default the built-in suite.
     """
     from ..deployments.connection import connected
-    from ..deployments.plan import Plan
+    from ..deployments.plan import DeploymentPlan
 
-    plan = Plan.read(suite)
+    plan = DeploymentPlan.read(suite)
     with connected() as client:
         from ..deployments.deploy import deploy
 
@@ -52,5 +52,5 @@ def command(suite: Path | None = None, /, *, json: JsonOption = False) -> int:
     return 0
 
 
-def next_run_text(plan: "Plan") -> str:
+def next_run_text(plan: "DeploymentPlan") -> str:
     return f"{plan.next_run():%Y-%m-%d %H:%M} {plan.schedule.timezone}"

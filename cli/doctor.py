@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from .. import __version__
-from ..engine.statuses import EXIT_FAILED, EXIT_OK
+from ..engine.core.statuses import EXIT_FAILED, EXIT_OK
 from .options import HomeOption, JsonOption
 
 if TYPE_CHECKING:
-    from ..engine.bench.checkup import Folder, Readiness
-    from ..engine.bench.noise_sources import NoiseSource
-    from ..engine.records.machine import Machine
+    from ..engine.core.records.machine import Machine
+    from ..engine.diagnosis.noise_sources import NoiseSource
+    from ..engine.diagnosis.readiness import Folder, Readiness
 
 _STYLES = {"ready": "green", "installable": "green", "unavailable": "yellow"}
 
@@ -29,12 +29,12 @@ def command(
     target
         Install and try only this RUNTIME[==VERSION][:DEVICE], and fail if it can't run. Repeatable.
     """
-    from ..engine.bench.checkup import every_target, readiness, storage
-    from ..engine.bench.machine import describe_machine
-    from ..engine.bench.noise_sources import noise_sources
-    from ..engine.home import Home
+    from ..engine.core.home import Home
+    from ..engine.diagnosis.noise_sources import noise_sources
+    from ..engine.diagnosis.readiness import every_target, readiness, storage
+    from ..engine.measure.machine import describe_machine
     from ..engine.suite.target import parse_target
-    from .output import print_json
+    from .render.output import print_json
 
     asked = [parse_target(text) for text in target]
     machine, folders, noise = describe_machine(), storage(Home.locate(home)), noise_sources()
@@ -59,21 +59,21 @@ def command(
 
 
 def _print_machine(machine: "Machine", folders: list["Folder"]) -> None:
-    from .output import out
+    from .render.output import out
 
     out.print(f"nightlap {__version__} on {machine.host}", style="bold")
     out.print(f"  {machine.processor}, {machine.cores} cores, {machine.memory_mb / 1024:.1f} GB of memory")
     out.print(f"  {machine.system}, kernel {machine.kernel}")
     for folder in folders:
-        mend = f"can't be written to: set NIGHTLAP_{folder.name.upper()} to a folder that can"
-        state = f"{folder.free_mb / 1024:,.1f} GB free" if folder.writable else mend
+        fix = f"can't be written to: set NIGHTLAP_{folder.name.upper()} to a folder that can"
+        state = f"{folder.free_mb / 1024:,.1f} GB free" if folder.writable else fix
         out.print(f"  {folder.name}: {folder.path} ({state})")
 
 
 def _print_targets(targets: list["Readiness"]) -> None:
     from rich.text import Text
 
-    from .output import out, table
+    from .render.output import out, table
 
     listing = table("target", "state", "detail")
     for each in targets:
@@ -85,7 +85,7 @@ def _print_targets(targets: list["Readiness"]) -> None:
 
 
 def _print_noise(noise: list["NoiseSource"]) -> None:
-    from .output import out
+    from .render.output import out
 
     out.print("\nWhat makes times vary here" if noise else "\nNo source of noise was found.", style="bold")
     for source in noise:

@@ -1,12 +1,12 @@
 """`nightlap exclude`: leave a bad run out of detection."""
 
-from ..engine.errors import UserError
-from ..engine.home import Home
-from ..engine.statuses import EXIT_OK
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
+from ..engine.core.statuses import EXIT_OK
 from .findings import finding_json, print_findings
-from .notices import print_notices
 from .options import Flag, HomeOption, JsonOption
-from .output import out, print_json
+from .render.notices import print_notices
+from .render.output import out, print_json
 
 
 def command(
@@ -29,10 +29,10 @@ def command(
     undo
         Take the run back in.
     """
-    from ..engine.records.base import utc_now
-    from ..warehouse.connection import fetch_value
-    from ..warehouse.exclusions import exclude_run, find_run, include_run
+    from ..engine.core.records.base import utc_now
     from ..warehouse.findings.update import update_findings
+    from ..warehouse.ingest.exclusions import exclude_run, find_run, include_run
+    from ..warehouse.storage.connection import fetch_value
     from ..warehouse.store import has_results, writing
 
     place = Home.locate(home)

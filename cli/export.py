@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.statuses import exit_status
+from ..engine.core.statuses import exit_status
 from .options import Flag, HomeOption, JsonOption, Measuring, Repeatable
 
 if TYPE_CHECKING:
-    from ..engine.models.export import Exported
+    from ..engine.validation.export import Exported
 
 
 def command(
@@ -35,11 +35,11 @@ def command(
     force
         Replace a test folder of the same name that differs.
     """
-    from ..engine.home import Home
-    from ..engine.models.export import export, folder_names
+    from ..engine.core.home import Home
     from ..engine.suite.sources import suite_from_sources
-    from .output import print_json
-    from .progress import progress
+    from ..engine.validation.export import export, folder_names
+    from .render.output import print_json
+    from .render.progress import progress
 
     workloads = suite_from_sources(sources, Measuring(dim=dim, only=only).overrides()).workloads
     located, root, results = Home.locate(home), to.expanduser().absolute(), []
@@ -58,7 +58,7 @@ def command(
 def _print(results: list["Exported"], to: Path) -> None:
     from shlex import quote
 
-    from .output import out, table
+    from .render.output import out, table
 
     rows = table("workload", "status", "data sets", "outputs from", right=["data sets"])
     for result in results:

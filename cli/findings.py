@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, Parameter
 from rich.text import Text
 
-from ..engine.errors import UserError
-from ..engine.statuses import EXIT_OK
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
-from .output import out, plain, print_json
+from .render.output import out, plain, print_json
 
 if TYPE_CHECKING:
-    from ..engine.home import Home
+    from ..engine.core.home import Home
     from ..warehouse.findings.finding import Finding
 
 # After a check, as many entries as fit on a screen. `findings` itself shows them all.
@@ -43,7 +43,7 @@ def show(
     home: HomeOption = None,
 ) -> int:
     """List the findings of the latest check, worst first: open and suspected ones or, as JSON, all."""
-    from ..engine.home import Home
+    from ..engine.core.home import Home
     from ..warehouse.findings.store import load_findings
 
     findings = [
@@ -106,7 +106,7 @@ def reopen(*ids: str, json: JsonOption = False, home: HomeOption = None) -> int:
 
 
 def finding_json(finding: "Finding") -> dict[str, Any]:
-    from ..warehouse.findings.sentences import next_step, sentence
+    from ..warehouse.findings.messages import next_step, sentence
 
     told = {"sentence": sentence(finding), "next_step": next_step(finding)}
     return dict(plain(finding.model_dump(exclude={"command"}) | told))
@@ -129,7 +129,7 @@ def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_
 
 
 def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOption) -> int:
-    from ..engine.home import Home
+    from ..engine.core.home import Home
     from ..warehouse.store import has_results, writing
 
     place = Home.locate(path)
@@ -146,7 +146,7 @@ def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOpti
 
 
 def _print_entry(entry: Sequence["Finding"]) -> None:
-    from ..warehouse.findings.sentences import evidence_line, next_step, place, sentence
+    from ..warehouse.findings.messages import evidence_line, next_step, place, sentence
 
     worst, *others = entry
     style = "green" if worst.kind == "improvement" and worst.is_active else _STYLES.get(worst.state, "dim")

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError
-from ..engine.statuses import EXIT_OK
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
-from .output import err, out, print_json
+from .render.output import err, out, print_json
 
 
 def command(
@@ -48,11 +48,11 @@ def command(
     timezone
         The zone of times that carry no offset.
     """
-    from ..engine.home import Home
+    from ..engine.core.home import Home
     from ..engine.suite.settings import time_zone
-    from ..warehouse.importing.columns import parse_map
-    from ..warehouse.importing.history import import_files
-    from ..warehouse.importing.options import ImportOptions
+    from ..warehouse.ingest.importers.columns import parse_map
+    from ..warehouse.ingest.importers.history import import_files
+    from ..warehouse.ingest.importers.options import ImportOptions
 
     if not files:
         raise UserError("Name what to import:  nightlap import history.csv")

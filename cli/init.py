@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from ..engine.errors import UserError
-from ..engine.statuses import EXIT_OK
-from .output import out
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import EXIT_OK
+from .render.output import out
 
 STARTER = Path(__file__).with_name("starter.toml")
 

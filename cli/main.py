@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import __version__
-from ..engine.errors import DISK_FULL, NotMeasured, UserError
-from ..engine.redaction import redact
-from ..engine.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
+from ..engine.core.errors import DISK_FULL, NotMeasured, UserError
+from ..engine.core.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
+from ..engine.core.text import redact
 from .interrupts import interruptible
 
 if TYPE_CHECKING:
@@ -120,8 +120,8 @@ def _explain(error: Exception) -> int:
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         if error.errno in DISK_FULL:
-            mend = "What was already stored is safe. Free some space and run the command again."
-            return _fail(f"The disk is full{where}. {mend}", EXIT_INTERNAL)
+            fix = "What was already stored is safe. Free some space and run the command again."
+            return _fail(f"The disk is full{where}. {fix}", EXIT_INTERNAL)
         if error.errno in (errno.EACCES, errno.EROFS):
             return _fail(f"{error.strerror}{where}. Grant access, or choose another path.", EXIT_USAGE)
     print(redact("".join(traceback.format_exception(error))), file=sys.stderr)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError
+from ..engine.core.errors import UserError
 
 if TYPE_CHECKING:
     from ..engine.suite.sources import Overrides

@@ -10,13 +10,13 @@ from cyclopts import Parameter
 from rich.live import Live
 from rich.text import Text
 
-from ..engine.errors import UserError
+from ..engine.core.errors import UserError
 from .options import Measuring
-from .output import err, out, table
+from .render.output import err, out, table
 
 if TYPE_CHECKING:
-    from ..engine.bench.races.race import Effort
-    from ..engine.records.race import Race
+    from ..engine.core.records.race import Race
+    from ..engine.measure.races.race import Effort
     from ..engine.suite.suite import Suite
     from ..engine.suite.target import Target
     from ..engine.suite.workload import Workload
@@ -68,7 +68,7 @@ def checked_budget(seconds: float | None) -> float | None:
 
 
 def effort_of(measuring: Measuring) -> "Effort":
-    from ..engine.bench.races.race import Effort
+    from ..engine.measure.races.race import Effort
 
     return Effort(measuring.warmup, measuring.runs or 0, measuring.min_seconds or 0)
 
@@ -95,7 +95,7 @@ def some(names: Sequence[str]) -> str:
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
     """One line of progress on a terminal. No thread redraws it, which would disturb the timing."""
-    from .progress import progress
+    from .render.progress import progress
 
     if not err.is_terminal:
         with progress(total=1) as listener:
@@ -130,7 +130,7 @@ def cost_rows(race: "Race") -> Rows:
 
 def operator_rows(race: "Race") -> Rows:
     """Empty where no operator can be named."""
-    from ..engine.analysis.operators import leading_changes
+    from ..engine.stats.operators import leading_changes
 
     digits = _digits(max(race.old.median_ms, race.new.median_ms))
     body: Rows = [

@@ -1,17 +1,17 @@
 """`nightlap rebuild`: the database again, from the home's files."""
 
-from ..engine.errors import UserError
-from ..engine.home import Home
-from ..engine.statuses import EXIT_OK
-from .notices import notices_json, print_notices, print_warehouse
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
+from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
-from .output import err, out, print_json
+from .render.notices import notices_json, print_notices, print_warehouse
+from .render.output import err, out, print_json
 
 
 def command(*, json: JsonOption = False, home: HomeOption = None) -> int:
     """Make the warehouse again from the home's files. Findings, triage and sent alerts stay as they are."""
-    from ..warehouse.connection import fetch_rows
-    from ..warehouse.set_aside import list_set_aside
+    from ..warehouse.storage.connection import fetch_rows
+    from ..warehouse.storage.quarantine import list_quarantined
     from ..warehouse.store import has_results, reading, writing
 
     place = Home.locate(home)
@@ -24,7 +24,7 @@ def command(*, json: JsonOption = False, home: HomeOption = None) -> int:
             f"(SELECT count(*) FROM {v}) AS {v}" for v in ("measurements", "runs", "findings")
         )
         counts = fetch_rows(db, f"SELECT {counted}")[0]
-    set_aside = list_set_aside(place)
+    set_aside = list_quarantined(place)
     if json:
         print_json({**counts, "warehouse": place.warehouse, **notices_json(set_aside, warehouse.warnings)})
     else:

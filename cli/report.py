@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from .options import HomeOption, JsonOption
-from .output import out, print_json
+from .render.output import out, print_json
 
 
 def command(*, to: str | None = None, json: JsonOption = False, home: HomeOption = None) -> int:
@@ -15,7 +15,7 @@ def command(*, to: str | None = None, json: JsonOption = False, home: HomeOption
         The file, or a folder for it (end a new folder with a slash). By default report.html in the home.
     """
     from ..dashboards.report import write_report
-    from ..engine.home import Home
+    from ..engine.core.home import Home
 
     located = Home.locate(home)
     # A Path would drop the slash that tells a new folder from a new file.

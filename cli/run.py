@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..engine.errors import UserError
-from ..engine.home import Home
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
 from .options import DEFAULTS, AgentOption, HomeOption, JsonOption, Measuring
-from .output import err, out, print_json
+from .render.output import err, out, print_json
 
 if TYPE_CHECKING:
     from ..engine.suite.suite import Suite
-    from ..flows.local import Outcome, Share
+    from ..flows.local import RunResult, Share
 
 
 def command(
@@ -43,7 +43,7 @@ def command(
 def _run(sources: Sequence[str], measuring: Measuring, json: bool, agent: str | None, home: Home) -> int:
     from ..deployments.connection import any_server
     from ..engine.suite.sources import suite_from_sources
-    from .progress import progress
+    from .render.progress import progress
 
     suite, place = suite_from_sources(sources, measuring.overrides()), home.create()
     shares = _shares(suite, agent)
@@ -73,15 +73,15 @@ def _shares(suite: "Suite", agent: str | None) -> list["Share"]:
 
 def _import_ahead() -> None:
     """Prefect and Great Expectations take seconds to import, and the server takes longer to start."""
-    for module in ("..flows.local", "..warehouse.gate.evaluate"):
+    for module in ("..flows.local", "..warehouse.checks.evaluate"):
         import_module(module, __package__)
 
 
-def _json(outcome: "Outcome", home: Home) -> dict[str, Any]:
-    from ..engine.bundles import bundle_path, read_bundle
-    from ..engine.records.measurement import Measurement
+def _json(outcome: "RunResult", home: Home) -> dict[str, Any]:
+    from ..engine.core.bundles import bundle_path, read_bundle
+    from ..engine.core.records.measurement import Measurement
     from .check import checked_json
-    from .measurements import measurements_json
+    from .render.measurements import measurements_json
 
     stored = (read_bundle(bundle_path(home, each)) for each in outcome.night.measurements)
     with_operators = [b.model_copy(update={"processes": []}) for b in stored if isinstance(b, Measurement)]
@@ -93,10 +93,10 @@ def _json(outcome: "Outcome", home: Home) -> dict[str, Any]:
     }
 
 
-def _print(outcome: "Outcome", home: Home) -> None:
+def _print(outcome: "RunResult", home: Home) -> None:
     from .check import print_checked
-    from .measurements import print_measurements
-    from .notices import print_warehouse
+    from .render.measurements import print_measurements
+    from .render.notices import print_warehouse
 
     print_measurements(outcome.night.measurements)
     out.print()

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from ..engine.errors import UserError, suggest
-from ..engine.home import Home
-from ..engine.statuses import EXIT_OK
-from .notices import print_notices
+from ..engine.core.errors import UserError, suggest
+from ..engine.core.home import Home
+from ..engine.core.statuses import EXIT_OK
 from .options import CsvOption, HomeOption, JsonOption
-from .output import err, out, plain, print_csv, print_json, table
+from .render.notices import print_notices
+from .render.output import err, out, plain, print_csv, print_json, table
 
 if TYPE_CHECKING:
     from ..warehouse.query import Answer

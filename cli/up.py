@@ -6,14 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.home import Home
+from ..engine.core.home import Home
 from .agent import Pool, prefect_printing_to, say, until_stopped
 from .deploy import next_run_text
 from .options import HomeOption
-from .output import out
+from .render.output import out
 
 if TYPE_CHECKING:
-    from ..deployments.plan import Plan
+    from ..deployments.plan import DeploymentPlan
     from ..deployments.server import Server
 
 
@@ -42,10 +42,10 @@ def command(
         The pools that this machine works for. Repeatable.
     """
     from ..deployments.connection import connected, quieten_prefect
-    from ..deployments.plan import Plan
+    from ..deployments.plan import DeploymentPlan
     from ..deployments.server import full_server
 
-    plan, place = Plan.read(suite), Home.locate(home)
+    plan, place = DeploymentPlan.read(suite), Home.locate(home)
     quieten_prefect()
     with until_stopped(), ExitStack() as stack:
         server = stack.enter_context(full_server(place, host, port, _while_starting))
@@ -75,7 +75,7 @@ def _while_starting() -> None:
     import_module("..deployments.service", __package__)
 
 
-def _print_welcome(server: "Server", plan: "Plan", home: Home, pools: list[str]) -> None:
+def _print_welcome(server: "Server", plan: "DeploymentPlan", home: Home, pools: list[str]) -> None:
     lines = {
         "Server": server.address,
         "Suite": f"{plan.suite.name}, {len(plan.suite.series)} series",
@@ -90,5 +90,5 @@ def _print_welcome(server: "Server", plan: "Plan", home: Home, pools: list[str])
         out.print(f"{label + ':':<12}{value}", soft_wrap=True)
 
 
-def _say_deployed(plan: "Plan") -> None:
+def _say_deployed(plan: "DeploymentPlan") -> None:
     say(f"Deployed {plan.path} again: {len(plan.suite.series)} series. Next run: {next_run_text(plan)}.")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..engine.errors import UserError
-from ..engine.statuses import exit_status
+from ..engine.core.errors import UserError
+from ..engine.core.statuses import exit_status
 from .options import DEFAULTS, HomeOption, JsonOption, Measuring
 
 if TYPE_CHECKING:
-    from ..engine.records.measurement import Measurement
+    from ..engine.core.records.measurement import Measurement
 
 ERRORS = {"max abs error": "max_abs_error", "max rel error": "max_rel_error", "rel L2 error": "rel_l2_error"}
 
@@ -26,12 +26,12 @@ def command(
     if not sources:
         raise UserError("validate needs a model or a suite, such as: nightlap validate model.onnx")
 
-    from ..engine.bench.measure import measure_suite
-    from ..engine.home import Home
+    from ..engine.core.home import Home
+    from ..engine.measure.steps import measure_suite
     from ..engine.suite.sources import suite_from_sources
-    from .measurements import measurements_json
-    from .output import print_json
-    from .progress import progress
+    from .render.measurements import measurements_json
+    from .render.output import print_json
+    from .render.progress import progress
 
     suite = suite_from_sources(sources, measuring.overrides())
     with progress(len(suite.pairs())) as listener:
@@ -46,8 +46,8 @@ def command(
 
 
 def _print(measurements: Sequence["Measurement"]) -> None:
-    from .measurements import print_notes, status_text
-    from .output import out, table
+    from .render.measurements import print_notes, status_text
+    from .render.output import out, table
 
     listing = table("workload", "target", "status", "reference", *ERRORS, right=ERRORS)
     for each in measurements:

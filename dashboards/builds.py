@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from duckdb import DuckDBPyConnection
 
-from ..engine.redaction import redact
-from ..warehouse.connection import Row, fetch_rows
+from ..engine.core.text import redact
+from ..warehouse.storage.connection import Row, fetch_rows
 from .query import by_series, query_text
 
 # A model that is retrained nightly has a new build every night, so the builds share a budget as points do.

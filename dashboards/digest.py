@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ..warehouse.findings.finding import Finding, Kind
-from ..warehouse.findings.sentences import place
+from ..warehouse.findings.messages import place
 
 _NOUNS: dict[Kind, tuple[str, str]] = {
     "wrong_output": ("wrong output", "wrong outputs"),

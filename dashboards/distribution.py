@@ -3,7 +3,7 @@
 import numpy as np
 from duckdb import DuckDBPyConnection
 
-from ..warehouse.connection import Row
+from ..warehouse.storage.connection import Row
 from .packing import Floats
 
 _BINS = 40

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 from duckdb import DuckDBPyConnection
 
-from ..engine.redaction import redact
-from ..warehouse.connection import Row, fetch_rows
+from ..engine.core.text import redact
+from ..warehouse.storage.connection import Row, fetch_rows
 from .packing import Floats, Integers, figure_codes, pack
 from .query import query_text
 

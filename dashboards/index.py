@@ -4,13 +4,13 @@ from datetime import datetime
 
 from duckdb import DuckDBPyConnection
 
-from ..engine.home import Home
-from ..engine.redaction import redact
-from ..warehouse.connection import Row, fetch_rows
+from ..engine.core.home import Home
+from ..engine.core.text import redact
+from ..warehouse.findings.budgets import is_overdue
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.promises import is_overdue
-from ..warehouse.findings.sentences import next_step, sentence
+from ..warehouse.findings.messages import next_step, sentence
 from ..warehouse.findings.store import load_findings
+from ..warehouse.storage.connection import Row, fetch_rows
 from .history import FIGURE_DIGITS
 from .query import query_text
 from .series import collect_series

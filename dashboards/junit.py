@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..engine.redaction import redact
-from ..warehouse.check import Checked
+from ..engine.core.text import redact
+from ..warehouse.checks.check import Checked
+from ..warehouse.checks.results import CheckResult
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import evidence_line, next_step, sentence
-from ..warehouse.gate.results import CheckResult
+from ..warehouse.findings.messages import evidence_line, next_step, sentence
 
 # XML 1.0 has no way to write these, and a runtime's errors hold colour codes.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

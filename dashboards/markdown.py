@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ..engine.markdown import code_span
-from ..engine.redaction import redact
-from ..warehouse.check import Checked
+from ..engine.core.text import code_span, redact
+from ..warehouse.checks.check import Checked
+from ..warehouse.checks.results import CheckResult
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import evidence_line, next_step, sentence
-from ..warehouse.gate.results import CheckResult
+from ..warehouse.findings.messages import evidence_line, next_step, sentence
 from .digest import companions, grouped, tally
 
 # With these limits a comment stays well within the 65,536 characters that GitHub takes.

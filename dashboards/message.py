@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from textwrap import shorten
 
-from ..engine.redaction import redact
+from ..engine.core.text import redact
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.sentences import evidence_line, next_step, sentence
+from ..warehouse.findings.messages import evidence_line, next_step, sentence
 from .digest import companions, grouped, tally
 
 # As many groups as fit on a laptop's screen. The rest are counted.

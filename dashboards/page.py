@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from .. import __version__
-from ..warehouse.connection import Row
+from ..warehouse.storage.connection import Row
 from .packing import compact
 from .verdict import spell_moment
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from duckdb import DuckDBPyConnection
 
-from ..warehouse.connection import Row
 from ..warehouse.findings.finding import Finding
+from ..warehouse.storage.connection import Row
 
 _MOST_OPERATORS = 10
 # The view `operator_times` would unnest every measurement's nodes before it picks these few.

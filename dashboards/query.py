@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from importlib.resources import files
 
-from ..warehouse.connection import Row
+from ..warehouse.storage.connection import Row
 
 
 def query_text(name: str) -> str:

@@ -3,10 +3,10 @@
 from datetime import datetime
 from pathlib import Path
 
-from ..engine.errors import UserError
-from ..engine.files import write_atomically
-from ..engine.home import Home
-from ..engine.records.base import utc_now
+from ..engine.core.errors import UserError
+from ..engine.core.files import write_atomically
+from ..engine.core.home import Home
+from ..engine.core.records.base import utc_now
 from ..warehouse.store import reading
 from .index import collect
 from .page import render_page

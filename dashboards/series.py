@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from duckdb import DuckDBPyConnection
 
-from ..engine.redaction import redact
+from ..engine.core.text import redact
 from ..engine.suite.names import split_name
-from ..warehouse.connection import Row, fetch_rows
 from ..warehouse.findings.finding import Finding
+from ..warehouse.storage.connection import Row, fetch_rows
 from .builds import build_histories
 from .distribution import histograms
 from .history import histories

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ..engine.statuses import TIMED
-from ..warehouse.connection import Row
+from ..engine.core.statuses import TIMED
 from ..warehouse.findings.finding import Finding
+from ..warehouse.storage.connection import Row
 from .digest import tally
 
 

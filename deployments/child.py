@@ -21,8 +21,8 @@ from importlib import import_module
 
 import psutil
 
-from ..engine.bench.host_lock import host_lock
-from ..engine.errors import UserError
+from ..engine.core.errors import UserError
+from ..engine.measure.host_lock import host_lock
 
 # How long a process may spend on telling the server that it ends.
 GRACE_SECONDS = 15

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..engine.errors import UserError
-from ..engine.redaction import redact
+from ..engine.core.errors import UserError
+from ..engine.core.text import redact
 from .server import Server, embedded_server
 
 if TYPE_CHECKING:

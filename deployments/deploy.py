@@ -11,26 +11,26 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
 from .. import __version__
-from ..engine.errors import UserError
+from ..engine.core.errors import UserError
 from ..engine.suite.settings import Schedule
 from ..flows.bisect import bisect
-from ..flows.carried import carry, save_secrets
 from ..flows.nightly import nightly
 from ..flows.publish import publish
 from ..tasks.flow_runs import TAG, WAREHOUSE, due_runs, nightly_deployments
+from ..tasks.suite_parameter import pack_suite, save_secrets
 from .automations import HEARTBEAT_SECONDS, apply_automation
-from .plan import POOLS, Plan
+from .plan import POOLS, DeploymentPlan
 
 # Besides the run that each night asks for, so that an agent's silence is noticed.
 _PUBLISH_CRON = "30 */6 * * *"
 
 
-def deploy(client: SyncPrefectClient, plan: Plan) -> dict[str, str]:
+def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
     """Give the suite to `cpu`, `gpu`, the agents that it names and those that have joined.
 
     Returns each agent's pool.
     """
-    carried = carry(plan.tables, plan.path)
+    carried = pack_suite(plan.tables, plan.path)
     agents = plan.agents({found.name: str(found.work_pool_name) for found in nightly_deployments(client)})
     for pool in POOLS:
         _apply_pool(client, pool)

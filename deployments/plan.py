@@ -10,12 +10,11 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from ..engine.errors import UserError
-from ..engine.files import sha256_of
-from ..engine.suite.loading import BUILTIN, parse_suite
+from ..engine.core.errors import UserError
+from ..engine.core.files import sha256_of
+from ..engine.suite.loading import BUILTIN, parse_suite, read_toml
 from ..engine.suite.settings import Schedule
 from ..engine.suite.suite import Suite
-from ..engine.suite.toml_file import read_toml
 
 POOLS = ("cpu", "gpu", "warehouse")
 _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -35,7 +34,7 @@ def check_agent_name(agent: str, pool: str | None) -> None:
 
 
 @dataclass(frozen=True)
-class Plan:
+class DeploymentPlan:
     path: Path
     tables: dict[str, Any]
     suite: Suite

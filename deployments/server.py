@@ -20,10 +20,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..engine.errors import UserError
-from ..engine.files import replacing, write_atomically
-from ..engine.home import Home, cache_folder
-from ..engine.redaction import redact
+from ..engine.core.errors import UserError
+from ..engine.core.files import replacing, write_atomically
+from ..engine.core.home import Home, cache_folder
+from ..engine.core.text import redact
 from . import child
 
 LOOPBACK = "127.0.0.1"

@@ -13,16 +13,16 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 
-from ..engine.errors import UserError
-from ..engine.files import sha256_of
-from ..engine.home import Home
+from ..engine.core.errors import UserError
+from ..engine.core.files import sha256_of
+from ..engine.core.home import Home
 from ..tasks.agents import Agent
-from .claims import claim
 from .connection import explain
 from .deploy import deploy
-from .plan import Plan
+from .plan import DeploymentPlan
+from .recovery import free_slot
+from .registration import register
 from .server import Server
-from .upkeep import free_slot
 from .workers import Worker, stop_flow_runs
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
@@ -40,7 +40,7 @@ def on_duty(client: SyncPrefectClient, agent: Agent, take_over: bool = False) ->
                 f'The agent "{agent.name}" is already running on the home {agent.home.root}. '
                 "Stop it, or give this one another name with --agent."
             ) from None
-        yield claim(client, agent, take_over)
+        yield register(client, agent, take_over)
 
 
 def serve(workers: Sequence[Worker], home: Home, root: Path, watches: Sequence[Watch] = ()) -> None:
@@ -88,7 +88,9 @@ async def watch_server(server: Server) -> None:
     raise server.failure(f"stopped with status {server.process.returncode}")
 
 
-async def watch_suite(plan: Plan, deployed: Callable[[Plan], None], say: Callable[[str], None]) -> None:
+async def watch_suite(
+    plan: DeploymentPlan, deployed: Callable[[DeploymentPlan], None], say: Callable[[str], None]
+) -> None:
     """Deploy the suite again when its file changes. After a mistake, the last good edition stays."""
     seen = plan.sha256
     while True:
@@ -106,8 +108,8 @@ async def watch_suite(plan: Plan, deployed: Callable[[Plan], None], say: Callabl
             seen = last_good
 
 
-def _deploy_again(path: Path) -> Plan:
-    plan = Plan.read(path)
+def _deploy_again(path: Path) -> DeploymentPlan:
+    plan = DeploymentPlan.read(path)
     with get_client(sync_client=True) as client:
         deploy(client, plan)
     return plan

@@ -17,13 +17,13 @@ from prefect.settings import get_current_settings
 from prefect.utilities.processutils import command_to_string
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
 
-from ..engine.errors import UserError
-from ..engine.redaction import redact
+from ..engine.core.errors import UserError
+from ..engine.core.text import redact
 from ..tasks.agents import Agent
 from . import child
-from .claims import claim
 from .connection import explain
-from .upkeep import free_slot, send_leftovers
+from .recovery import free_slot, send_leftovers
+from .registration import register
 
 _UPKEEP_SECONDS = 30
 
@@ -98,7 +98,7 @@ class Worker:
 
     def _upkeep(self) -> None:
         with get_client(sync_client=True) as client:
-            self.replaced_by = claim(client, self.agent)
+            self.replaced_by = register(client, self.agent)
             if self.replaced_by:
                 return
             free_slot(client, self.agent.name, self.pool)

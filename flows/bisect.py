@@ -6,13 +6,13 @@ from typing import Any, Literal
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from ..engine.bench.races.ends import end_of, fitting_targets
-from ..engine.errors import UserError, suggest
-from ..engine.home import Home
-from ..engine.suite.suite import Pair
+from ..engine.core.errors import UserError, suggest
+from ..engine.core.home import Home
+from ..engine.diagnosis.bisect import end_of, fitting_targets
+from ..engine.suite.suite import Series
 from ..tasks.bisecting import search_releases, show_bisection, summarise
-from .carried import SuiteParameter, open_suite
-from .endings import ending, failing_plainly
+from ..tasks.final_states import ending, failing_plainly
+from ..tasks.suite_parameter import SuiteParameter, open_suite
 
 
 @flow(name="bisect", persist_result=False)
@@ -44,7 +44,7 @@ def bisect(
     return ending(summarise(found))
 
 
-def _only_series(pairs: Sequence[Pair], agent: str, good: str, bad: str) -> Pair:
+def _only_series(pairs: Sequence[Series], agent: str, good: str, bad: str) -> Series:
     targets = fitting_targets((target for _, target in pairs), good, bad)
     fitting = [(workload, target) for workload, target in pairs if target in targets]
     if not fitting:

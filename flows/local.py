@@ -9,12 +9,12 @@ import httpx
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from ..engine.bench.listener import Listener
-from ..engine.home import Home
+from ..engine.core.home import Home
+from ..engine.measure.listener import Listener
 from ..engine.suite.suite import Suite
 from ..tasks.agents import Agent
+from ..tasks.final_states import failing_plainly
 from ..tasks.tables import show_results
-from .endings import failing_plainly
 from .morning import Morning, publish_home, quiet_moment
 from .night import Night, measure_night
 
@@ -29,7 +29,7 @@ Share = tuple[str, str | None]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunResult:
     night: Night
     """All the agents' together: one whose workloads are all unsupported fails nothing if another's ran."""
     morning: Morning
@@ -39,14 +39,14 @@ class Outcome:
         return max(self.morning.checked.exit_status, self.night.exit_status)
 
 
-def run_here(suite: Suite, home: Home, shares: Sequence[Share], listener: Listener) -> Outcome:
+def run_here(suite: Suite, home: Home, shares: Sequence[Share], listener: Listener) -> RunResult:
     whole = Night()
     for name, pool in shares:
         night = _as_flow("nightly", partial(_night, suite, Agent(name, home), pool, listener), suite, name)
         whole.measurements += night.measurements
         whole.faults += night.faults
     listener.begin(suite.name, "the warehouse")
-    return Outcome(whole, _as_flow("publish", partial(_morning, suite, home, listener), suite, "warehouse"))
+    return RunResult(whole, _as_flow("publish", partial(_morning, suite, home, listener), suite, "warehouse"))
 
 
 def _night(suite: Suite, agent: Agent, pool: str | None, listener: Listener) -> Night:

@@ -9,15 +9,15 @@ from typing import Any
 from prefect.client.schemas.objects import State
 
 from ..dashboards.markdown import check_markdown
-from ..engine.bench.host_lock import host_lock
-from ..engine.home import Home
+from ..engine.core.home import Home
+from ..engine.measure.host_lock import host_lock
 from ..engine.suite.settings import Alerts
 from ..tasks.agents import between_nights
 from ..tasks.alerts import Delivery
+from ..tasks.final_states import ending
 from ..tasks.publishing import alert, check_warehouse, gate_problem, write_dashboard
 from ..tasks.tables import show_markdown
-from ..warehouse.check import Checked
-from .endings import ending
+from ..warehouse.checks.check import Checked
 
 
 @dataclass(frozen=True)

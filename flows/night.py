@@ -10,26 +10,25 @@ from typing import Any
 
 from prefect.client.schemas.objects import State
 
-from ..engine.bench.builds import Builds
-from ..engine.bench.host_lock import host_lock
-from ..engine.bench.listener import Listener
-from ..engine.bench.measure import Label, measure, not_measured
-from ..engine.bench.races.baselines import settle_baseline
-from ..engine.bench.ready import ReadyBuild
-from ..engine.bundles import Bundle, write_bundle
-from ..engine.errors import DISK_FULL, NotMeasured, UserError
-from ..engine.home import Home, cache_folder
-from ..engine.records.measurement import Measurement
-from ..engine.redaction import redact
-from ..engine.shared_probes import close_shared_probes
-from ..engine.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK, TIMED, exit_status
+from ..engine.core.bundles import Bundle, write_bundle
+from ..engine.core.errors import DISK_FULL, NotMeasured, UserError
+from ..engine.core.home import Home, cache_folder
+from ..engine.core.records.measurement import Measurement
+from ..engine.core.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK, TIMED, exit_status
+from ..engine.core.text import redact
+from ..engine.measure.host_lock import host_lock
+from ..engine.measure.listener import Listener
+from ..engine.measure.races.baselines import settle_baseline
+from ..engine.measure.steps import Builds, RunContext, measure, not_measured
+from ..engine.models.prepared import ReadyBuild
+from ..engine.runtimes.probes import close_shared_probes
 from ..engine.suite.settings import Detection
 from ..engine.suite.suite import Suite
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
 from ..tasks.agents import Agent
+from ..tasks.final_states import ending
 from ..tasks.measuring import lost_race, prepare_workload, race, set_up, status_problem, time_build, validate
-from .endings import ending
 
 _DISK_ERRORS = (*DISK_FULL, errno.EROFS)
 
@@ -74,7 +73,7 @@ def measure_night(
     """Measure the agent's series. Each bundle is given to `post`, then stored, as soon as it is known."""
     listener, night = listener or Listener(), Night()
     run, pairs = suite.new_run(agent.name, pool), suite.pairs(agent.name, pool)
-    label = Label(run.id, agent.name, suite.ad_hoc)
+    label = RunContext(run.id, agent.name, suite.ad_hoc)
     steps = _Steps(label, agent.home, suite.detection, len(pairs), listener, night.faults)
     post(run)
     write_bundle(agent.home, run)
@@ -97,7 +96,7 @@ def measure_night(
 
 @dataclass
 class _Steps:
-    label: Label
+    label: RunContext
     home: Home
     detection: Detection
     series_count: int
@@ -131,11 +130,11 @@ class _Steps:
 
     def _measure(self, ready: ReadyBuild) -> Measurement:
         self.listener.step("validating")
-        judgement = validate(ready, self.home, self.label.run_id)
-        if judgement.status not in TIMED:
-            return measure(self.label, ready, judgement)
+        validated = validate(ready, self.home, self.label.run_id)
+        if validated.status not in TIMED:
+            return measure(self.label, ready, validated)
         self.listener.step("timing")
-        measurement = time_build(self.label, ready, judgement)
+        measurement = time_build(self.label, ready, validated)
         self.listener.step("racing, if the build is new")
         outcome = race(ready, measurement, self.home, self.detection, self.series_count)
         return measurement.model_copy(update={"baseline_race": outcome})

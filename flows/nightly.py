@@ -5,14 +5,14 @@ from typing import Any, Literal
 from prefect import flow, get_run_logger
 from prefect.client.schemas.objects import State
 
-from ..engine.bench.listener import Listener
-from ..engine.home import Home
+from ..engine.core.home import Home
+from ..engine.measure.listener import Listener
 from ..tasks.agents import Agent
+from ..tasks.backlog import skipping_missed_runs
+from ..tasks.final_states import ending, failing_plainly
+from ..tasks.suite_parameter import SuiteParameter, open_suite
 from ..tasks.tables import show_results
 from ..tasks.transport.sending import send
-from .backlog import skipping_missed_runs
-from .carried import SuiteParameter, open_suite
-from .endings import ending, failing_plainly
 from .night import measure_night
 
 Patterns = list[str] | str | None

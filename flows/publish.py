@@ -5,12 +5,12 @@ from typing import Any
 from prefect import flow, get_run_logger
 from prefect.client.schemas.objects import State
 
-from ..engine.home import Home
+from ..engine.core.home import Home
+from ..tasks.backlog import skipping_missed_runs
+from ..tasks.final_states import failing_plainly
+from ..tasks.missing_agents import expect_missing_agents
 from ..tasks.publishing import collect
-from .absentees import expect_absentees
-from .backlog import skipping_missed_runs
-from .carried import open_alerts
-from .endings import failing_plainly
+from ..tasks.suite_parameter import open_alerts
 from .morning import publish_home, quiet_moment
 
 
@@ -26,5 +26,5 @@ def publish(suite: str | None = None) -> State[Any]:
     home = Home.locate()
     with quiet_moment(home, get_run_logger().info):
         collect(home)
-        expect_absentees(home)
+        expect_missing_agents(home)
         return publish_home(home, open_alerts(suite)).ending()

@@ -84,10 +84,10 @@ class Adapter(ABC):
 def unknown_option(table: str, key: str, valid: Iterable[str]) -> Refusal:
     choices = sorted(valid)
     if nearest := get_close_matches(key, choices, n=1):
-        mend = f'Did you mean "{nearest[0]}"?'
+        fix = f'Did you mean "{nearest[0]}"?'
     else:
-        mend = f"Choose from: {', '.join(choices)}." if choices else "It takes none: remove the table."
-    return Refusal("invalid", f"The target's {table} have \"{key}\", which this runtime doesn't know. {mend}")
+        fix = f"Choose from: {', '.join(choices)}." if choices else "It takes none: remove the table."
+    return Refusal("invalid", f"The target's {table} have \"{key}\", which this runtime doesn't know. {fix}")
 
 
 def choose(key: str, value: object, choices: Mapping[str, Any]) -> Any:

@@ -12,7 +12,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from .adapter import Adapter, Refusal, Settings, unknown_option
-from .reference_mends import mended_evaluator
+from .reference_patches import mended_evaluator
 from .values import Value
 
 OPTIONS = ("mended", "widened")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..engine.bundles import SUFFIX, Bundle, bundle_id, bundle_paths, encode
-from ..engine.files import write_atomically
-from ..engine.home import Home
-from ..engine.records.base import fingerprint
+from ..engine.core.bundles import SUFFIX, Bundle, bundle_id, bundle_paths, encode
+from ..engine.core.files import write_atomically
+from ..engine.core.home import Home
+from ..engine.core.records.base import fingerprint
 
 _NIGHT_LOCK = "night.lock"
 

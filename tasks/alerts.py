@@ -13,10 +13,10 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from ..dashboards.message import alert_body, alert_title
-from ..engine.files import write_atomically
-from ..engine.home import FORMAT_VERSION, Home, refuse_newer
-from ..engine.records.base import new_id
-from ..engine.redaction import redact
+from ..engine.core.files import write_atomically
+from ..engine.core.home import FORMAT_VERSION, Home, refuse_newer
+from ..engine.core.records.base import new_id
+from ..engine.core.text import redact
 from ..engine.suite.settings import Alerts
 from ..warehouse.findings.finding import Finding
 
@@ -109,7 +109,7 @@ def _tell(
     if service is None:
         delivery.problems.append(
             f"Alert URL {number} isn't one that Apprise can read, so nothing is sent to it. "
-            "Mend it in the suite's [alerts] urls or in NIGHTLAP_ALERT_URLS."
+            "Fix it in the suite's [alerts] urls or in NIGHTLAP_ALERT_URLS."
         )
         return
     news = [finding for finding in findings if _is_news(finding, told)]

@@ -3,10 +3,10 @@
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 
-from ..engine.bench.races.bisect import bisect
-from ..engine.bench.races.wording import conclusion
-from ..engine.home import Home
-from ..engine.records.race import Bisection
+from ..engine.core.home import Home
+from ..engine.core.records.race import Bisection
+from ..engine.diagnosis.bisect import bisect
+from ..engine.measure.races.wording import conclusion
 from ..engine.suite.settings import Detection
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload

@@ -10,7 +10,7 @@ from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.sorting import FlowRunSort
 
-from ..engine.records.base import utc_now
+from ..engine.core.records.base import utc_now
 
 TAG = "nightlap"
 WAREHOUSE = "warehouse"

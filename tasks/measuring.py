@@ -1,27 +1,26 @@
 """The tasks of a night."""
 
-from ..engine.bench import validation
-from ..engine.bench.environments.environment import Environment
-from ..engine.bench.environments.resolve import resolve_environment
-from ..engine.bench.measure import Label, measure
-from ..engine.bench.races.baselines import race_baseline
-from ..engine.bench.ready import ReadyBuild
-from ..engine.bench.validation import Judgement
-from ..engine.home import Home
+from ..engine.core.home import Home
+from ..engine.core.records.measurement import Measurement
+from ..engine.core.records.race import BaselineRace
+from ..engine.core.statuses import TIMED
+from ..engine.measure.races.baselines import race_baseline
+from ..engine.measure.steps import RunContext, measure
 from ..engine.models.prepare import prepare
-from ..engine.models.prepared import Prepared, Progress
-from ..engine.records.measurement import Measurement
-from ..engine.records.race import BaselineRace
-from ..engine.statuses import TIMED
+from ..engine.models.prepared import Prepared, Progress, ReadyBuild
+from ..engine.runtimes.environment import Environment
+from ..engine.runtimes.environments.resolve import resolve_environment
 from ..engine.suite.settings import Detection
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
+from ..engine.validation import validate as validation
+from ..engine.validation.validate import ValidationResult
 from .steps import step
 
 _SERIES = "{ready.prepared.workload.name} on {ready.target.name}"
 
 
-def status_problem(outcome: Judgement | Measurement) -> str | None:
+def status_problem(outcome: ValidationResult | Measurement) -> str | None:
     return None if outcome.status in (*TIMED, "unsupported") else f"{outcome.status}: {outcome.reason}"
 
 
@@ -43,13 +42,13 @@ def prepare_workload(workload: Workload, progress: Progress | None) -> Prepared:
 
 
 @step(f"validate {_SERIES}", problem=status_problem)
-def validate(ready: ReadyBuild, home: Home, run_id: str) -> Judgement:
+def validate(ready: ReadyBuild, home: Home, run_id: str) -> ValidationResult:
     return validation.validate(ready, home, run_id=run_id)
 
 
 @step(f"time {_SERIES}", problem=status_problem)
-def time_build(label: Label, ready: ReadyBuild, judgement: Judgement) -> Measurement:
-    return measure(label, ready, judgement)
+def time_build(label: RunContext, ready: ReadyBuild, validated: ValidationResult) -> Measurement:
+    return measure(label, ready, validated)
 
 
 @step(f"race {_SERIES}, if its build is new", problem=lost_race)

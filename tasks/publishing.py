@@ -5,9 +5,9 @@ from pathlib import Path
 from prefect import get_client, get_run_logger
 
 from ..dashboards.report import write_report
-from ..engine.home import Home
+from ..engine.core.home import Home
 from ..engine.suite.settings import Alerts
-from ..warehouse.check import Checked, check
+from ..warehouse.checks.check import Checked, check
 from .alerts import Delivery, send_alerts
 from .steps import step
 from .transport.receiving import Collected, collect_bundles

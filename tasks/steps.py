@@ -9,8 +9,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
-from ..engine.errors import NotMeasured, UserError
-from ..engine.redaction import redact
+from ..engine.core.errors import NotMeasured, UserError
+from ..engine.core.text import redact
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

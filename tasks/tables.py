@@ -7,8 +7,8 @@ from typing import Any
 import httpx
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
-from ..engine.records.measurement import Measurement
-from ..engine.statuses import TIMED
+from ..engine.core.records.measurement import Measurement
+from ..engine.core.statuses import TIMED
 from .agents import agent_key
 from .steps import step
 

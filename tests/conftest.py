@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-from nightlap.engine.home import Home
+from nightlap.engine.core.home import Home
 
 # A test's outcome must depend neither on the machine's speed nor on luck.
 hypothesis.settings.register_profile(

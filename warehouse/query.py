@@ -8,11 +8,10 @@ from itertools import count
 import duckdb
 from duckdb import DuckDBPyRelation
 
-from ..engine.errors import UserError
-from ..engine.home import Home
-from .connection import Row
-from .database.publish import user_view_problems
-from .failures import blames_the_file
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
+from .storage.connection import Row, blames_the_file
+from .storage.publish import user_view_problems
 from .store import Repaired, reading
 
 VIEWS_QUERY = """

@@ -8,28 +8,21 @@ import duckdb
 from duckdb import DuckDBPyConnection
 from filelock import FileLock, Timeout
 
-from ..engine.errors import UserError
-from ..engine.home import Home
-from .connection import connect, replace_rows
-from .database.private import (
-    database_folder,
-    discard_private,
-    naming_the_lock,
-    private_database,
-    private_path,
-)
-from .database.publish import open_published, publish, refuse_newer_copy, remove_drafts
-from .database.seals import is_sealed
-from .database.user_views import user_views_digest
-from .exclusions import refresh_exclusions
-from .expected import refresh_expected
-from .failures import blames_the_file, plain_errors
-from .findings.sentences import sentence
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
+from .checks.results import ingest_gates
+from .findings.messages import sentence
 from .findings.store import load_findings
-from .gate.results import ingest_gates
-from .ingest import imports_folder, ingest
-from .renames import apply_renames
-from .schema.migrate import is_current, migrate, read_state
+from .ingest.append import imports_folder, ingest
+from .ingest.exclusions import refresh_exclusions
+from .ingest.expected import refresh_expected
+from .ingest.renames import apply_renames
+from .storage.checksums import matches_checksum
+from .storage.connection import blames_the_file, connect, plain_errors, replace_rows
+from .storage.private import database_folder, discard_private, naming_the_lock, private_database, private_path
+from .storage.publish import open_published, publish, refuse_newer_copy, remove_drafts
+from .storage.schema.migrate import is_current, migrate, read_state
+from .storage.user_views import user_views_digest
 
 
 @dataclass
@@ -71,7 +64,7 @@ def writing(home: Home, *, rebuild: bool = False, wait: bool = True) -> Iterator
     folder = database_folder(home)
     folder.mkdir(exist_ok=True)
     with FileLock(folder / "writer.lock", blocking=wait), plain_errors(folder), naming_the_lock(home):
-        if not is_sealed(private_path(home)):
+        if not matches_checksum(private_path(home)):
             refuse_newer_copy(home)
         warnings = discard_private(home, even_if_sound=rebuild)
         remove_drafts(home)
@@ -100,7 +93,7 @@ def reading(home: Home) -> Iterator[DuckDBPyConnection]:
                     raise
         except duckdb.Error as error:
             # The exception doesn't tell damage from a mistake in the query, but the checksum does.
-            if not blames_the_file(error) or not copy.exists() or is_sealed(copy):
+            if not blames_the_file(error) or not copy.exists() or matches_checksum(copy):
                 raise
             _publish_again(home, wait=True)
             raise Repaired(f"{copy} was damaged, and has been replaced. Run the command again.") from error

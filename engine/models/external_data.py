@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from ..errors import NotMeasured
+from ..core.errors import NotMeasured
 from .signatures import refuse_placeholder
 
 _BITS: dict[int, int] = {

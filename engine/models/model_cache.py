@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ..home import cache_folder
+from ..core.home import cache_folder
 
 KEEP_DAYS = 30
 KEEP_BYTES = 20 * 2**30

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto
 
-from ..errors import NotMeasured
-from ..files import sha256_of
-from ..records.base import fingerprint
+from ..core.errors import NotMeasured
+from ..core.files import sha256_of
+from ..core.records.base import fingerprint
 from .external_data import check_external_file, external_extents
 from .prepared import ModelFile
 from .signatures import refuse_empty, refuse_other_format, refuse_placeholder

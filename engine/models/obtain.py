@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import DISK_FULL, NotMeasured, suggest
-from ..redaction import redact
+from ..core.errors import DISK_FULL, NotMeasured, suggest
+from ..core.text import redact
+from ..suite.folders import data_set_folders, is_archive, model_in
 from ..suite.workload import Workload
-from .archives import is_packed, unpack
-from .fetching.fetch import fetch
-from .folder_tolerances import read_tolerances
-from .folders import data_set_folders, is_archive, model_in
+from .backend_tests import read_tolerances
 from .generators.generate import generate
 from .model_file import check_sha256, describe_model
 from .prepared import ModelFile, Progress
 from .signatures import calling
+from .sources.archives import is_packed, unpack
+from .sources.fetch import fetch
 
 
 def obtain(workload: Workload, progress: Progress | None = None) -> ModelFile:

@@ -20,7 +20,7 @@ from onnx import (
 from onnx.checker import ValidationError
 
 from ...probe.values import Value
-from ..errors import NotMeasured
+from ..core.errors import NotMeasured
 from .signatures import refuse_empty, refuse_placeholder
 
 Stored = TensorProto | SequenceProto | MapProto | OptionalProto

@@ -8,11 +8,10 @@ import numpy as np
 import onnx
 
 from ...probe.values import Value, read_values
-from ..analysis.numbers import is_float, type_name
-from ..analysis.outputs import describe
-from ..errors import DISK_FULL, NotMeasured, suggest
+from ..core.errors import DISK_FULL, NotMeasured, suggest
 from ..suite.workload import Workload
-from .data_sets import read_data_set
+from .backend_tests import read_data_set
+from .dtypes import describe, is_float, type_name
 from .graph import fed_inputs, outline
 from .inputs.files import read_array_file
 from .inputs.making import asked_dims, make_inputs

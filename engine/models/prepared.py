@@ -1,12 +1,15 @@
-"""A workload that is ready to run: its model on disk, and its inputs in files."""
+"""What is ready to run: a workload with its model and inputs on disk, and its build on a target."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..records.validation import TensorInfo
+from ..core.records.build import Build
+from ..core.records.validation import TensorInfo
+from ..runtimes.environment import Environment
 from ..suite.settings import Tolerance
+from ..suite.target import Target
 from ..suite.workload import Recipe, Workload
 
 Oracle = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -61,3 +64,32 @@ class Prepared:
     rows: int | None = None
     """The length of the first axis, where the inputs agree on one."""
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ReadyBuild:
+    prepared: Prepared
+    target: Target
+    environment: Environment
+
+    @property
+    def build(self) -> Build:
+        model, workload = self.prepared.model, self.prepared.workload
+        return Build(
+            model_sha256=model.sha256,
+            model_source=model.source,
+            model_revision=model.revision,
+            model_bytes=model.size_bytes,
+            inputs_sha256=self.prepared.inputs_sha256,
+            dims=dict(self.prepared.dims),
+            seed=workload.seed,
+            chunk_rows=workload.chunk_rows,
+            runtime=self.target.runtime,
+            runtime_version=self.environment.runtime_version,
+            packages=dict(self.environment.packages),
+            python_version=self.environment.python_version,
+            device=self.target.device,
+            threads=self.target.threads,
+            options=self.target.options,
+            provider_options=self.target.provider_options,
+        )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import NotMeasured
+from ..core.errors import NotMeasured
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
 _OTHER_FORMATS = {

@@ -14,9 +14,9 @@ import numpy as np
 
 from ... import __version__
 from ...probe.values import Value, read_values, write_values
-from ..files import replacing, write_atomically
-from ..home import cache_folder
-from ..records.base import fingerprint
+from ..core.files import replacing, write_atomically
+from ..core.home import cache_folder
+from ..core.records.base import fingerprint
 
 KEPT_DAYS = 14
 KEPT_BYTES = 10 * 2**30

@@ -1,6 +1,9 @@
 """From a suite's TOML to a `Suite`."""
 
+import codecs
 import os
+import re
+import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -10,14 +13,13 @@ from typing import Any
 
 from cronsim import CronSim, CronSimError
 
-from ..errors import UserError, suggest
-from .mistakes import checked, refuse_unknown_keys
+from ..core.errors import UserError, suggest
+from .errors import checked, refuse_unknown_keys
 from .names import matches
 from .settings import Alerts, Detection, Exclusion, Schedule, Timing, time_zone
-from .suite import Pair, Suite
+from .suite import Series, Suite
 from .sweeps import MOST_POINTS, Named, expand_target, expand_workload
 from .target import DEFAULT_TARGET, Target, parse_target
-from .toml_file import read_toml
 from .workload import Workload
 
 BUILTIN = Path(__file__).with_name("builtin.toml")
@@ -88,7 +90,7 @@ def _with_timing(workload: Workload, timing: Timing) -> Workload:
 
 def _series(
     data: Mapping[str, Any], workloads: Sequence[Workload], targets: Sequence[Target], origin: str
-) -> tuple[Pair, ...]:
+) -> tuple[Series, ...]:
     if (count := len(workloads) * len(targets)) > MOST_SERIES:
         raise UserError(f"{origin} makes {count:,} series; the limit is {MOST_SERIES:,}. Split the suite.")
     excluded: set[tuple[str, str]] = set()
@@ -118,6 +120,47 @@ def _schedule(data: object, where: str) -> Schedule:
             raise CronSimError("it needs five fields")
         CronSim(schedule.cron, datetime.now(UTC))
     except CronSimError as error:
-        mend = 'Write minute, hour, day, month and weekday: "0 2 * * *" is 02:00 each night.'
-        raise UserError(f'{where}: cron "{schedule.cron}" is wrong ({error}). {mend}') from None
+        fix = 'Write minute, hour, day, month and weekday: "0 2 * * *" is 02:00 each night.'
+        raise UserError(f'{where}: cron "{schedule.cron}" is wrong ({error}). {fix}') from None
     return schedule
+
+
+_HINTS = {
+    "[\u201c\u201d\u2018\u2019]": "It has curly quotes: type straight ones.",
+    "[\u00a0\u200b\u202f]": "It has a non-breaking or invisible space: type a plain one.",
+    r'"[^"]*\\': "A backslash in double quotes starts an escape: write paths with /.",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*(?!true|false)([A-Za-z./~]|\d+\.\d+\.)": "Put text in quotes.",
+}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = _read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} isn't valid TOML: {error}.{_hint(text, str(error))}") from None
+    except RecursionError:
+        raise UserError(f"{path} nests lists or tables too deeply to be a suite.") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise UserError(f"There is no suite at {path}. `nightlap init` writes a starter.") from None
+    except OSError as error:
+        raise UserError(f"Can't read the suite {path}: {error.strerror}.") from None
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise UserError(f"{path}, line {line}: the text isn't UTF-8. Save the file as UTF-8.") from None
+
+
+def _hint(text: str, message: str) -> str:
+    """The likely fix for the line that the parser names. The line isn't quoted: it may hold a secret."""
+    number = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+    return next((f" {hint}" for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")

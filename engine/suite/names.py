@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..records.base import fingerprint
+from ..core.records.base import fingerprint
 
 _LONGEST_VALUE = 40
 _SUFFIXES = re.compile(r"\.(onnx|zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)

@@ -4,7 +4,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..errors import UserError, suggest
+from ..core.errors import UserError, suggest
+
+LARGEST_REL_L2 = 0.3
+"""No tolerance that nightlap fits to a quantised model goes beyond this relative L2 error."""
 
 
 class Table(BaseModel):

@@ -8,14 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..errors import UserError
-from .loading import BUILTIN, parse_suite
-from .mistakes import checked
+from ..core.errors import UserError
+from .errors import checked
+from .loading import BUILTIN, parse_suite, read_toml
 from .names import matches, source_names
 from .settings import Timing
 from .suite import Suite
 from .target import DEFAULT_TARGET, Target, parse_target
-from .toml_file import read_toml
 from .workload import Workload
 
 
@@ -120,7 +119,7 @@ def _models_at(source: str) -> list[str]:
     path = Path(os.path.normpath(Path(source).expanduser().absolute()))
     if not path.is_dir():
         return [str(path)]
-    from ..models.folders import find_models
+    from .folders import find_models
 
     if found := find_models(path):
         return [str(model) for model in found]

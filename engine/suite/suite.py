@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ... import __version__
-from ..errors import UserError, suggest
-from ..records.run import ExpectedSeries, Run
+from ..core.errors import UserError, suggest
+from ..core.records.run import ExpectedSeries, Run
 from .names import matches
 from .settings import Alerts, Detection, Schedule
 from .target import Target
 from .workload import Workload
 
-Pair = tuple[Workload, Target]
+Series = tuple[Workload, Target]
 
 
 @dataclass(frozen=True)
 class Suite:
     name: str
-    series: tuple[Pair, ...]
+    series: tuple[Series, ...]
     """Every workload on every target, less the exclusions. A workload's targets stand together."""
     source: str | None = None
     """The file, as it was typed."""
@@ -29,7 +29,7 @@ class Suite:
     detection: Detection = field(default_factory=Detection)
     alerts: Alerts = field(default_factory=Alerts)
     ad_hoc: bool = False
-    chosen: tuple[Pair, ...] | None = None
+    chosen: tuple[Series, ...] | None = None
     """The part of `series` that is asked for, where that isn't all."""
 
     @property
@@ -40,7 +40,7 @@ class Suite:
     def targets(self) -> tuple[Target, ...]:
         return tuple({target.name: target for _, target in self.pairs()}.values())
 
-    def pairs(self, agent: str | None = None, pool: str | None = None) -> list[Pair]:
+    def pairs(self, agent: str | None = None, pool: str | None = None) -> list[Series]:
         """What to measure: all that is asked for, or one agent's or pool's part of it."""
         return _share(self.series if self.chosen is None else self.chosen, agent, pool)
 
@@ -83,7 +83,7 @@ class Suite:
         )
 
 
-def _share(pairs: Iterable[Pair], agent: str | None, pool: str | None) -> list[Pair]:
+def _share(pairs: Iterable[Series], agent: str | None, pool: str | None) -> list[Series]:
     return [
         (workload, target)
         for workload, target in pairs

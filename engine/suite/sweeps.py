@@ -6,8 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..errors import UserError
-from .mistakes import INTERNAL_KEYS, checked, refuse_unknown_keys
+from ..core.errors import UserError
+from .errors import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
 from .target import DEFAULT_TARGET, Target, check_target
 from .workload import Expected, Recipe, Workload

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from packaging.version import InvalidVersion, Version
 from pydantic import Field
 
-from ..errors import UserError
-from .mistakes import checked
+from ..core.errors import UserError
+from .errors import checked
 from .settings import Table, Tolerance
 
 Runtime = Literal["onnxruntime", "opencv", "openvino", "reference"]

@@ -73,7 +73,7 @@ def _open_on_device(model: Path, options: Any, settings: Settings) -> Any:
 
 def _not_loaded(provider: str, log: list[str]) -> Refusal:
     if bad_options := [line for line in log if _BAD_OPTION.search(line)]:
-        return Refusal("invalid", f"Mend the target's provider_options: {bad_options[0]}")
+        return Refusal("invalid", f"Fix the target's provider_options: {bad_options[0]}")
     causes = [line for line in log if _NO_PROVIDER.search(line)] or [line for line in log if line.strip()]
     offered = f"This build offers only {', '.join(ort.get_available_providers())}."
     cause = causes[0] if causes and not _is_left_out(provider) else offered

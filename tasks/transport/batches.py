@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import Field
 
-from ...engine.bundles import bundle_id
-from ...engine.home import FORMAT_VERSION, refuse_newer
-from ...engine.records.base import Record
+from ...engine.core.bundles import bundle_id
+from ...engine.core.home import FORMAT_VERSION, refuse_newer
+from ...engine.core.records.base import Record
 
 # Prefect's server slows down, and proxies refuse, above about 1 MB.
 PART_CHARACTERS = 900_000

@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import Artifact
 from prefect.client.schemas.sorting import ArtifactSort
 from prefect.exceptions import ObjectNotFound
 
-from ...engine.home import FORMAT_VERSION, refuse_newer
+from ...engine.core.home import FORMAT_VERSION, refuse_newer
 from ..agents import agent_key
 from .batches import Part
 

@@ -8,11 +8,11 @@ from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 
-from ...engine.bundles import SUFFIX, CorruptBundle, bundle_path, decode
-from ...engine.errors import UserError
-from ...engine.files import write_atomically
-from ...engine.home import Home
-from ...engine.records.base import utc_now
+from ...engine.core.bundles import SUFFIX, CorruptBundle, bundle_path, decode
+from ...engine.core.errors import UserError
+from ...engine.core.files import write_atomically
+from ...engine.core.home import Home
+from ...engine.core.records.base import utc_now
 from .batches import DamagedBatch, Part, read_part, unpack
 from .mailbox import delete, post_receipt, waiting_parts
 

@@ -7,7 +7,7 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import ObjectNotFound
 
-from ...engine.redaction import redact
+from ...engine.core.text import redact
 from ..agents import Agent
 from ..flow_runs import PUBLISH, due_runs
 from ..steps import step

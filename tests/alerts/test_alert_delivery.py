@@ -7,7 +7,7 @@ import pytest
 
 from nightlap.engine.suite.settings import Alerts
 from nightlap.tasks.alerts import send_alerts
-from nightlap.warehouse.check import check
+from nightlap.warehouse.checks.check import check
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night
@@ -81,12 +81,12 @@ def test_a_failed_delivery_is_tried_again_at_that_destination_alone(home, webhoo
     webhook.status = 500
     failed = send_alerts(home, [finding()], to(webhook, mailbox))
     webhook.status = 200
-    mended = send_alerts(home, [finding()], to(webhook, mailbox))
+    fixed = send_alerts(home, [finding()], to(webhook, mailbox))
 
     [problem] = failed.problems
     assert "500" in problem
     assert "tried again" in problem
-    assert mended.problems == []
+    assert fixed.problems == []
     assert len(webhook.messages) == 1
     assert len(mailbox.messages) == 2, "one for each of its two recipients"
 

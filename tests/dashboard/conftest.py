@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
 from nightlap.dashboards.report import write_report
-from nightlap.engine.home import Home
-from nightlap.engine.records.machine import Device
-from nightlap.warehouse.check import check
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.machine import Device
+from nightlap.warehouse.checks.check import check
 from support.nights import HOSTILE, store_night, upgraded_encoder
 from support.records import build, measurement, night
 

@@ -4,8 +4,8 @@ from markdown_it import MarkdownIt
 
 from nightlap.dashboards.junit import check_junit
 from nightlap.dashboards.markdown import check_markdown
-from nightlap.warehouse.check import Checked
-from nightlap.warehouse.gate.results import CheckResult, Gate
+from nightlap.warehouse.checks.check import Checked
+from nightlap.warehouse.checks.results import CheckResult, Gate
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night

@@ -14,9 +14,9 @@ from nightlap.dashboards import history
 from nightlap.dashboards import index as index_module
 from nightlap.dashboards.distribution import histogram
 from nightlap.dashboards.report import write_report
-from nightlap.engine.records.timing import OperatorTime
-from nightlap.engine.records.validation import OutputCheck, Validation
-from nightlap.warehouse.check import check
+from nightlap.engine.core.records.timing import OperatorTime
+from nightlap.engine.core.records.validation import OutputCheck, Validation
+from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.findings.store import save_ledger
 from nightlap.warehouse.store import writing
 from support.command import nightlap

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from nightlap.engine.bench.host_lock import host_lock
+from nightlap.engine.measure.host_lock import host_lock
 
 SCRIPT = """
 from nightlap.deployments.child import import_between_measurements
@@ -15,7 +15,7 @@ import_between_measurements("witness", patience_seconds=0.2)
 def importing(tmp_path):
     """What a module sees of the host's lock while a flow's process imports it."""
     (tmp_path / "witness.py").write_text(
-        "from nightlap.engine.bench.host_lock import host_is_busy\nprint(host_is_busy())\n"
+        "from nightlap.engine.measure.host_lock import host_is_busy\nprint(host_is_busy())\n"
     )
     command = [sys.executable, "-c", SCRIPT]
     return lambda: subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout

@@ -10,12 +10,12 @@ from importlib.resources import files
 import pytest
 
 from nightlap.cli.main import make_app
-from nightlap.deployments.claims import claim
 from nightlap.deployments.deploy import join
-from nightlap.engine.errors import UserError
-from nightlap.engine.home import Home
-from nightlap.flows.carried import open_alerts, open_suite
+from nightlap.deployments.registration import register
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.core.home import Home
 from nightlap.tasks.agents import Agent
+from nightlap.tasks.suite_parameter import open_alerts, open_suite
 from support.command import nightlap
 from support.server import shared_server
 from support.suites import write_suite
@@ -120,13 +120,13 @@ def test_a_name_belongs_to_one_home_until_it_is_taken_over(prefect_api, tmp_path
     first, second = (Agent("cpu", Home(tmp_path / name)) for name in ("first", "second"))
     nightlap("deploy")
 
-    assert claim(prefect_api, first) is None
+    assert register(prefect_api, first) is None
     refused = nightlap("agent", "--home", second.home.root)
-    assert claim(prefect_api, second, take_over=True) is None
+    assert register(prefect_api, second, take_over=True) is None
 
     assert refused.code == 2
     assert "--take-over" in refused.err
-    assert claim(prefect_api, first) == socket.gethostname()
+    assert register(prefect_api, first) == socket.gethostname()
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_name_belongs_to_one_home_until_it_is_taken_over(prefect_api, tmp_path
         (["agent", "--root", "nowhere"], {}, "isn't a folder"),
     ],
 )
-def test_a_mistake_gets_its_mend(prefect_api, monkeypatch, arguments, env, words):
+def test_a_mistake_gets_its_fix(prefect_api, monkeypatch, arguments, env, words):
     for name, value in env.items():
         monkeypatch.setenv(name, value.format(address=str(prefect_api.api_url).removesuffix("/api/")))
 

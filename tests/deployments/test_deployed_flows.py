@@ -6,9 +6,9 @@ from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Running
 
 from nightlap.deployments.deploy import join
-from nightlap.deployments.upkeep import free_slot
-from nightlap.engine.bundles import bundle_paths, read_bundle
-from nightlap.engine.home import Home
+from nightlap.deployments.recovery import free_slot
+from nightlap.engine.core.bundles import bundle_paths, read_bundle
+from nightlap.engine.core.home import Home
 from support.command import nightlap
 from support.server import overdue, rows, runs_of, start_run
 from support.suites import CPU_AND_GPU, write_suite

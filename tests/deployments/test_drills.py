@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import pytest
 from prefect.states import Cancelling
 
-from nightlap.engine.bench.host_lock import host_lock
-from nightlap.engine.bundles import bundle_paths, read_bundle
-from nightlap.engine.records.measurement import Measurement
+from nightlap.engine.core.bundles import bundle_paths, read_bundle
+from nightlap.engine.core.records.measurement import Measurement
+from nightlap.engine.measure.host_lock import host_lock
 from nightlap.tasks.agents import Agent
 from support.command import nightlap
 from support.models import dense

@@ -9,18 +9,17 @@ from dataclasses import replace
 
 import pytest
 
-from nightlap.engine.bench.environments import store
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.bench.environments.index import index_variables
-from nightlap.engine.bench.environments.inspection import inspect
-from nightlap.engine.bench.environments.installer import InstallerError, pin
-from nightlap.engine.bench.environments.releases import releases
-from nightlap.engine.bench.environments.resolve import (
+from nightlap.engine.core.errors import NotMeasured, UserError
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.environments import store
+from nightlap.engine.runtimes.environments.inspection import inspect
+from nightlap.engine.runtimes.environments.installer import InstallerError, index_variables, pin
+from nightlap.engine.runtimes.environments.releases import releases
+from nightlap.engine.runtimes.environments.resolve import (
     prune_environments,
     resolve_environment,
     restore_environment,
 )
-from nightlap.engine.errors import NotMeasured, UserError
 from nightlap.engine.suite.target import Target, parse_target
 
 
@@ -187,7 +186,7 @@ def test_an_existing_interpreter_is_used_as_it_is():
 @pytest.mark.parametrize("version", ["3.8.20", "3.8.20+"])
 def test_an_interpreter_too_old_for_the_probe_is_unavailable(monkeypatch, version):
     old = replace(host_environment(), python_version=version)
-    monkeypatch.setattr("nightlap.engine.bench.environments.resolve.inspect", lambda python, runtime: old)
+    monkeypatch.setattr("nightlap.engine.runtimes.environments.resolve.inspect", lambda python, runtime: old)
     with pytest.raises(NotMeasured, match=r"needs 3\.9 or newer"):
         resolve_environment(Target(name="serving", python=sys.executable))
 

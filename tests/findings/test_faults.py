@@ -1,9 +1,9 @@
 import pytest
 
-from nightlap.engine.records.validation import Divergence, Validation
-from nightlap.warehouse.exclusions import exclude_run
-from nightlap.warehouse.findings.sentences import next_step, sentence
+from nightlap.engine.core.records.validation import Divergence, Validation
+from nightlap.warehouse.findings.messages import next_step, sentence
 from nightlap.warehouse.findings.triage import decide
+from nightlap.warehouse.ingest.exclusions import exclude_run
 from support.records import build, measurement, night, race
 from support.timeline import summary
 
@@ -68,9 +68,9 @@ def test_a_second_failure_is_a_second_finding_even_if_the_first_was_accepted(tim
     (first,) = timeline.hold(1).hold(1, status="crashed").check()
     decide(home, [first.id], "accepted", "reported upstream")
     assert summary(timeline.hold(1, status="timeout").check()) == [("broken", "unknown", "accepted")]
-    second, mended = timeline.hold(1).hold(1, status="crashed").check()
+    second, fixed = timeline.hold(1).hold(1, status="crashed").check()
     assert (second.state, second.new) == ("open", True)
-    assert (mended.id, mended.state, mended.note) == (first.id, "recovered", "reported upstream")
+    assert (fixed.id, fixed.state, fixed.note) == (first.id, "recovered", "reported upstream")
 
 
 def test_a_budget_is_broken_at_once_and_recovers_with_the_next_measurement(timeline):

@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from nightlap.engine.records.base import utc_now
-from nightlap.warehouse.exclusions import exclude_run
-from nightlap.warehouse.findings.sentences import sentence
+from nightlap.engine.core.records.base import utc_now
+from nightlap.warehouse.findings.messages import sentence
 from nightlap.warehouse.findings.triage import decide
+from nightlap.warehouse.ingest.exclusions import exclude_run
 from support.command import nightlap
 from support.records import build, machine, measurement, night, statistics
 from support.timeline import summary

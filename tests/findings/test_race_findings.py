@@ -1,9 +1,9 @@
 import pytest
 
-from nightlap.engine.records.race import BaselineRace
-from nightlap.warehouse.exclusions import exclude_run, include_run
-from nightlap.warehouse.findings.sentences import next_step, sentence
+from nightlap.engine.core.records.race import BaselineRace
+from nightlap.warehouse.findings.messages import next_step, sentence
 from nightlap.warehouse.findings.triage import decide
+from nightlap.warehouse.ingest.exclusions import exclude_run, include_run
 from support.records import build, machine, night, race, statistics
 from support.timeline import summary
 
@@ -97,7 +97,7 @@ def test_a_return_to_the_old_build_recovers_without_a_verdict(timeline):
     assert summary(timeline.check()) == [("regression", "runtime", "recovered")]
 
 
-def test_a_faster_machine_does_not_mend_a_slower_build(timeline):
+def test_a_faster_machine_does_not_fix_a_slower_build(timeline):
     switch(timeline.hold(10), OLD, NEW, 1.2, 12, nights=12).hold(6, 9, build=NEW)
     assert summary(timeline.check()) == [
         ("regression", "runtime", "open"),

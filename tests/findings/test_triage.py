@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from nightlap.warehouse.findings.sentences import amount
+from nightlap.warehouse.findings.messages import amount
 from support.command import nightlap
 from support.records import build, measurement, race
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from nightlap.cli.interrupts import interruptible
-from nightlap.engine.bundles import bundle_paths, read_bundle
-from nightlap.engine.records.measurement import Measurement
+from nightlap.engine.core.bundles import bundle_paths, read_bundle
+from nightlap.engine.core.records.measurement import Measurement
 from support.command import nightlap
 from support.server import PATIENCE_SECONDS, is_alive, rows, wait_for
 from support.suites import write_suite

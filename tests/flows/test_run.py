@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from nightlap.engine.bundles import bundle_paths, read_bundle
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.bundles import bundle_paths, read_bundle
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.tasks import measuring
 from support.command import QUICK, nightlap, nightlap_process
 from support.models import dense

@@ -5,9 +5,9 @@ import random
 import pytest
 from prefect.client.schemas.actions import ArtifactCreate
 
-from nightlap.engine.bundles import bundle_id, bundle_paths, encode, read_bundle
-from nightlap.engine.home import Home
-from nightlap.engine.records.timing import ProcessSamples
+from nightlap.engine.core.bundles import bundle_id, bundle_paths, encode, read_bundle
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.timing import ProcessSamples
 from nightlap.tasks.agents import Agent
 from nightlap.tasks.transport import mailbox
 from nightlap.tasks.transport.batches import pack

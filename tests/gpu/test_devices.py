@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from nightlap.engine.bench.devices import device_under_load, require_device
+from nightlap.engine.runtimes.devices import device_under_load, require_device
 from support.command import nightlap
 from support.models import dense
 from support.probing import stops_as, target

@@ -1,7 +1,7 @@
 import pytest
 
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.shared_probes import shared_probe
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.probes import shared_probe
 from nightlap.probe.adapter import Refusal
 from nightlap.probe.opencv import refuse_fallback
 from nightlap.probe.ort.placement import refuse_cpu_work, summarise, traced_nodes

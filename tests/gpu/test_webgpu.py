@@ -6,8 +6,8 @@ import pytest
 from onnx import TensorProto, helper
 
 import nightlap as package
-from nightlap.engine.bench.devices import ALLOW_SOFTWARE, require_device
-from nightlap.engine.bench.environments.resolve import resolve_environment
+from nightlap.engine.runtimes.devices import ALLOW_SOFTWARE, require_device
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 from support.probing import stops_as, text_model

@@ -13,13 +13,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.errors import UserError
-from nightlap.engine.home import Home
-from nightlap.warehouse.importing.dates import read_date
-from nightlap.warehouse.importing.numbers import read_number
-from nightlap.warehouse.importing.options import ImportOptions
-from nightlap.warehouse.importing.rows import read_rows
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.core.home import Home
+from nightlap.warehouse.ingest.importers.dates import read_date
+from nightlap.warehouse.ingest.importers.numbers import read_number
+from nightlap.warehouse.ingest.importers.options import ImportOptions
+from nightlap.warehouse.ingest.importers.rows import read_rows
 from nightlap.warehouse.store import reading
 from support import records
 from support.command import nightlap

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto as T
 
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.models import value_cache
 from nightlap.engine.models.prepare import prepare_on_inputs
 from nightlap.probe.values import read_values

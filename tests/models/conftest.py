@@ -1,6 +1,6 @@
 import pytest
 
-from nightlap.engine.models.fetching import remote
+from nightlap.engine.models.sources import remote
 from support.file_server import file_server
 
 

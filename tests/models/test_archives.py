@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from nightlap.engine.files import sha256_of
-from nightlap.engine.models import archives
+from nightlap.engine.core.files import sha256_of
+from nightlap.engine.models.sources import archives
 from support.models import dense
 from support.sources import LFS_POINTER, obtained, refusal, save_pb, with_external_data
 

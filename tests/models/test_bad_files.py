@@ -6,7 +6,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.models import model_file
 from support.models import dense, save_model, tensor
 from support.sources import LFS_POINTER, obtained, point_weights_at, refusal, with_external_data

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from nightlap.engine.models.export import folder_names
 from nightlap.engine.suite.workload import Workload
+from nightlap.engine.validation.export import folder_names
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 from support.sources import obtained, refusal, save_pb, with_external_data

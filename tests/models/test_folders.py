@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from nightlap.engine.errors import NotMeasured
-from nightlap.engine.models.data_sets import read_data_set
-from nightlap.engine.models.folders import find_models
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.models.backend_tests import read_data_set
 from nightlap.engine.models.pb_files import read_pb, write_pb
+from nightlap.engine.suite.folders import find_models
 from support.models import dense, save_model, tensor
 from support.sources import LFS_POINTER, obtained, refusal, save_pb
 
@@ -53,7 +53,7 @@ def test_a_tree_gives_its_test_folders_models_and_archives_in_natural_order(tmp_
 
 def test_finding_models_and_checking_params_import_no_onnx():
     code = (
-        "import sys, nightlap.engine.models.folders, nightlap.engine.models.generators as generators;"
+        "import sys, nightlap.engine.suite.folders, nightlap.engine.models.generators as generators;"
         "generators.check_params('rnn', {}); sys.exit('onnx' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from nightlap.engine.errors import UserError
+from nightlap.engine.core.errors import UserError
 from nightlap.engine.models.generators import check_params
 from nightlap.engine.models.graph import all_nodes
 from support.sources import generated
@@ -145,7 +145,7 @@ def test_the_default_lengths_follow_the_dims_and_are_short_of_the_sequence():
         ("dense", {"widths": "39x0"}, "a size of 0"),
     ],
 )
-def test_a_mistake_in_params_names_the_key_and_the_mend(generator, params, message):
+def test_a_mistake_in_params_names_the_key_and_the_fix(generator, params, message):
     with pytest.raises(UserError) as raised:
         check_params(generator, params)
     assert message in str(raised.value)

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from nightlap.engine.errors import NotMeasured, UserError
+from nightlap.engine.core.errors import NotMeasured, UserError
 from nightlap.engine.models.generators import check_params
 from support.sources import generated
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nightlap.engine.analysis.speedups import speedups
+from nightlap.engine.stats.speedups import speedups
 from support.records import measurement
 
 

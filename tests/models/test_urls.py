@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from nightlap.engine.models.fetching import url
+from nightlap.engine.models.sources import url
 from support.models import dense
 from support.sources import obtained, refusal, with_external_data
 

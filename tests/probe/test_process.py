@@ -13,10 +13,9 @@ import psutil
 import pytest
 
 import nightlap.probe
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.probes import Probe
-from nightlap.engine.reasons import one_line
-from nightlap.engine.shared_probes import close_shared_probes, shared_probe
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.probes import Probe, close_shared_probes, shared_probe
+from nightlap.engine.runtimes.reasons import one_line
 from support.models import dense
 from support.probing import LOOP, inputs_file, normals, stops_as, target, text_model
 
@@ -74,7 +73,7 @@ def test_a_death_in_a_run_is_a_crash_that_names_the_signal(endless, sent, said):
 def test_a_busy_probe_dies_with_a_parent_that_is_killed(endless, tmp_path):
     script = """
 import sys
-from nightlap.engine.bench.environments.environment import host_environment
+from nightlap.engine.runtimes.environments.environment import host_environment
 from nightlap.engine.probes import Probe
 from nightlap.engine.suite.target import Target
 probe = Probe(host_environment())
@@ -139,7 +138,7 @@ def test_bytecode_goes_to_the_cache_only_where_it_cant_stay_beside_the_source(
 ):
     copy = tmp_path / "probe"
     shutil.copytree(Path(nightlap.probe.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr("nightlap.engine.child._SCRIPT", copy / "start.py")
+    monkeypatch.setattr("nightlap.engine.runtimes.child._SCRIPT", copy / "start.py")
     monkeypatch.setenv("NIGHTLAP_CACHE", str(tmp_path / "cache"))
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX"):
         monkeypatch.delenv(name, raising=False)

@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from nightlap.engine.bench.environments.resolve import resolve_environment
-from nightlap.engine.shared_probes import shared_probe
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
+from nightlap.engine.runtimes.probes import shared_probe
 from support.models import dense
 from support.probing import SCAN, inputs_file, normals, stops_as, target, text_model
 
@@ -189,7 +189,7 @@ def test_onnxruntimes_options_reach_the_session(tmp_path, options, optimise, exp
         ),
     ],
 )
-def test_a_bad_option_is_invalid_and_gets_its_mend(tmp_path, on, said):
+def test_a_bad_option_is_invalid_and_gets_its_fix(tmp_path, on, said):
     with probe_for(on) as probe, stops_as("invalid", said):
         probe.load(dense(tmp_path / "m.onnx"), on)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nightlap.engine.suite import settings, target, workload
-from nightlap.engine.suite.mistakes import INTERNAL_KEYS
+from nightlap.engine.suite.errors import INTERNAL_KEYS
 from support.command import nightlap
 from support.interface import commands
 from support.models import dense

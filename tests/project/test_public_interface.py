@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import nightlap as package
-from nightlap.engine.records.race import Bisection
+from nightlap.engine.core.records.race import Bisection
 from support.command import QUICK, nightlap
 from support.interface import commands
 from support.models import dense

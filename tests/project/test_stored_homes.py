@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nightlap.engine.home import FORMAT_VERSION
+from nightlap.engine.core.home import FORMAT_VERSION
 from support.command import nightlap
 from support.models import dense
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import onnx
 import pytest
 
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.bench.environments.resolve import resolve_environment
-from nightlap.engine.bench.races import baselines
-from nightlap.engine.bench.races.baselines import race_baseline, settle_baseline
-from nightlap.engine.errors import NotMeasured, UserError
+from nightlap.engine.core.errors import NotMeasured, UserError
+from nightlap.engine.measure.races import baselines
+from nightlap.engine.measure.races.baselines import race_baseline, settle_baseline
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.settings import Detection
 from nightlap.engine.suite.target import Target
 from support.models import dense

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
-from nightlap.engine.analysis.bisection import boundary
-from nightlap.engine.bench.races import bisect as bisecting
-from nightlap.engine.bench.races import trials
-from nightlap.engine.bench.validation import Judgement
-from nightlap.engine.errors import NotMeasured
-from nightlap.engine.records.race import Bisection
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.core.records.race import Bisection
+from nightlap.engine.diagnosis import bisect as bisecting
+from nightlap.engine.diagnosis import trials
+from nightlap.engine.stats.bisection import boundary
+from nightlap.engine.validation.validate import ValidationResult
 from nightlap.tasks.bisecting import summarise
 from support.command import nightlap
 from support.models import dense, save_model, tensor
@@ -34,7 +34,7 @@ class Releases:
 
     def validate(self, ready, home, diagnose):
         status = self.status(VERSIONS.index(ready.environment.runtime_version))
-        return Judgement(status, None if status == "ok" else f"It ended as {status}.")
+        return ValidationResult(status, None if status == "ok" else f"It ended as {status}.")
 
     def costs(self, model, version, target):
         return {"Conv": 1.0, "LRN": 2 * self.slowness(VERSIONS.index(version)) - 1}
@@ -98,22 +98,22 @@ def test_releases_that_wont_install_or_load_are_skipped_and_named(releases):
     assert "may have come with 1.14, 1.15" in releases.command().out
 
 
-def test_a_flow_run_names_the_skipped_releases_and_the_mend_too(releases):
+def test_a_flow_run_names_the_skipped_releases_and_the_fix_too(releases):
     releases.status = lambda m: "unavailable" if m == 5 else "mismatch" if 6 <= m < 12 else "ok"
     summary = summarise(Bisection.model_validate(releases.bisect()))
     assert summary.startswith("1.6 gives a wrong output, and 1.4 doesn't.")
     assert "may have come with 1.5" in summary
-    assert "mended in 1.12" in summary
+    assert "fixed in 1.12" in summary
 
 
 @pytest.mark.parametrize("afterwards", [1, 0.6])
-def test_a_slowdown_that_came_and_went_is_found_with_its_mend(releases, afterwards):
+def test_a_slowdown_that_came_and_went_is_found_with_its_fix(releases, afterwards):
     releases.slowness = lambda m: 1 if m < 22 else 80 if m == 22 else afterwards
     found = releases.bisect()
     assert (blame(found), found["mended_in"]) == (("slower", "1.21", "1.22"), "1.23")
 
 
-def test_a_wrong_output_that_came_and_went_is_found_with_its_mend(releases):
+def test_a_wrong_output_that_came_and_went_is_found_with_its_fix(releases):
     releases.status = lambda m: "mismatch" if 6 <= m < 12 else "ok"
     found = releases.bisect()
     assert (blame(found), found["mended_in"]) == (("wrong_output", "1.5", "1.6"), "1.12")

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from nightlap.engine.analysis import ratios
-from nightlap.engine.analysis.ratios import Estimate, estimate, pair_is_steady, pair_ratio, settled
+from nightlap.engine.stats import ratios
+from nightlap.engine.stats.ratios import Estimate, estimate, pair_is_steady, pair_ratio, settled
 
 MIRRORED = {"slower": "faster", "faster": "slower", "same": "same", "inconclusive": "inconclusive"}
 pair_ratios = st.lists(st.floats(1e-3, 1e3), min_size=2, max_size=30)

@@ -1,7 +1,7 @@
 import pytest
 
-from nightlap.engine.analysis.operators import leading_changes, operator_changes
-from nightlap.engine.records.timing import OperatorTime
+from nightlap.engine.core.records.timing import OperatorTime
+from nightlap.engine.stats.operators import leading_changes, operator_changes
 
 
 def profile(scale=1.0, **nodes):

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from nightlap.engine.bench.races.pair import run_pair, runs_per_turn, shared_cores
-from nightlap.engine.bench.races.race import Effort, race
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.measure.races.pair import run_pair, runs_per_turn, shared_cores
+from nightlap.engine.measure.races.race import Effort, race
 from support.models import dense
 from support.track import ready
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nightlap.engine.errors import UserError
-from nightlap.engine.statuses import exit_status
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.core.statuses import exit_status
 from nightlap.engine.suite.names import source_names
 from nightlap.engine.suite.sources import Overrides, suite_from_sources
 from support.models import dense

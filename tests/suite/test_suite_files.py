@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightlap.engine.errors import UserError
+from nightlap.engine.core.errors import UserError
 from nightlap.engine.suite.loading import load_suite, parse_suite
 from support.command import nightlap
 
@@ -108,7 +108,7 @@ def test_a_suite_saved_on_windows_is_the_same_suite(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(("text", "message"), MISTAKES.items(), ids=MISTAKES.values())
-def test_a_mistake_gets_the_file_the_key_and_the_mend(tmp_path, text, message):
+def test_a_mistake_gets_the_file_the_key_and_the_fix(tmp_path, text, message):
     with pytest.raises(UserError, match=f"suite.toml.*{re.escape(message)}"):
         load(tmp_path, text)
 

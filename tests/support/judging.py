@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from nightlap.engine.bench.environments.environment import host_environment
-from nightlap.engine.bench.ready import ReadyBuild
-from nightlap.engine.bench.validation import validate
-from nightlap.engine.errors import NotMeasured
-from nightlap.engine.home import Home
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.core.home import Home
 from nightlap.engine.models.prepare import prepare
+from nightlap.engine.models.prepared import ReadyBuild
+from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload
+from nightlap.engine.validation.validate import validate
 from nightlap.probe.values import read_values
 
 node = helper.make_node

@@ -1,11 +1,10 @@
 """Homes with a few weeks of made-up nights in them, for tests of the dashboard and alerts."""
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.records.run import ExpectedSeries
-from nightlap.engine.records.timing import OperatorTime
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.engine.core.records.timing import OperatorTime
+from nightlap.tests.support.records import build, measurement, night, race, run
 from nightlap.warehouse.findings.finding import Finding
-
-from .records import build, measurement, night, race, run
 
 HOSTILE = "</script><b>x"
 

@@ -7,10 +7,10 @@ import onnx
 import onnx.parser
 import pytest
 
-from nightlap.engine.bench.environments.resolve import resolve_environment
-from nightlap.engine.bench.ready import ReadyBuild
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.models.prepare import prepare
+from nightlap.engine.models.prepared import ReadyBuild
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.settings import Timing
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 
-from nightlap.engine.records.build import Build
-from nightlap.engine.records.machine import Machine
-from nightlap.engine.records.measurement import Measurement
-from nightlap.engine.records.race import BaselineRace, OperatorChange, Race, Side
-from nightlap.engine.records.run import ExpectedSeries, Run
-from nightlap.engine.records.timing import ProcessSamples, Statistics
-from nightlap.engine.records.validation import OutputCheck, Validation
+from nightlap.engine.core.records.build import Build
+from nightlap.engine.core.records.machine import Machine
+from nightlap.engine.core.records.measurement import Measurement
+from nightlap.engine.core.records.race import BaselineRace, OperatorChange, Race, Side
+from nightlap.engine.core.records.run import ExpectedSeries, Run
+from nightlap.engine.core.records.timing import ProcessSamples, Statistics
+from nightlap.engine.core.records.validation import OutputCheck, Validation
 
 
 def night(number):

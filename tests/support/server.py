@@ -19,8 +19,8 @@ import pytest
 
 from nightlap.deployments.connection import connected, quieten_prefect
 from nightlap.deployments.server import full_server
-from nightlap.engine.home import Home
-from nightlap.engine.records.base import utc_now
+from nightlap.engine.core.home import Home
+from nightlap.engine.core.records.base import utc_now
 
 quieten_prefect()
 

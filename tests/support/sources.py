@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.models.obtain import obtain
 from nightlap.engine.suite.workload import Workload
 from support.models import dense

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from .models import dense
+from nightlap.tests.support.models import dense
 
 EVERY_MINUTE = '[schedule]\ncron = "* * * * *"\n'
 CPU_AND_GPU = '[[target]]\nname = "host"\n[[target]]\nname = "card"\ndevice = "webgpu"\n'

@@ -4,12 +4,11 @@ from datetime import timedelta
 
 import numpy as np
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.records.run import ExpectedSeries
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.tests.support.records import measurement, night, run
 from nightlap.warehouse.findings.update import update_findings
 from nightlap.warehouse.store import writing
-
-from .records import measurement, night, run
 
 
 class Timeline:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nightlap.engine.bench.environments.environment import Environment
-from nightlap.engine.bench.races import pair, race
-from nightlap.engine.bench.ready import ReadyBuild
+from nightlap.engine.core.records.timing import OperatorTime
+from nightlap.engine.measure.races import pair, race
 from nightlap.engine.models.prepare import prepare
-from nightlap.engine.probes import Loaded
-from nightlap.engine.records.timing import OperatorTime
+from nightlap.engine.models.prepared import ReadyBuild
+from nightlap.engine.runtimes.environment import Environment
+from nightlap.engine.runtimes.probes import Loaded
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload
 

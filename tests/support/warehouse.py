@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.records.run import ExpectedSeries
-from nightlap.warehouse.connection import fetch_rows
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.warehouse.storage.connection import fetch_rows
 from nightlap.warehouse.store import reading, writing
 from support.records import measurement, night, run
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nightlap.engine.bench.devices import require_device
-from nightlap.engine.errors import NotMeasured
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.runtimes.devices import require_device
 from nightlap.engine.suite.target import parse_target
 
 

@@ -9,12 +9,12 @@ import threading
 from pathlib import Path
 
 import nightlap
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.home import Home
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.home import Home
 from nightlap.warehouse.findings.triage import decide
 from nightlap.warehouse.findings.update import update_findings
-from nightlap.warehouse.importing.history import import_files
-from nightlap.warehouse.importing.options import ImportOptions
+from nightlap.warehouse.ingest.importers.history import import_files
+from nightlap.warehouse.ingest.importers.options import ImportOptions
 from nightlap.warehouse.store import writing
 from support.command import nightlap as command
 from support.warehouse import publish
@@ -27,7 +27,11 @@ def start(work, *arguments):
     # Forked from a server that has done the imports, each child starts in milliseconds.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["nightlap.warehouse.findings.update", "nightlap.warehouse.importing.history", "nightlap.cli.rebuild"]
+        [
+            "nightlap.warehouse.findings.update",
+            "nightlap.warehouse.ingest.importers.history",
+            "nightlap.cli.rebuild",
+        ]
     )
     child = context.Process(target=work, args=arguments, daemon=True)
     child.start()

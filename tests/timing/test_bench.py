@@ -14,7 +14,7 @@ import psutil
 import pytest
 from onnx import numpy_helper
 
-from nightlap.cli.measurements import figure
+from nightlap.cli.render.measurements import figure
 from support.command import nightlap, nightlap_process
 from support.models import dense
 from support.probing import normals, text_model

@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
-from nightlap.engine.bench.host_lock import host_lock
-from nightlap.engine.bench.noise_sources import noise_sources, settings_noise
+from nightlap.engine.diagnosis.noise_sources import noise_sources, settings_noise
+from nightlap.engine.measure.host_lock import host_lock
 from support.command import nightlap
 
 

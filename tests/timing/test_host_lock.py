@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from nightlap.engine.bench.host_lock import host_is_busy, host_lock, lock_path
-from nightlap.engine.errors import UserError
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.measure.host_lock import host_is_busy, host_lock, lock_path
 
 HOLD = """
-from nightlap.engine.bench.host_lock import host_lock
+from nightlap.engine.measure.host_lock import host_lock
 with host_lock():
     print("held", flush=True)
     input()

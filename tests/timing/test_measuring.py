@@ -3,17 +3,17 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from nightlap.engine.bench import timing
-from nightlap.engine.bench.machine import usable_cores
-from nightlap.engine.bench.measure import Label, measure
-from nightlap.engine.bench.timing import share_runs, time_build
-from nightlap.engine.bench.validation import Judgement
-from nightlap.engine.errors import NotMeasured
-from nightlap.engine.shared_probes import close_shared_probes
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.measure import timing
+from nightlap.engine.measure.machine import usable_cores
+from nightlap.engine.measure.steps import RunContext, measure
+from nightlap.engine.measure.timing import share_runs, time_build
+from nightlap.engine.runtimes.probes import close_shared_probes
+from nightlap.engine.validation.validate import ValidationResult
 from support.models import dense
 from support.probing import inputs_file, normals, ready_build, target
 
-LABEL = Label("0" * 32, "cpu")
+LABEL = RunContext("0" * 32, "cpu")
 
 
 @pytest.fixture
@@ -73,14 +73,14 @@ def test_a_failed_profile_costs_only_the_operator_times(model, monkeypatch):
         raise NotMeasured("crashed", "The profiler died.")
 
     monkeypatch.setattr(timing, "profile", crash)
-    found = measure(LABEL, ready_build(model, timing={"processes": 1}), Judgement("ok"))
+    found = measure(LABEL, ready_build(model, timing={"processes": 1}), ValidationResult("ok"))
     assert (found.status, found.statistics.runs) == ("ok", 4)
     assert "There are no operator times. The profiler died." in found.warnings
 
 
 @pytest.mark.parametrize("status", ["mismatch", "fallback", "unsupported"])
 def test_a_build_that_failed_validation_has_no_latency(model, status):
-    found = measure(LABEL, ready_build(model), Judgement(status, "why"))
+    found = measure(LABEL, ready_build(model), ValidationResult(status, "why"))
     assert (found.status, found.reason, found.statistics, found.processes) == (status, "why", None, [])
     assert found.build.runtime == "onnxruntime"
 
@@ -90,7 +90,7 @@ def test_a_failure_while_timing_is_a_status_and_leaves_no_process(model, tmp_pat
     wrong = inputs_file(tmp_path / "wrong", x=normals(1, 3))
     ready = replace(ready, prepared=replace(ready.prepared, timed_inputs=(wrong,)))
     close_shared_probes()
-    found = measure(LABEL, ready, Judgement("ok"))
+    found = measure(LABEL, ready, ValidationResult("ok"))
     assert (found.status, found.statistics) == ("crashed", None)
     assert found.reason.startswith("Timing failed.")
     assert not probes()

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightlap.engine.analysis.summary import median_interval, summarise, thinned
-from nightlap.engine.records.timing import ProcessSamples
+from nightlap.engine.core.records.timing import ProcessSamples
+from nightlap.engine.stats.summary import median_interval, summarise, thinned
 
 SAMPLES = st.lists(st.lists(st.floats(1e-4, 1e6), min_size=1, max_size=30), min_size=1, max_size=6)
 

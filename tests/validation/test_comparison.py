@@ -5,8 +5,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from nightlap.engine.analysis.outputs import compare
-from nightlap.engine.analysis.tolerances import Allowance
+from nightlap.engine.validation.outputs import compare
+from nightlap.engine.validation.tolerances import OutputTolerance
 from support.judging import normal
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
@@ -18,7 +18,7 @@ ORDINARY = arrays.arrays(np.float32, FULL_SHAPES, elements=st.floats(-1e4, 1e4, 
 
 
 def check(actual, expected, wobble=(), **allowance):
-    return compare("y", actual, expected, Allowance(**allowance), wobble)
+    return compare("y", actual, expected, OutputTolerance(**allowance), wobble)
 
 
 def changed(array, data, change):

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
-from nightlap.engine.records.validation import Divergence
+from nightlap.engine.core.records.validation import Divergence
 from support.command import nightlap
 from support.judging import faulty_onnxruntime, judged, node, normal, store_data_set
 from support.models import dense, save_model, tensor

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto as T
 
-from nightlap.engine.models.references.allowances import target_precision
 from nightlap.engine.suite.target import Target
+from nightlap.engine.validation.fitting import target_precision
 from support.judging import faulty_onnxruntime, judged, node, normal, refusal, store_data_set
 from support.models import dense, save_model, tensor
 

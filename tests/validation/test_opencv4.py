@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto as T
 
-from nightlap.engine.bench.environments.resolve import resolve_environment
+from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.target import parse_target
 from support.judging import judged, node, normal, store_data_set
 from support.models import save_model, tensor

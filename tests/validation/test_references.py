@@ -6,9 +6,9 @@ import pytest
 from onnx import TensorProto as T
 from onnx import helper
 
-from nightlap.engine.errors import UserError
-from nightlap.engine.models.references import evaluator, expected_outputs
-from nightlap.probe.reference_mends import Mended
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.validation.references import evaluator, expected_outputs
+from nightlap.probe.reference_patches import Fixed
 from support.judging import faulty_onnxruntime, judged, node, normal, prepared, store_data_set
 from support.models import dense, save_model, tensor
 
@@ -181,19 +181,19 @@ def test_stored_outputs_of_a_random_model_blame_no_runtime(tmp_path):
     )
 
 
-def test_the_evaluator_as_a_target_is_judged_by_onnxruntime_and_not_mended(tmp_path):
+def test_the_evaluator_as_a_target_is_judged_by_onnxruntime_and_not_fixed(tmp_path):
     target = {"runtime": "reference"}
     assert outcome(judged(dense(tmp_path / "dense.onnx"), target=target)) == ("ok", "onnxruntime", True)
     old_softmax = one_input(tmp_path, [node("Softmax", "x", "y")], [2, 3, 4], opset=11)
     assert judged(old_softmax, target=target).status == "mismatch"
 
 
-def test_the_mends_hold_for_a_model_that_cant_be_converted(tmp_path):
+def test_the_fixes_hold_for_a_model_that_cant_be_converted(tmp_path):
     nodes = [node("Softmax", "x", "s"), node("BatchNormalization", "soooo", "n", momentum=0.5)]
     nodes += [node("QuantizeLinear", "nk", "q"), node("DequantizeLinear", "qk", "y")]
     weights = {"o": np.ones(3, np.float32), "k": np.float32(0.005)}
     model, x = onnx.load(one_input(tmp_path, nodes, [2, 3, 4], weights, opset=11)), normal(2, 3, 4)
-    (y,) = Mended(model).run(None, {"x": x})
+    (y,) = Fixed(model).run(None, {"x": x})
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(axis=(1, 2), keepdims=True), atol=0.003)
 
 

@@ -6,13 +6,13 @@ import signal
 
 import pytest
 
-from nightlap.engine.bundles import bundle_id, bundle_paths, write_bundle
-from nightlap.engine.home import Home
-from nightlap.warehouse.check import check
-from nightlap.warehouse.connection import connect
-from nightlap.warehouse.database.private import database_folder, private_path
-from nightlap.warehouse.schema.migrate import write_state
-from nightlap.warehouse.set_aside import list_set_aside
+from nightlap.engine.core.bundles import bundle_id, bundle_paths, write_bundle
+from nightlap.engine.core.home import Home
+from nightlap.warehouse.checks.check import check
+from nightlap.warehouse.storage.connection import connect
+from nightlap.warehouse.storage.private import database_folder, private_path
+from nightlap.warehouse.storage.quarantine import list_quarantined
+from nightlap.warehouse.storage.schema.migrate import write_state
 from support import writers
 from support.command import nightlap
 from support.records import measurement, night
@@ -33,7 +33,7 @@ def history(folder, workload):
 
 
 def published_ids(home):
-    """Through a plain client, since nightlap's own reader would mend a bad copy."""
+    """Through a plain client, since nightlap's own reader would fix a bad copy."""
     with connect(home.warehouse, read_only=True) as db:
         return sorted(row[0] for row in db.execute("SELECT measurement_id FROM measurements").fetchall())
 
@@ -44,7 +44,7 @@ def assert_nothing_lost_or_doubled(home):
     assert publish(home).warnings == []
     assert published_ids(home) == on_file
     assert values(home, SAMPLES) == [105 * len(on_file)]
-    assert list_set_aside(home) == []
+    assert list_quarantined(home) == []
     assert list(database_folder(home).glob(".*")) == []
 
 
@@ -95,7 +95,7 @@ def test_a_kill_at_a_random_moment_loses_and_doubles_nothing(filled):
             assert_nothing_lost_or_doubled(filled)
 
 
-def test_a_kill_while_the_first_database_is_made_is_mended(tmp_path):
+def test_a_kill_while_the_first_database_is_made_is_fixed(tmp_path):
     lines = writers.lines_of(lambda: writers.write(tmp_path / "traced", batch(0)))
     for trial, line in enumerate(random.Random(2).sample([at for at in lines if "migrate" in at[0]], 3)):
         home = Home.locate(tmp_path / str(trial))
@@ -120,7 +120,7 @@ def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_pa
         writers.import_file(filled.root, path)
         assert values(filled, count) == [20], line
     assert stopped > 4
-    assert list_set_aside(filled) == []
+    assert list_quarantined(filled) == []
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
@@ -141,7 +141,7 @@ def test_a_signal_during_detection_or_triage_loses_and_doubles_no_finding(home, 
         code = writers.exit_code(writers.start(writers.until_line, line, number, *work))
         assert code in (-signal.SIGKILL, writers.INTERRUPTED), line
         writers.detect_and_accept(place.root, night(0.1))
-        assert (rows(place, query), list_set_aside(place)) == (rows(whole, query), []), line
+        assert (rows(place, query), list_quarantined(place)) == (rows(whole, query), []), line
 
 
 def test_ctrl_c_ends_a_long_query_without_a_traceback(filled):
@@ -180,7 +180,7 @@ def test_an_import_that_finds_no_room_can_be_repeated(filled, tmp_path, most_byt
     assert writers.exit_code(writers.start(writers.with_room_for, most_bytes, *work)) == errno.EFBIG
     assert len(published_ids(filled)) == 3
     writers.import_file(*work[1:])
-    assert (values(filled, COUNT), list_set_aside(filled)) == ([23], [])
+    assert (values(filled, COUNT), list_quarantined(filled)) == ([23], [])
 
 
 def test_a_disk_that_fills_during_the_copy_is_said_plainly(filled, monkeypatch):

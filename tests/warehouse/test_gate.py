@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 import great_expectations.expectations as gxe
 import pytest
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.records.run import ExpectedSeries
-from nightlap.warehouse.check import check
-from nightlap.warehouse.gate import evaluate
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.warehouse.checks import evaluate
+from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.store import writing
 from support.command import nightlap
 from support.records import build, measurement, night, race, statistics

@@ -6,10 +6,10 @@ from datetime import datetime, timedelta, timezone
 import duckdb
 import pytest
 
-from nightlap.engine.bundles import bundle_paths, write_bundle
-from nightlap.engine.records.run import ExpectedSeries
-from nightlap.warehouse.ingest import imports_folder
-from nightlap.warehouse.set_aside import list_set_aside
+from nightlap.engine.core.bundles import bundle_paths, write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.warehouse.ingest.append import imports_folder
+from nightlap.warehouse.storage.quarantine import list_quarantined
 from support.records import measurement, night, statistics
 from support.warehouse import publish, rows, store_night, values
 
@@ -84,7 +84,7 @@ def test_a_corrupt_bundle_is_set_aside_and_the_rest_go_in(home, content):
     path.write_bytes(damaged.get(content, content))
 
     assert values(home, "SELECT measurement_id FROM measurements") == [good.id]
-    [aside] = list_set_aside(home)
+    [aside] = list_quarantined(home)
     assert (aside.path.name, aside.path.read_bytes()) == (path.name, damaged.get(content, content))
     assert "isn't a whole bundle" in aside.reason
 
@@ -96,7 +96,7 @@ def test_a_value_too_large_for_its_column_costs_only_its_own_bundle(home):
     for runs in (100, 10**30, 100, 100):
         write_bundle(home, measurement(statistics=statistics(runs=runs)))
     assert publish(home).ingested == 3
-    assert ["can't be stored" in aside.reason for aside in list_set_aside(home)] == [True]
+    assert ["can't be stored" in aside.reason for aside in list_quarantined(home)] == [True]
 
 
 def test_a_bundle_in_a_newer_format_is_left_in_place_and_named_each_time(home):
@@ -123,7 +123,7 @@ def test_a_damaged_import_is_set_aside(home):
     write_import(home, "a.parquet", ["1"])
     (imports_folder(home) / "b.parquet").write_bytes(b"PAR1 half")
     assert publish(home).ingested == 1
-    assert [aside.path.name for aside in list_set_aside(home)] == ["b.parquet"]
+    assert [aside.path.name for aside in list_quarantined(home)] == ["b.parquet"]
 
 
 def test_a_history_follows_two_renames_even_after_was_is_removed(home):

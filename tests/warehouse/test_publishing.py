@@ -8,9 +8,9 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from nightlap.engine.home import Home
-from nightlap.warehouse.database.private import private_path
-from nightlap.warehouse.set_aside import list_set_aside
+from nightlap.engine.core.home import Home
+from nightlap.warehouse.storage.private import private_path
+from nightlap.warehouse.storage.quarantine import list_quarantined
 from nightlap.warehouse.store import reading, writing
 from support.command import nightlap, nightlap_process
 from support.warehouse import publish, store_night, values
@@ -75,7 +75,7 @@ def test_an_open_session_blocks_no_night_and_keeps_its_own_copy(filled):
         assert ask(COUNT) == "[(1,)]"
     assert values(filled, COUNT) == [6]
     assert len(list(filled.root.glob("database/warehouse-*.duckdb"))) == 3
-    assert list_set_aside(filled) == []
+    assert list_quarantined(filled) == []
 
 
 def test_a_session_in_the_same_process_blocks_nothing(filled):
@@ -109,7 +109,7 @@ def test_a_home_can_be_copied_elsewhere(filled, tmp_path):
     )
     shutil.rmtree(filled.root)
     assert publish(moved).warnings == []
-    assert (values(moved, COUNT), list_set_aside(moved)) == ([1], [])
+    assert (values(moved, COUNT), list_quarantined(moved)) == ([1], [])
 
 
 def test_reading_an_empty_home_gives_empty_views_and_writes_nothing(home):
@@ -159,7 +159,7 @@ def test_a_table_written_into_a_published_copy_is_kept_and_named(filled):
             publish(filled)
         ask("CREATE TABLE notes AS SELECT 'mine'")
     publish(filled)
-    [aside] = list_set_aside(filled)
+    [aside] = list_quarantined(filled)
     assert "views/*.sql" in aside.reason
     assert duckdb.connect(aside.path, read_only=True).execute("FROM notes").fetchall() == [("mine",)]
 
@@ -169,7 +169,7 @@ def test_a_database_made_in_the_links_place_is_kept(filled):
     with duckdb.connect(filled.warehouse) as db:
         db.execute("CREATE TABLE notes AS SELECT 'mine'")
     assert values(filled, COUNT) == [1]
-    assert [aside.path.name for aside in list_set_aside(filled)] == ["warehouse.duckdb"]
+    assert [aside.path.name for aside in list_quarantined(filled)] == ["warehouse.duckdb"]
 
 
 def test_a_client_on_the_private_database_is_named(filled):

@@ -1,11 +1,11 @@
 import duckdb
 import pytest
 
-from nightlap.engine.bundles import write_bundle
-from nightlap.engine.records.run import ExpectedSeries
-from nightlap.warehouse.check import check
-from nightlap.warehouse.database.private import private_path
-from nightlap.warehouse.schema.migrate import VIEW_NAMES
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.warehouse.checks.check import check
+from nightlap.warehouse.storage.private import private_path
+from nightlap.warehouse.storage.schema.migrate import VIEW_NAMES
 from support.command import nightlap
 from support.records import build, measurement, night, race
 from support.warehouse import publish, rows, store_night, values

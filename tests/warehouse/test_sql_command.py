@@ -60,7 +60,7 @@ def test_with_no_query_the_views_are_listed():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "mend"),
+    ("arguments", "fix"),
     [
         (["SELECT median FROM measurements"], "median_ms"),
         (["FROM measurement"], "measurements"),
@@ -74,8 +74,8 @@ def test_with_no_query_the_views_are_listed():
         (["SELECT 1", "--json", "--csv"], "one of them"),
     ],
 )
-def test_a_mistake_exits_2_with_its_mend(arguments, mend):
+def test_a_mistake_exits_2_with_its_fix(arguments, fix):
     result = nightlap("sql", *arguments)
     assert (result.code, result.out) == (2, "")
-    assert mend in result.err
+    assert fix in result.err
     assert "Traceback" not in result.err

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from nightlap.engine.records.race import BaselineRace
-from nightlap.engine.records.timing import OperatorTime, ProcessSamples
-from nightlap.warehouse.check import check
-from nightlap.warehouse.connection import connect
+from nightlap.engine.core.records.race import BaselineRace
+from nightlap.engine.core.records.timing import OperatorTime, ProcessSamples
+from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.findings.finding import Finding
-from nightlap.warehouse.schema import migrate as migrations
+from nightlap.warehouse.storage.connection import connect
+from nightlap.warehouse.storage.schema import migrate as migrations
 from support.command import nightlap
 from support.records import build, night, race
 from support.warehouse import publish, rows, store_night, values

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...engine.records.build import Build, Cause
-from .facts import MACHINE_FIELDS, Facts
+from ...engine.core.records.build import Build, Cause
+from .context import MACHINE_FIELDS, Facts
 from .series import Rows, typical
 
 _NAMED_AT_MOST = 3

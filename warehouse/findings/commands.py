@@ -3,26 +3,26 @@
 import re
 import shlex
 
-from ...engine.records.build import Build
-from .series import Series
+from ...engine.core.records.build import Build
+from .series import SeriesHistory
 
 
-def bisect_command(series: Series, old: Build, new: Build) -> str | None:
+def bisect_command(series: SeriesHistory, old: Build, new: Build) -> str | None:
     """The search for the release at fault, where the runtime's version changed."""
     if old.runtime != new.runtime or old.runtime_version == new.runtime_version:
         return None
     return _command("bisect", series, new, "--good", old.runtime_version, "--bad", new.runtime_version)
 
 
-def profile_command(series: Series, build: Build) -> str | None:
+def profile_command(series: SeriesHistory, build: Build) -> str | None:
     return _command("bench", series, build, "--profile")
 
 
-def validate_command(series: Series, build: Build | None) -> str | None:
+def validate_command(series: SeriesHistory, build: Build | None) -> str | None:
     return _command("validate", series, build)
 
 
-def _command(name: str, series: Series, build: Build | None, *flags: str) -> str | None:
+def _command(name: str, series: SeriesHistory, build: Build | None, *flags: str) -> str | None:
     """A suite holds the recipes and options, so it beats the bare model."""
     workload, target, _ = series.key
     if suite := next((row["source"] for row in series.expected if row["source"]), None):

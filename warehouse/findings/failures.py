@@ -7,13 +7,13 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engine.records.build import Cause
-from ...engine.records.validation import Divergence
+from ...engine.core.records.build import Cause
+from ...engine.core.records.validation import Divergence
 from .causes import build_changes, machine_changes, only_cause
 from .commands import bisect_command, validate_command
-from .facts import Facts
+from .context import Facts
 from .finding import Finding, Kind
-from .series import Series
+from .series import SeriesHistory
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Failure:
     good: int | None
     first: int
     last: int
-    mended: int | None
+    fixed: int | None
 
-    def witnesses(self, series: Series) -> list[str]:
+    def evidence_ids(self, series: SeriesHistory) -> list[str]:
         return [series.attempts.id(at) for at in (self.good, self.first, self.last) if at is not None]
 
 
-def find_failures(series: Series) -> list[Failure]:
+def find_failures(series: SeriesHistory) -> list[Failure]:
     timed, wrong = series.attempts["timed"], series.attempts["wrong"]
     if timed.all():
         return []
@@ -39,14 +39,16 @@ def find_failures(series: Series) -> list[Failure]:
     kinds: dict[Kind, NDArray[np.bool_]] = {"wrong_output": wrong, "broken": has_run & ~wrong}
     failures = []
     for start, end in zip(edges[::2], edges[1::2], strict=True):
-        good, mended = start - 1 if start else None, end if end < len(timed) else None
+        good, fixed = start - 1 if start else None, end if end < len(timed) else None
         for kind, failed in kinds.items():
             if at := (start + np.flatnonzero(failed[start:end])).tolist():
-                failures.append(Failure(kind, good, at[0], at[-1], mended))
+                failures.append(Failure(kind, good, at[0], at[-1], fixed))
     return failures
 
 
-def failure_finding(series: Series, failure: Failure, facts: dict[str, Facts], now: datetime) -> Finding:
+def failure_finding(
+    series: SeriesHistory, failure: Failure, facts: dict[str, Facts], now: datetime
+) -> Finding:
     attempts = series.attempts
     good = None if failure.good is None else facts[attempts.id(failure.good)]
     first, last = facts[attempts.id(failure.first)], facts[attempts.id(failure.last)]
@@ -60,8 +62,8 @@ def failure_finding(series: Series, failure: Failure, facts: dict[str, Facts], n
         failure.kind,
         cause,
         now,
-        state="open" if failure.mended is None else "recovered",
-        recovered_at=None if failure.mended is None else attempts.moment(failure.mended),
+        state="open" if failure.fixed is None else "recovered",
+        recovered_at=None if failure.fixed is None else attempts.moment(failure.fixed),
         previous_measurement_id=None if failure.good is None else attempts.id(failure.good),
         evidence="status",
         detail="; ".join(filter(None, [*changes, _reason(last), _divergence(last)])),

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime
 
-from ...engine.records.base import Record, fingerprint
-from ...engine.records.build import Cause
-from ...engine.records.race import OperatorChange
+from ...engine.core.records.base import Record, fingerprint
+from ...engine.core.records.build import Cause
+from ...engine.core.records.race import OperatorChange
 
 Kind = Literal["regression", "improvement", "over_budget", "wrong_output", "broken", "stale"]
 State = Literal["suspected", "open", "accepted", "dismissed", "recovered"]

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from ...engine.records.build import Cause
-from ..connection import Row
+from ...engine.core.records.build import Cause
+from ..storage.connection import Row
 from .causes import build_changes, imported_changes, load_changes, machine_changes, only_cause
 from .commands import bisect_command, profile_command
-from .facts import Facts
+from .context import Facts
 from .finding import Finding
 from .races import Raced
-from .series import Series
+from .series import SeriesHistory
 from .shifts import Shift, threshold_of
 
 # What a race leaves unexplained is mostly the error of the two estimates. To be a change of its own, it
@@ -26,14 +26,14 @@ class _Blame:
     command: str | None = None
 
 
-def witnesses(series: Series, shift: Shift) -> list[str]:
+def evidence_ids(series: SeriesHistory, shift: Shift) -> list[str]:
     """The measurements whose facts `history_finding` needs."""
     first = _first_night(series, shift)
     return [series.nights.id(night) for night in (shift.left, first - 1, first, shift.reached)]
 
 
 def history_finding(
-    series: Series, shift: Shift, facts: dict[str, Facts], series_count: int, now: datetime
+    series: SeriesHistory, shift: Shift, facts: dict[str, Facts], series_count: int, now: datetime
 ) -> Finding:
     blame, change = _blame(series, shift, facts), shift.change
     is_large = abs(shift.size) >= threshold_of(series, shift.metric)
@@ -55,7 +55,7 @@ def history_finding(
     )
 
 
-def is_echo(series: Series, shift: Shift, races: list[Raced], facts: dict[str, Facts]) -> bool:
+def is_echo(series: SeriesHistory, shift: Shift, races: list[Raced], facts: dict[str, Facts]) -> bool:
     """Whether the shift is only history's disagreement with a race about the size of one change."""
     if shift.metric != "median_ms" or shift.change.kind != "step":
         return False
@@ -67,21 +67,21 @@ def is_echo(series: Series, shift: Shift, races: list[Raced], facts: dict[str, F
     return shift.size < max(_MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near))
 
 
-def _switches(series: Series, shift: Shift) -> list[int]:
+def _switches(series: SeriesHistory, shift: Shift) -> list[int]:
     """The nights with a new build on which the shift may have happened."""
     builds = series.nights["build_id"]
     return [night for night in range(shift.left + 1, shift.reached + 1) if builds[night] != builds[night - 1]]
 
 
-def _first_night(series: Series, shift: Shift) -> int:
+def _first_night(series: SeriesHistory, shift: Shift) -> int:
     """A step is moved to a new build within its slack, which is the likelier place for it."""
     index = shift.change.index
     switches = _switches(series, shift) if shift.change.kind == "step" else []
     return min(switches, key=lambda night: abs(night - index), default=index)
 
 
-def _blame(series: Series, shift: Shift, facts: dict[str, Facts]) -> _Blame:
-    left, last, first, reached = (facts[id_] for id_ in witnesses(series, shift))
+def _blame(series: SeriesHistory, shift: Shift, facts: dict[str, Facts]) -> _Blame:
+    left, last, first, reached = (facts[id_] for id_ in evidence_ids(series, shift))
     old, new = (last, first) if shift.change.kind == "step" else (left, reached)
     old_build, new_build = old.build, new.build
     machine = machine_changes(left, reached) + load_changes(series.nights, shift.left + 1, shift.reached)
@@ -103,7 +103,7 @@ def _blame(series: Series, shift: Shift, facts: dict[str, Facts]) -> _Blame:
     return _Blame(cause, [changes, *machine, *notes[-1:]], command)
 
 
-def _race_at(series: Series, night: int) -> Row | None:
+def _race_at(series: SeriesHistory, night: int) -> Row | None:
     """The last word on the build that arrived on this night. A pair that met before isn't raced again."""
     old, new = series.nights["build_id"][night - 1 : night + 1]
     own = [row for row in series.races if row["build_id"] == new]

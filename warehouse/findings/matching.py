@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .finding import Finding, finding_id
-from .series import Series
+from .series import SeriesHistory
 from .shifts import threshold_of
 from .store import Triage
 
@@ -22,7 +22,7 @@ OUTGROWN_SHARE = 0.5
 class Matcher:
     """One series' findings on file. Each can be claimed once."""
 
-    series: Series
+    series: SeriesHistory
     unclaimed: dict[str, Finding]
     triage: dict[str, Triage]
     matched: dict[str, Finding] = field(default_factory=dict)

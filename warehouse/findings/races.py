@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from ...engine.analysis.noise import Floats
-from ...engine.records.race import BaselineRace, Race
+from ...engine.core.records.race import BaselineRace, Race
+from ...engine.stats.noise import Floats
 from .causes import build_changes
 from .commands import bisect_command, profile_command
 from .finding import Finding, Kind, finding_id
-from .series import Series
+from .series import SeriesHistory
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Raced:
         return math.log(self.race.ratio)
 
 
-def decisive_races(series: Series) -> list[Raced]:
+def decisive_races(series: SeriesHistory) -> list[Raced]:
     found: list[Raced] = []
     last_pair = None
     builds = series.nights["build_id"]
@@ -49,7 +49,7 @@ def decisive_races(series: Series) -> list[Raced]:
     return found
 
 
-def race_index(series: Series, races: list[Raced]) -> Floats:
+def race_index(series: SeriesHistory, races: list[Raced]) -> Floats:
     """For each night, the product of the races' ratios so far."""
     ratios = np.ones(len(series.nights))
     for raced in races:
@@ -67,7 +67,7 @@ def builds_as_fast(races: list[Raced], raced: Raced) -> list[str]:
     return found
 
 
-def race_finding(series: Series, raced: Raced, now: datetime) -> Finding:
+def race_finding(series: SeriesHistory, raced: Raced, now: datetime) -> Finding:
     race, old, new = raced.race, raced.met.baseline, raced.race.new.build
     kind: Kind = "regression" if race.verdict == "slower" else "improvement"
     command = bisect_command(series, old, new) if raced.met.cause != "model" else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .finding import Finding
-from .series import Series, typical
+from .series import SeriesHistory, typical
 
 # A level counts as regained within this, plus the error of the ratios on the way, but never while half of
 # the regression remains.
@@ -27,7 +27,7 @@ class _Debt:
     variance: float
 
     def add(self, change: Finding) -> None:
-        # A faster machine doesn't mend a slower build.
+        # A faster machine doesn't fix a slower build.
         if self.regression.evidence == "race" and change.cause == "machine":
             return
         self.excess += change.shift
@@ -62,7 +62,7 @@ def recover(changes: list[Finding], normal: Collection[str], returns: Mapping[st
     return list(listed.values())
 
 
-def build_returned(series: Series, regression: Finding, build_ids: list[str]) -> Finding | None:
+def build_returned(series: SeriesHistory, regression: Finding, build_ids: list[str]) -> Finding | None:
     """The regression as recovered, if one of these builds from before it has been measured since."""
     night = series.nights.position(regression.since) + 1
     again = np.flatnonzero(np.isin(series.nights["build_id"][night:], build_ids))
@@ -71,7 +71,7 @@ def build_returned(series: Series, regression: Finding, build_ids: list[str]) ->
     return regression.but(state="recovered", recovered_at=series.nights.moment(night + int(again[0])))
 
 
-def level_returned(series: Series, finding: Finding) -> bool:
+def level_returned(series: SeriesHistory, finding: Finding) -> bool:
     """Whether the newest nights are nearer the level before a shift than the one after it."""
     latest = typical(series.nights[finding.metric][-_LATEST_NIGHTS:])
     return latest is not None and math.log(latest / (finding.before or latest)) / finding.shift < 0.5

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
-from .facts import Facts
+from .budgets import budget_evidence_ids, budget_finding, stale_finding
+from .context import Facts
 from .failures import Failure, failure_finding, find_failures
 from .finding import Finding
-from .history import history_finding, is_echo, witnesses
+from .history import evidence_ids, history_finding, is_echo
 from .matching import Matcher
-from .promises import budget_finding, budget_witnesses, stale_finding
 from .races import Raced, builds_as_fast, decisive_races, race_finding
 from .recovery import build_returned, level_returned, recover
-from .series import METRICS, Series
+from .series import METRICS, SeriesHistory
 from .shifts import Shift, beyond, find_shifts
 from .store import Triage
 
@@ -29,23 +29,23 @@ _EXCLUDED_NOTE = "The run that showed it is excluded, or no longer in the home."
 class Signs:
     """What a series' numbers and statuses show, before anything is looked up about them."""
 
-    series: Series
+    series: SeriesHistory
     races: list[Raced]
     shifts: list[Shift]
     failures: list[Failure]
 
     @classmethod
-    def of(cls, series: Series) -> Self:
+    def of(cls, series: SeriesHistory) -> Self:
         races = decisive_races(series)
         return cls(series, races, find_shifts(series, races), find_failures(series))
 
-    def witnesses(self) -> Iterator[str]:
+    def evidence_ids(self) -> Iterator[str]:
         """The measurements whose facts a review needs."""
-        yield from budget_witnesses(self.series)
+        yield from budget_evidence_ids(self.series)
         for shift in self.shifts:
-            yield from witnesses(self.series, shift)
+            yield from evidence_ids(self.series, shift)
         for failure in self.failures:
-            yield from failure.witnesses(self.series)
+            yield from failure.evidence_ids(self.series)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Review:
         found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
         return [_retired(finding) if series.retired else finding for finding in found]
 
-    def unseen(self, series: Series | None, finding: Finding) -> Finding:
+    def unseen(self, series: SeriesHistory | None, finding: Finding) -> Finding:
         """What becomes of a finding on file that the measurements no longer show."""
         if not finding.is_active:
             return finding
@@ -102,7 +102,7 @@ class Review:
         by_metric = ([finding for finding in changes if finding.metric == metric] for metric in METRICS)
         return [finding for same in by_metric for finding in recover(same, normal, returns)]
 
-    def _shift_findings(self, series: Series, shift: Shift, matcher: Matcher) -> Iterator[Finding]:
+    def _shift_findings(self, series: SeriesHistory, shift: Shift, matcher: Matcher) -> Iterator[Finding]:
         """One finding; or, for a drift that went on after triage, that one as it was and then the rest."""
         found = history_finding(series, shift, self.facts, self.series_count, self.now)
         reach = shift.end - shift.change.index
@@ -116,7 +116,7 @@ class Review:
             finding = matcher.claim(self._continued(series, found, shift), shift.end - shift.change.index)
         yield finding
 
-    def _continued(self, series: Series, drift: Finding, rest: Shift) -> Finding:
+    def _continued(self, series: SeriesHistory, drift: Finding, rest: Shift) -> Finding:
         return series.finding(
             series.nights,
             rest.change.index,
@@ -152,7 +152,7 @@ class Review:
         return triage.decision == "accepted" if triage else finding.state == "accepted"
 
 
-def _lapsed(series: Series, finding: Finding) -> Finding:
+def _lapsed(series: SeriesHistory, finding: Finding) -> Finding:
     """A shift that never opens would be listed for ever. It is still judged, so it can open later."""
     nights = len(series.nights) - series.nights.position(finding.since)
     has_lapsed = finding.state == "suspected" and nights > LAPSE_NIGHTS

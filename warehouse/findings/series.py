@@ -9,10 +9,10 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from ...engine.analysis.noise import Floats, median
-from ...engine.records.build import Cause
-from ...engine.records.run import Run
-from ..connection import Row, fetch_rows
+from ...engine.core.records.build import Cause
+from ...engine.core.records.run import Run
+from ...engine.stats.noise import Floats, median
+from ..storage.connection import Row, fetch_rows
 from .finding import Finding, Kind, SeriesKey, finding_id
 
 METRICS = ("median_ms", "p95_ms", "load_ms", "peak_memory_mb")
@@ -73,7 +73,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Series:
+class SeriesHistory:
     key: SeriesKey
     attempts: Rows
     """Every measurement that counts, whatever its status."""
@@ -111,7 +111,7 @@ class Series:
         return Finding(**named | usual | fields, metric=metric, kind=kind, cause=cause, found_at=now)
 
 
-def load_series(db: DuckDBPyConnection) -> list[Series]:
+def load_series(db: DuckDBPyConnection) -> list[SeriesHistory]:
     """Every series that was measured or is expected."""
     rows = Rows({name: np.asarray(column) for name, column in db.sql(_ROWS).fetchnumpy().items()})
     races, expected = _by_series(db, _RACES), _by_series(db, _EXPECTED)
@@ -120,7 +120,9 @@ def load_series(db: DuckDBPyConnection) -> list[Series]:
     found, start = [], 0
     for key in [*sizes, *sorted(expected.keys() - sizes.keys())]:
         attempts = rows.take(slice(start, start + sizes.get(key, 0)))
-        found.append(Series(key, attempts, _nights(attempts), races[key], expected[key], key in retired))
+        found.append(
+            SeriesHistory(key, attempts, _nights(attempts), races[key], expected[key], key in retired)
+        )
         start += len(attempts)
     return found
 

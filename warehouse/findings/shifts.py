@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...engine.analysis.changes import Change, find_changes
-from ...engine.analysis.noise import Floats
+from ...engine.stats.changes import Change, find_changes
+from ...engine.stats.noise import Floats
 from .races import Raced, race_index
-from .series import METRICS, Series, typical
+from .series import METRICS, SeriesHistory, typical
 
 HOLD_NIGHTS = 5
 # Each quiet series is another chance of a fluke, and so is each further night that a shift is looked at.
@@ -79,7 +79,7 @@ class Shift:
         return (new - old) / self.size >= _MEAN_SHARE
 
 
-def find_shifts(series: Series, races: list[Raced]) -> list[Shift]:
+def find_shifts(series: SeriesHistory, races: list[Raced]) -> list[Shift]:
     """A race measures the median alone, so its ratio is divided out of no other metric."""
     shifts = list(_shifts(series, "median_ms", race_index(series, races)))
     for metric in METRICS[1:]:
@@ -90,12 +90,12 @@ def find_shifts(series: Series, races: list[Raced]) -> list[Shift]:
     return shifts
 
 
-def threshold_of(series: Series, metric: str) -> float:
+def threshold_of(series: SeriesHistory, metric: str) -> float:
     """The smallest shift that opens a finding, as a logarithm."""
     return math.log1p(max(series.threshold, FLOORS[metric][0] if metric in FLOORS else 0))
 
 
-def beyond(shift: Shift, level: float, series: Series) -> Shift | None:
+def beyond(shift: Shift, level: float, series: SeriesHistory) -> Shift | None:
     """The part of a drift that has gone on past `level`, if that part is large enough to count."""
     change = shift.change
     rest = math.log(change.after / level)
@@ -107,7 +107,7 @@ def beyond(shift: Shift, level: float, series: Series) -> Shift | None:
     return replace(shift, change=rest_of_it, held_nights=past)
 
 
-def _shifts(series: Series, metric: str, index: Floats) -> Iterator[Shift]:
+def _shifts(series: SeriesHistory, metric: str, index: Floats) -> Iterator[Shift]:
     values = series.nights[metric] / index
     changes = find_changes(values)
     for position, change in enumerate(changes):
@@ -121,7 +121,7 @@ def _shifts(series: Series, metric: str, index: Floats) -> Iterator[Shift]:
         yield Shift(metric, measured, values, start, end, held, _slack_nights(values, change))
 
 
-def _held_nights(series: Series, values: Floats, change: Change, end: int) -> int:
+def _held_nights(series: SeriesHistory, values: Floats, change: Change, end: int) -> int:
     """On how many dates the series was nearer the new level than the old."""
     shifted = np.log(values[change.index : end] / change.before) / math.log(change.ratio) > 0.5
     dates = series.nights["measured_at"][change.index : end].astype("datetime64[D]")
@@ -137,7 +137,7 @@ def _slack_nights(values: Floats, change: Change) -> int:
     return min(int((5 * sigma / math.log(change.ratio)) ** 2), _MAX_SLACK_NIGHTS)
 
 
-def _is_news(series: Series, shift: Shift) -> bool:
+def _is_news(series: SeriesHistory, shift: Shift) -> bool:
     """Whether another metric's shift is over its floor, and is more than the median's shift would make it."""
     change = shift.change
     if not _is_over_floor(series, shift.metric, change.before, change.after):
@@ -154,7 +154,7 @@ def _is_news(series: Series, shift: Shift) -> bool:
     return bool(math.log(new / old) * np.sign(shift.size) >= 0.75 * threshold_of(series, shift.metric))
 
 
-def _is_over_floor(series: Series, metric: str, old: float, new: float) -> bool:
+def _is_over_floor(series: SeriesHistory, metric: str, old: float, new: float) -> bool:
     return abs(math.log(new / old)) >= threshold_of(series, metric) and abs(new - old) >= FLOORS[metric][1]
 
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from ...engine.home import Home
-from ...engine.records.base import Record
-from ..documents import read_document, write_document
+from ...engine.core.home import Home
+from ...engine.core.records.base import Record
+from ..storage.documents import read_document, write_document
 from .finding import Finding, worst_first
 
 Decision = Literal["accepted", "dismissed"]
@@ -68,7 +68,7 @@ def apply_triage(findings: Iterable[Finding], triage: dict[str, Triage]) -> list
 def _decided(finding: Finding, triage: Triage | None) -> Finding:
     if triage is None:
         return finding
-    # An accepted level stays normal for good, but an accepted fault can still be mended.
+    # An accepted level stays normal for good, but an accepted fault can still be fixed.
     is_level = finding.kind in ("regression", "improvement")
     if finding.state == "recovered" and triage.decision == "accepted" and not is_level:
         return finding.but(note=triage.note)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...engine.errors import UserError
-from ...engine.home import Home
-from ...engine.records.base import utc_now
+from ...engine.core.errors import UserError
+from ...engine.core.home import Home
+from ...engine.core.records.base import utc_now
 from .finding import Finding
 from .store import Decision, Triage, load_findings, load_ledger, load_triage, save_triage, triage_path
 

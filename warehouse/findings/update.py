@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from ..store import Warehouse
-from .facts import Facts, load_facts
+from .context import Facts, load_facts
 from .finding import Finding, SeriesKey
 from .groups import with_groups
 from .review import Review, Signs
@@ -17,7 +17,7 @@ def update_findings(warehouse: Warehouse, now: datetime) -> list[Finding]:
     triage = load_triage(warehouse.home)
     on_file = load_ledger(warehouse.home, triage)
     signs = [Signs.of(series) for series in load_series(warehouse.db)]
-    wanted = [id_ for own in signs for id_ in own.witnesses()]
+    wanted = [id_ for own in signs for id_ in own.evidence_ids()]
     facts = load_facts(warehouse.db, [*wanted, *map(_anchor, on_file)])
     review = Review(facts, triage, max(len(signs), 1), now)
     by_series = _by_series(on_file, facts)

@@ -5,9 +5,9 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
-from ...errors import NotMeasured, UserError
-from ...files import sha256_of
-from ...records.base import fingerprint
+from ...core.errors import NotMeasured, UserError
+from ...core.files import sha256_of
+from ...core.records.base import fingerprint
 from ...suite.workload import Workload
 from ..model_cache import cached_entry
 from ..model_file import describe_model

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
-from ...errors import UserError, suggest
+from ...core.errors import UserError, suggest
 from ...suite.settings import Table
 
 OPSET = 19
@@ -137,7 +137,7 @@ def parse_params(generate: str, params: Mapping[str, Any]) -> Table:
     try:
         return PARAMS[generate].model_validate(dict(params))
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the spelling is what needs mending.
+        # A misspelt key is also a missing one, and the spelling is what needs fixing.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise UserError(_explain(generate, problem)) from None
 

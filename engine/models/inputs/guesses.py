@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...analysis.numbers import is_float, is_integer
 from ...suite.workload import Recipe
+from ..dtypes import is_float, is_integer
 from ..graph import attribute
 from .signature import Input, Shape
-from .tables import smallest_table
-from .usage import Usage, Use
+from .usage import Usage, Use, smallest_table
 
 POSITIVE = Recipe(low=0.5, high=1.5)
 WITHIN_ONE = Recipe(low=-0.9, high=0.9)

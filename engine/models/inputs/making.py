@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ....probe.values import Value
-from ...errors import NotMeasured, suggest
-from ...files import sha256_of
+from ...core.errors import NotMeasured, suggest
+from ...core.files import sha256_of
 from ...suite.workload import Recipe, Workload
 from ..graph import fed_inputs, outline
 from ..prepared import ModelFile

@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 import onnx
 
 from ....probe.values import Value
-from ...analysis.numbers import is_float, is_integer
 from ...suite.workload import Recipe
+from ..dtypes import is_float, is_integer
 from .decoder import Decoder
 from .dims import open_dims, settled_dims, size_guesses
-from .drawing import draw, generator
 from .guesses import POSITIVE, guess_recipe
-from .recipes import Given, check_indices, completed, keys_set
+from .recipes import Given, check_indices, completed, draw, generator, keys_set
 from .signature import MAX_INPUT_BYTES, Input, Shape, check_size, size_bytes
-from .tables import smallest_table
-from .usage import Usage
+from .usage import Usage, smallest_table
 
 # A fallback guess may be this many times the first one's size, or this small in any case.
 GROWTH = 32
@@ -27,7 +25,7 @@ LARGEST_ROTATED_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Plan:
+class InputPlan:
     inputs: Sequence[Input]
     given: Given
     dims: Mapping[str, int]
@@ -49,7 +47,7 @@ class Plan:
         }
         return {**self.given.values, **drawn}
 
-    def with_positive_floats(self) -> "Plan":
+    def with_positive_floats(self) -> "InputPlan":
         floats = [s.name for s in self.guessed if is_float(s.dtype) and not keys_set(self.recipes[s.name])]
         return replace(self, recipes={**self.recipes, **dict.fromkeys(floats, POSITIVE)})
 
@@ -59,7 +57,7 @@ class Plan:
         integers = (spec.name for spec in self.guessed if is_integer(spec.dtype))
         return [name for name in integers if keys_set(self.recipes[name]) <= {"low", "high"}]
 
-    def with_integers(self, low: int, high: int) -> "Plan":
+    def with_integers(self, low: int, high: int) -> "InputPlan":
         narrow = dict.fromkeys(self.drawn_integers, Recipe(low=low, high=high))
         return replace(self, recipes={**self.recipes, **narrow})
 
@@ -73,7 +71,7 @@ class Plan:
 
 def plans(
     model: onnx.ModelProto, inputs: Sequence[Input], given: Given, asked: Mapping[str, int]
-) -> Iterator[Plan]:
+) -> Iterator[InputPlan]:
     usage = Usage(model, {})
     settled = settled_dims(inputs, asked, given.shapes)
     unshaped = [spec for spec in inputs if spec.name not in given.shapes]
@@ -90,7 +88,7 @@ def plans(
         elif size_bytes(inputs, shapes) > largest_bytes:
             continue
         guessed_dims = [dim for dim in sizes if dim not in settled]
-        plan = Plan(inputs, given, sizes, shapes, _recipes(model, inputs, given, shapes), guessed_dims)
+        plan = InputPlan(inputs, given, sizes, shapes, _recipes(model, inputs, given, shapes), guessed_dims)
         yield plan
         if first:
             narrower = (plan.with_integers(low, high) for low, high in ((0, 1), (1, 1), (0, 0)))

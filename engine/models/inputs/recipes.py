@@ -1,19 +1,22 @@
-"""What the user's recipes settle, and how a guess fills in the rest."""
+"""Recipes: what the user's settle, how a guess fills in the rest, and the values drawn from them."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import ml_dtypes
 import numpy as np
+import onnx
+from numpy.typing import NDArray
 
 from ....probe.values import Value
-from ...analysis.numbers import is_float, is_integer, type_name
 from ...suite.workload import Recipe
-from .drawing import convert
-from .files import is_image, read_array_file
-from .images import read_image
+from ..dtypes import is_float, is_integer, is_text, type_name
+from .files import is_image, read_array_file, read_image
 from .signature import Input, Shape
-from .tables import Table
+from .usage import LookupTable
 
 RANDOM_KEYS = {"low", "high", "distribution", "mean", "std"}
 IMAGE_KEYS = {"scale", "channels", "mean", "std"}
@@ -91,7 +94,7 @@ def _declared_shape(spec: Input, shape: Shape, recipe: Recipe) -> Shape:
     return (1, *shape) if spec.fits((1, *shape)) else shape
 
 
-def completed(spec: Input, recipe: Recipe, guess: Recipe, table: Table | None) -> Recipe:
+def completed(spec: Input, recipe: Recipe, guess: Recipe, table: LookupTable | None) -> Recipe:
     """The user's recipe, with the guess for whatever it leaves out."""
     if not keys_set(recipe):
         return guess
@@ -100,7 +103,7 @@ def completed(spec: Input, recipe: Recipe, guess: Recipe, table: Table | None) -
     return recipe
 
 
-def check_indices(spec: Input, recipe: Recipe, value: Value, table: Table) -> None:
+def check_indices(spec: Input, recipe: Recipe, value: Value, table: LookupTable) -> None:
     """Refuse a recipe that may leave the table, even if tonight's draw happens not to."""
     numbers = [recipe.low, recipe.high, recipe.fill, *(recipe.choices or [])]
     if isinstance(value, np.ndarray) and value.size:
@@ -113,3 +116,115 @@ def check_indices(spec: Input, recipe: Recipe, value: Value, table: Table) -> No
             f"indexes a table of {table.rows} rows, but its recipe reaches {worst}",
             f"low = {table.low}, high = {table.high}",
         )
+
+
+SEQUENCE_LENGTH = 3
+# Wide integers are mostly categories or counts, for which small values are the safe ones.
+LARGEST_WIDE_INTEGER = 9
+
+
+def generator(seed: int, name: str, set_number: int) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(name.encode()), set_number])
+
+
+def draw(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> Value:
+    kind = spec.type.optional_type.elem_type if spec.type.HasField("optional_type") else spec.type
+    if kind.HasField("sequence_type"):
+        return [_tensor(spec, recipe, shape, random) for _ in range(SEQUENCE_LENGTH)]
+    if kind.HasField("map_type"):
+        keys = recipe.choices or (["a", "b"] if kind.map_type.key_type == onnx.TensorProto.STRING else [0, 1])
+        numbers = _tensor(spec, recipe.model_copy(update={"choices": None}), (len(keys),), random)
+        return dict(zip(keys, numbers.tolist(), strict=True))
+    return _tensor(spec, recipe, shape, random)
+
+
+def convert(spec: Input, given: Any) -> NDArray[Any]:
+    """What the user gave, in the input's type, unless that would change its meaning."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, OverflowError):
+        raise spec.invalid("is given lists of unequal lengths. Make them a full grid") from None
+    if array.dtype == object and (odd := [item for item in array.flat if not isinstance(item, str)]):
+        raise spec.invalid(f"is {type_name(spec.dtype)}, which can't hold the {odd[0]} in its recipe")
+    if array.size and is_text(array.dtype) != is_text(spec.dtype):
+        raise spec.invalid(
+            f"is {type_name(spec.dtype)}, but its recipe gives {type_name(array.dtype)} values"
+        )
+    if is_text(spec.dtype):
+        return array.astype(str).astype(object)
+    with np.errstate(all="ignore"):
+        converted = array.astype(spec.dtype)
+        lost = np.isfinite(array) & ~np.isfinite(converted) if is_float(spec.dtype) else converted != array
+    if np.any(lost):
+        raise spec.invalid(f"is {spec.dtype.name}, which can't hold the {array[lost].flat[0]} in its recipe")
+    return converted
+
+
+def _tensor(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    if recipe.fill is not None:
+        return np.full(shape, convert(spec, recipe.fill), spec.dtype)
+    if recipe.values is not None:
+        return convert(spec, recipe.values).reshape(shape)
+    if recipe.choices is not None:
+        return np.asarray(random.choice(convert(spec, recipe.choices), shape), spec.dtype)
+    if spec.dtype.kind == "b":
+        return np.asarray(random.integers(0, 2, shape, np.uint8), bool)
+    if is_integer(spec.dtype):
+        return _integers(spec, recipe, shape, random)
+    values = _floats(spec, recipe, shape, random)
+    if spec.dtype.kind == "c":
+        values = values + 1j * _floats(spec, recipe, shape, random)
+    return np.asarray(values).astype(spec.dtype, copy=False)
+
+
+def _is_normal(recipe: Recipe) -> bool:
+    return recipe.distribution == "normal" or recipe.mean is not None or recipe.std is not None
+
+
+def _normal(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    if isinstance(recipe.mean, list) or isinstance(recipe.std, list):
+        raise spec.invalid("has a list for mean or std, which only an image takes", "mean = 0.0, std = 1.0")
+    precision = np.float64 if spec.dtype == np.float64 else np.float32
+    values: Any = np.asarray(random.standard_normal(shape, dtype=precision))
+    values *= 1 if recipe.std is None else recipe.std
+    values += recipe.mean or 0
+    unbounded = recipe.low is None and recipe.high is None
+    return np.asarray(values if unbounded else values.clip(recipe.low, recipe.high))
+
+
+def _floats(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    if _is_normal(recipe) or (recipe.distribution, recipe.low, recipe.high) == (None, None, None):
+        return _normal(spec, recipe, shape, random)
+    low = (
+        recipe.low
+        if recipe.low is not None
+        else 0
+        if recipe.high is None or recipe.high > 0
+        else recipe.high - 1
+    )
+    high = recipe.high if recipe.high is not None else 1 if low < 1 else low + 1
+    _check_range(spec, low, high)
+    values = np.asarray(random.uniform(low, high, shape)).astype(spec.dtype)
+    # Rounding to the input's type can reach `high`, which the range leaves out.
+    return np.where(values >= high, np.asarray(low, spec.dtype), values)
+
+
+def _integers(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    limits = ml_dtypes.iinfo(spec.dtype)  # type: ignore[no-untyped-call]
+    if _is_normal(recipe):
+        rounded = np.rint(_normal(spec, recipe, shape, random))
+        return np.asarray(rounded.clip(limits.min, limits.max)).astype(spec.dtype)
+    narrow = limits.bits <= 8
+    low = recipe.low if recipe.low is not None else limits.min if narrow and recipe.high is None else 0
+    high = recipe.high if recipe.high is not None else limits.max if narrow else low + LARGEST_WIDE_INTEGER
+    _check_range(spec, low, high)
+    drawn_as = spec.dtype if spec.dtype.kind in "iu" else np.int8
+    drawn = random.integers(int(low), int(high), shape, drawn_as, endpoint=True)
+    return np.asarray(drawn).astype(spec.dtype, copy=False)
+
+
+def _check_range(spec: Input, low: float, high: float) -> None:
+    if not (math.isfinite(high - low) and low <= high):
+        raise spec.invalid(f"has a range from {low} to {high}. Give a finite low, and a high no smaller")
+    convert(spec, low)
+    convert(spec, high)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
-from ...errors import NotMeasured
+from ...core.errors import NotMeasured
 
 Shape = tuple[int, ...]
 UNNAMED = {"", "?", "-1", "None"}
@@ -48,8 +48,8 @@ class Input:
         return f"inputs.{toml_key(self.name)} = {{ {recipe} }}"
 
     def invalid(self, problem: str, recipe: str | None = None) -> NotMeasured:
-        mend = f" Set  {self.line(recipe)}  in the suite." if recipe else ""
-        return NotMeasured("invalid", f'Input "{self.name}" {problem}.{mend}')
+        fix = f" Set  {self.line(recipe)}  in the suite." if recipe else ""
+        return NotMeasured("invalid", f'Input "{self.name}" {problem}.{fix}')
 
     def fits(self, shape: Shape) -> bool:
         if self.dims is None:

@@ -9,26 +9,26 @@ from pathlib import Path
 import numpy as np
 
 from ....probe.values import Value, write_values
-from ...analysis.numbers import is_float, is_integer
-from ...errors import NotMeasured
-from ...probes import Probe
+from ...core.errors import NotMeasured
+from ...runtimes.probes import Probe
+from ...runtimes.unoptimised import unoptimised_reference
 from ...suite.workload import Workload
+from ..dtypes import is_float, is_integer
 from ..prepared import ModelFile
-from ..witness import witness
-from .plans import Plan
+from .plans import InputPlan
 from .signature import toml_key
 
-# These are the runtime's own limits, which no other input would mend.
+# These are the runtime's own limits, which no other input would fix.
 RUNTIME_LIMIT = re.compile(
     r"not (yet |currently )?(be )?(supported|implemented)|unsupported|only support", re.I
 )
 
 
-def first_that_runs(plans: Iterator[Plan], model: ModelFile, workload: Workload) -> Plan:
+def first_that_runs(plans: Iterator[InputPlan], model: ModelFile, workload: Workload) -> InputPlan:
     """Where onnxruntime can't run the model at all, the first plan is left for the targets to try."""
     first = next(plans)
     try:
-        with witness(model.path, workload) as probe:
+        with unoptimised_reference(model.path, workload) as probe:
             found, failure = _search(chain([first], plans), probe, workload)
     except NotMeasured:
         return first
@@ -37,7 +37,9 @@ def first_that_runs(plans: Iterator[Plan], model: ModelFile, workload: Workload)
     raise NotMeasured("invalid", _advice(first, failure))
 
 
-def _search(plans: Iterator[Plan], probe: Probe, workload: Workload) -> tuple[Plan | None, str | None]:
+def _search(
+    plans: Iterator[InputPlan], probe: Probe, workload: Workload
+) -> tuple[InputPlan | None, str | None]:
     failure, hollow = None, None
     for plan in plans:
         try:
@@ -57,7 +59,7 @@ def _search(plans: Iterator[Plan], probe: Probe, workload: Workload) -> tuple[Pl
     return hollow, failure
 
 
-def _run(plan: Plan, probe: Probe, workload: Workload, set_number: int = 0) -> dict[str, Value]:
+def _run(plan: InputPlan, probe: Probe, workload: Workload, set_number: int = 0) -> dict[str, Value]:
     with tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
         write_values(Path(folder, "inputs"), plan.values(workload.seed, set_number))
         return probe.run(Path(folder, "inputs"))
@@ -72,7 +74,7 @@ def _has_nan(outputs: dict[str, Value]) -> bool:
     return any(np.isnan(array).any() for array in arrays)
 
 
-def _advice(plan: Plan, failure: str) -> str:
+def _advice(plan: InputPlan, failure: str) -> str:
     """Whatever was guessed may be at fault, and so may whatever the user set."""
     integers = [spec for spec in plan.guessed if is_integer(spec.dtype)]
     to_set = [spec.line("values = [...]") for spec in integers]
@@ -83,7 +85,7 @@ def _advice(plan: Plan, failure: str) -> str:
     to_check += [f"inputs.{toml_key(name)}" for name in plan.given.recipes]
     if not to_set and not to_check:
         to_set = [spec.line("file = ...") for spec in plan.inputs]
-    mends = [f"check {', '.join(to_check)}"] if to_check else []
-    mends += [f"set  {'  or  '.join(to_set)}  in the suite"] if to_set else []
-    mend = ", or ".join(mends) or "export it again"
-    return f"The model runs on none of the inputs tried: {mend}. {failure}"
+    fixes = [f"check {', '.join(to_check)}"] if to_check else []
+    fixes += [f"set  {'  or  '.join(to_set)}  in the suite"] if to_set else []
+    fix = ", or ".join(fixes) or "export it again"
+    return f"The model runs on none of the inputs tried: {fix}. {failure}"

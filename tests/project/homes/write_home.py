@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 import onnx
 from onnx import helper
 
-from nightlap.engine.home import FORMAT_VERSION
+from nightlap.engine.core.home import FORMAT_VERSION
 from support.models import dense, save_model, tensor
 
 SUITE = """

@@ -5,10 +5,10 @@ from functools import partial
 from onnx import GraphProto, ModelProto, ValueInfoProto, helper, shape_inference
 from onnx.checker import ValidationError
 
-from ....errors import UserError
+from ....core.errors import UserError
 from ..design import Design, make_model
 from ..params import Op
-from .plan import Input, Plan, plan_node
+from .plan import NodeInput, NodePlan, plan_node
 from .tensors import make_constant
 
 
@@ -16,7 +16,7 @@ def design(params: Op, seed: int) -> Design:
     return Design(build=partial(_build, params, plan_node(params), seed))
 
 
-def _build(params: Op, plan: Plan, seed: int) -> ModelProto:
+def _build(params: Op, plan: NodePlan, seed: int) -> ModelProto:
     try:
         model = make_model(_graph(params, plan, seed), plan.signature.opset, params.domain)
         # This gives the outputs their types and shapes.
@@ -28,7 +28,7 @@ def _build(params: Op, plan: Plan, seed: int) -> ModelProto:
         ) from error
 
 
-def _graph(params: Op, plan: Plan, seed: int) -> GraphProto:
+def _graph(params: Op, plan: NodePlan, seed: int) -> GraphProto:
     node = helper.make_node(params.op, _input_names(plan), plan.outputs, params.op, domain=params.domain)
     node.attribute.extend(plan.attributes)
     fed = [_declare(given, plan.data_types[given.name]) for given in plan.inputs if not given.constant]
@@ -42,7 +42,7 @@ def _graph(params: Op, plan: Plan, seed: int) -> GraphProto:
     )
 
 
-def _input_names(plan: Plan) -> list[str]:
+def _input_names(plan: NodePlan) -> list[str]:
     """An optional input that is skipped has an empty name."""
     names: list[str] = []
     for given in plan.inputs:
@@ -51,7 +51,7 @@ def _input_names(plan: Plan) -> list[str]:
     return names
 
 
-def _declare(given: Input, data_type: int) -> ValueInfoProto:
+def _declare(given: NodeInput, data_type: int) -> ValueInfoProto:
     declare = (
         helper.make_tensor_sequence_value_info if given.formal.sequence else helper.make_tensor_value_info
     )

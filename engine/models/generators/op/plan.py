@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, TensorProto, helper, parser
 
-from ....errors import UserError, suggest
+from ....core.errors import UserError, suggest
 from ..params import Op
 from .signature import Formal, Signature, signature_of
 from .tensors import DATA_TYPES, Tensor, make_constant, parse_constant, parse_data_type, parse_typed_shape
@@ -16,7 +16,7 @@ _USUAL_TYPES = [DATA_TYPES[name] for name in ("float32", "int64", "uint8", "int3
 
 
 @dataclass(frozen=True)
-class Input:
+class NodeInput:
     name: str
     formal: Formal
     tensor: Tensor
@@ -24,21 +24,21 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Plan:
+class NodePlan:
     signature: Signature
-    inputs: list[Input]
+    inputs: list[NodeInput]
     data_types: dict[str, int]
     """By input name."""
     outputs: list[str]
     attributes: list[AttributeProto]
 
 
-def plan_node(params: Op) -> Plan:
+def plan_node(params: Op) -> NodePlan:
     signature = signature_of(params)
     inputs = _inputs(params, signature)
     names = {given.name for given in inputs}
     outputs = [f"{name}_out" if name in names else name for name in signature.output_names(params.outputs)]
-    return Plan(signature, inputs, _data_types(params, inputs), outputs, _attributes(params, signature))
+    return NodePlan(signature, inputs, _data_types(params, inputs), outputs, _attributes(params, signature))
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def _blaming(key: str) -> Iterator[None]:
         raise UserError(f"params.{key}: {cause}{'' if cause.endswith(('.', '?')) else '.'}") from None
 
 
-def _inputs(params: Op, signature: Signature) -> list[Input]:
+def _inputs(params: Op, signature: Signature) -> list[NodeInput]:
     names = [formal.name for formal in signature.inputs]
     shapes = params.shapes if isinstance(params.shapes, dict) else _name_shapes(params, signature)
     for key, table in (("shapes", shapes), ("constants", params.constants)):
@@ -62,7 +62,9 @@ def _inputs(params: Op, signature: Signature) -> list[Input]:
             raise UserError(f"params.constants.{formal.name}: it is also in params.shapes. Keep one of them.")
         if formal.name in params.constants:
             with _blaming(f"constants.{formal.name}"):
-                inputs.append(Input(formal.name, formal, parse_constant(params.constants[formal.name]), True))
+                inputs.append(
+                    NodeInput(formal.name, formal, parse_constant(params.constants[formal.name]), True)
+                )
         elif formal.name in shapes:
             with _blaming("shapes"):
                 inputs += _fed_inputs(formal, shapes[formal.name])
@@ -88,14 +90,16 @@ def _name_shapes(params: Op, signature: Signature) -> dict[str, str]:
     return {formal.name: shape for formal, shape in zip(free, shapes, strict=False)}
 
 
-def _fed_inputs(formal: Formal, shapes: str) -> list[Input]:
+def _fed_inputs(formal: Formal, shapes: str) -> list[NodeInput]:
     if not formal.variadic:
-        return [Input(formal.name, formal, parse_typed_shape(shapes), False)]
+        return [NodeInput(formal.name, formal, parse_typed_shape(shapes), False)]
     tensors = map(parse_typed_shape, shapes.split(","))
-    return [Input(f"{formal.name}_{index}", formal, tensor, False) for index, tensor in enumerate(tensors)]
+    return [
+        NodeInput(f"{formal.name}_{index}", formal, tensor, False) for index, tensor in enumerate(tensors)
+    ]
 
 
-def _data_types(params: Op, inputs: list[Input]) -> dict[str, int]:
+def _data_types(params: Op, inputs: list[NodeInput]) -> dict[str, int]:
     """An input's own type, else that of one that must match it, else `dtype`, else the most usual."""
     with _blaming("dtype"):
         preferred = [parse_data_type(params.dtype)] if params.dtype else []
@@ -116,7 +120,7 @@ def _data_types(params: Op, inputs: list[Input]) -> dict[str, int]:
     return chosen
 
 
-def _type_refused(key: str, params: Op, given: Input) -> UserError:
+def _type_refused(key: str, params: Op, given: NodeInput) -> UserError:
     allowed = [name for name, code in DATA_TYPES.items() if code in given.formal.data_types]
     return UserError(f'params.{key}: the input "{given.name}" of {params.op} takes {", ".join(allowed)}.')
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from onnx import TensorProto, defs
 
-from ....errors import UserError, suggest
+from ....core.errors import UserError, suggest
 from ..params import OPSET, Op
 from .tensors import DATA_TYPES
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from ....errors import suggest
+from ....core.errors import suggest
 from ...pb_files import type_name
 from ..design import weights
 from ..params import parse_shape, refuse_many_weights

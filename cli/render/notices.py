@@ -1,0 +1,32 @@
+"""What every command that opens the warehouse says of it: where it is, and what it warns of."""
+
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from ...engine.core.home import Home
+from .output import err, out
+
+if TYPE_CHECKING:
+    from ...warehouse.storage.quarantine import QuarantinedFile
+
+_MOST_NAMED = 10
+
+
+def print_warehouse(home: Home) -> None:
+    out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
+
+
+def notices_json(set_aside: "list[QuarantinedFile]", warnings: list[str]) -> dict[str, Any]:
+    return {
+        "set_aside": [{"path": file.path, "reason": file.reason} for file in set_aside],
+        "warnings": warnings,
+    }
+
+
+def print_notices(set_aside: "list[QuarantinedFile]", warnings: list[str]) -> None:
+    for notices in (warnings, set_aside):
+        for notice in notices[:_MOST_NAMED]:
+            err.print(Text.assemble(("warning: ", "yellow"), str(notice)), soft_wrap=True)
+        if len(notices) > _MOST_NAMED:
+            err.print(f"... and {len(notices) - _MOST_NAMED:,} more; --json lists them all.")

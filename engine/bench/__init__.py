@@ -1,1 +1,0 @@
-"""Environments, validation, timing and races."""

@@ -1,0 +1,1 @@
+"""What every layer shares: records, metrics, bundles, errors and the home."""

@@ -1,0 +1,54 @@
+"""A metric is data: a name, a unit, a direction and a way to compare."""
+
+from typing import Literal
+
+from .base import Record
+
+MetricVerdict = Literal["worse", "better", "same", "inconclusive"]
+
+
+class Metric(Record):
+    name: str
+    unit: str = ""
+    better: Literal["lower", "higher"] = "lower"
+    compare: Literal["ratio", "difference"] = "ratio"
+    """By difference where the values are shares, or may be 0 or below."""
+    min_change: float | None = None
+    """The least change that counts: a share of the old value, or by difference an amount in `unit`.
+
+    Without it, the workload's `threshold` or the suite's `[detection]` decides.
+    """
+    title: str = ""
+    """What a sentence calls it, such as "load time"."""
+
+
+class Reading(Record):
+    """A value with its metric, so that the warehouse can watch it without the code that measured it."""
+
+    metric: Metric
+    value: float
+    low: float | None = None
+    high: float | None = None
+    """With `low`, a 95% interval."""
+
+
+class MetricChange(Record):
+    """One metric on both sides of a race."""
+
+    metric: Metric
+    verdict: MetricVerdict
+    old: float
+    new: float
+    low: float
+    high: float
+    """With `low`, a 95% interval: of new over old, or by difference of new minus old."""
+
+    @property
+    def ratio(self) -> float | None:
+        return self.new / self.old if self.old else None
+
+
+LATENCY = Metric(name="median_ms", unit="ms", title="latency")
+LOAD_TIME = Metric(name="load_ms", unit="ms", title="load time")
+FIRST_RUN = Metric(name="first_run_ms", unit="ms", title="first run")
+PEAK_MEMORY = Metric(name="peak_memory_mb", unit="MB", title="peak memory")

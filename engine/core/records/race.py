@@ -1,0 +1,98 @@
+"""The result of two builds taking turns."""
+
+from typing import Literal
+
+from ..statuses import Status
+from .base import Record
+from .build import Build, Cause
+from .metrics import MetricChange
+from .validation import Divergence
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+ReleaseChange = Literal["slower", "faster", "wrong_output", "broken"]
+
+
+class OperatorChange(Record):
+    op_type: str
+    delta_ms: float
+    old_ms: float
+    new_ms: float
+    nodes: list[str] = []
+
+
+class Side(Record):
+    build: Build
+    median_ms: float
+    """The new side's is the old side's times the ratio, which is far surer than either time alone."""
+    load_ms: float
+    first_run_ms: float
+    peak_memory_mb: float
+
+
+class Race(Record):
+    verdict: Verdict
+    ratio: float
+    """New over old. `low` and `high` bound it at 95%."""
+    low: float
+    high: float
+    min_change: float
+    comparisons: int = 1
+    """How many races the 95% holds for together. The interval is wider for more."""
+    old: Side
+    new: Side
+    pair_ratios: list[float]
+    """One ratio for each fresh pair of processes."""
+    seconds: float
+    operators: list[OperatorChange] = []
+    """The largest slowdown first. Empty where the verdict is `same`, or the interval holds 1."""
+    metrics: dict[str, MetricChange] = {}
+    """Every metric but steady latency, by name."""
+
+
+class BaselineRace(Record):
+    """What happened when a series' new build met its baseline."""
+
+    baseline: Build
+    race: Race | None = None
+    """The baseline against tonight's build; none if they couldn't be raced."""
+    cause: Cause = "unknown"
+    parts: dict[Cause, Race] = {}
+    """Where several things changed, each raced by itself."""
+    moved: bool = False
+    """Whether tonight's build became the baseline."""
+    note: str | None = None
+    """Why there was no race, or what else the reader should know."""
+
+
+class ReleaseTrial(Record):
+    """What a bisection learnt about one release."""
+
+    version: str
+    status: Status
+    reason: str | None = None
+    against: str | None = None
+    """The release that it was raced against."""
+    ratio: float | None = None
+
+
+class Bisection(Record):
+    """Where between two releases a change came in. Unless a change was confirmed, the versions are null."""
+
+    last_good: str | None = None
+    first_bad: str | None = None
+    change: ReleaseChange | None = None
+    confirmed: bool = False
+    """Whether the two, tried again in fresh processes, showed the change."""
+    mended_in: str | None = None
+    """For a fault that came and went, the first release without it."""
+    race: Race | None = None
+    """The race that confirmed the change, or failed to."""
+    reason: str | None = None
+    """How `first_bad` fails, where it is wrong or broken."""
+    divergence: Divergence | None = None
+    untested: list[str] = []
+    """Releases between the two that couldn't be judged. The change may have come with any of them."""
+    note: str | None = None
+    releases: int = 0
+    """How many there are from the good end to the bad one."""
+    steps: list[ReleaseTrial] = []

@@ -1,0 +1,93 @@
+"""Which targets can run on this machine, and why the rest can't."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ...probe.values import write_values
+from ..core.errors import NotMeasured
+from ..core.home import Home, cache_folder
+from ..core.records.machine import Device
+from ..runtimes.devices import require_device
+from ..runtimes.environment import HOST_PACKAGES
+from ..runtimes.environments.resolve import resolve_environment
+from ..runtimes.probes import Probe
+from ..suite.target import DEVICES, Target
+
+
+@dataclass(frozen=True)
+class Readiness:
+    target: str
+    state: Literal["ready", "installable", "unavailable"]
+    """`ready` has just run a model on its device; `installable` has its device, and wasn't tried."""
+    runtime_version: str | None = None
+    device: Device | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str
+    path: Path
+    writable: bool
+    free_mb: int
+
+
+def storage(home: Home) -> list[Folder]:
+    """The home isn't made for this, so one that is missing is judged by the folder that would hold it."""
+    found = []
+    for name, path in (("home", home.root), ("cache", cache_folder(""))):
+        present = next(each for each in (path, *path.parents) if each.exists())
+        writable = present.is_dir() and os.access(present, os.W_OK)
+        found.append(Folder(name, path, writable, shutil.disk_usage(present).free // 2**20))
+    return found
+
+
+def every_target() -> list[Target]:
+    return [
+        Target(name=runtime if device == "cpu" else f"{runtime}:{device}", runtime=runtime, device=device)
+        for runtime, devices in DEVICES.items()
+        for device in devices
+    ]
+
+
+def readiness(target: Target, install: bool) -> Readiness:
+    """Run a small model on the target. Without `install`, nothing is downloaded for it."""
+    try:
+        device = require_device(target)
+        if not install and _needs_packages(target):
+            reason = f"Installed on first use. To try it now: nightlap doctor --target {target.name}"
+            return Readiness(target.name, "installable", device=device, reason=reason)
+        return _try(target, device)
+    except NotMeasured as error:
+        return Readiness(target.name, "unavailable", reason=error.reason)
+
+
+def _needs_packages(target: Target) -> bool:
+    return target.runtime not in HOST_PACKAGES or (target.runtime == "onnxruntime" and target.device != "cpu")
+
+
+def _try(target: Target, device: Device | None) -> Readiness:
+    environment = resolve_environment(target)
+    with tempfile.TemporaryDirectory() as folder, Probe(environment) as probe:
+        model, inputs = Path(folder, "trial.onnx"), Path(folder, "inputs")
+        _write_trial(model, inputs)
+        loaded = probe.load(model, target)
+        probe.run(inputs)
+    return Readiness(target.name, "ready", environment.runtime_version, loaded.device or device)
+
+
+def _write_trial(model: Path, inputs: Path) -> None:
+    """A convolution, since on CUDA that is what loads cuDNN."""
+    import onnx.parser
+
+    text = """<ir_version: 7, opset_import: ["": 13]>
+    trial (float[1, 1, 8, 8] x) => (float[1, 1, 7, 7] y) <float[1, 1, 2, 2] w = {1, 2, 3, 4}>
+    { y = Conv<kernel_shape = [2, 2]>(x, w) }"""
+    model.write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    write_values(inputs, {"x": np.ones((1, 1, 8, 8), np.float32)})

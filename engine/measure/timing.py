@@ -1,0 +1,189 @@
+"""Timing a build in several fresh processes, one after another."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+from ..core.errors import NotMeasured
+from ..core.records.machine import Device, Machine, Placement
+from ..core.records.timing import OperatorTime, ProcessSamples, Statistics
+from ..models.prepared import ReadyBuild
+from ..runtimes.devices import device_under_load
+from ..runtimes.probes import Probe, close_shared_probes
+from ..stats.summary import summarise, thinned
+from .host_lock import host_lock
+from .machine import LoadMeter, describe_machine
+from .profiling import profile
+
+STARTED_TOGETHER = 5
+"""Processes import their runtime side by side, then sleep until their turn. Each holds about 50 MB."""
+KEPT_SAMPLES = 1000
+"""For each process, unless `runs` asks for more. A second of a 5 us model would be 200,000."""
+LARGE_MODEL_BYTES = 100 * 2**20
+
+
+@dataclass(frozen=True)
+class Timed:
+    statistics: Statistics
+    processes: list[ProcessSamples]
+    operators: list[OperatorTime]
+    machine: Machine
+    device: Device | None
+    placement: Placement | None
+    warnings: list[str]
+
+
+def time_build(ready: ReadyBuild) -> Timed:
+    """Time and profile a build that has been validated. Raises `NotMeasured` if a timed process fails."""
+    if ready.target.device != "cpu" or ready.prepared.model.size_bytes > LARGE_MODEL_BYTES:
+        close_shared_probes()
+    timing = ready.prepared.workload.timing
+    shares = share_runs(timing.runs, timing.processes)
+    with host_lock(), closing(_fresh_probes(ready, len(shares))) as probes:
+        session = _TimingSession(ready, seconds_each=timing.min_seconds / len(shares))
+        for position, runs in enumerate(shares, 1):
+            with next(probes) as probe:
+                session.sample(probe, runs)
+                if position == len(shares):
+                    session.inspect(probe)
+    return session.result(kept=max(KEPT_SAMPLES, *shares))
+
+
+def share_runs(runs: int, processes: int) -> list[int]:
+    """The fewest runs for each process. None is started for no runs."""
+    return [len(range(index, runs, processes)) for index in range(min(runs, processes))]
+
+
+def _fresh_probes(ready: ReadyBuild, count: int) -> Generator[Probe, None, None]:
+    timeout_seconds = ready.prepared.workload.timing.timeout_seconds
+    for first in range(0, count, STARTED_TOGETHER):
+        with ExitStack() as stack:
+            size = min(STARTED_TOGETHER, count - first)
+            batch = [stack.enter_context(Probe(ready.environment, timeout_seconds)) for _ in range(size)]
+            for probe in batch:
+                probe.start(ready.target.runtime)
+            yield from batch
+
+
+@dataclass
+class _TimingSession:
+    """What the processes of one measurement have found so far."""
+
+    ready: ReadyBuild
+    seconds_each: float
+    machine: Machine = field(default_factory=describe_machine)
+    meter: LoadMeter = field(default_factory=LoadMeter)
+    processes: list[ProcessSamples] = field(default_factory=list)
+    calls_per_second: list[float] = field(default_factory=list)
+    operators: list[OperatorTime] = field(default_factory=list)
+    device: Device | None = None
+    placement: Placement | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def sample(self, probe: Probe, runs: int) -> None:
+        prepared, target = self.ready.prepared, self.ready.target
+        workload = prepared.workload
+        loaded = probe.load(prepared.model.path, target)
+        probe.feed(prepared.timed_inputs, workload.chunk_rows)
+        first_run_ms, *warmup_ms = probe.time(1 + workload.timing.warmup)
+        # Read now, since the list of a quick model's samples would soon outweigh the model.
+        peak_memory_mb = probe.peak_memory_mb()
+        self.meter.start()
+        samples_ms = probe.time(runs, self.seconds_each)
+        self.meter.stop(own_cpu_seconds=probe.cpu_ms / 1e3)
+        self.device, self.placement = device_under_load(target, loaded.device), loaded.placement
+        self.processes.append(
+            ProcessSamples(
+                samples_ms=samples_ms,
+                runs=len(samples_ms),
+                warmup_ms=warmup_ms,
+                load_ms=loaded.load_ms,
+                first_run_ms=first_run_ms,
+                cpu_ms=probe.cpu_ms / len(samples_ms),
+                peak_memory_mb=peak_memory_mb,
+                device_samples_ms=self._time_on_device(probe, runs),
+            )
+        )
+        if workload.callers:
+            each = -(-runs // workload.callers)
+            self.calls_per_second.append(probe.throughput(workload.callers, each, self.seconds_each))
+
+    def inspect(self, probe: Probe) -> None:
+        """Use the last process, now that its samples are in, for what would have disturbed them."""
+        prepared, on_cpu = self.ready.prepared, self.ready.target.device == "cpu"
+        if not on_cpu and self.placement and self.placement.device_nodes is None:
+            probe.run(prepared.timed_inputs[0], prepared.workload.chunk_rows)
+            self.placement = probe.placement()
+        if not on_cpu:
+            # CUDA can only be told to time its kernels as it starts.
+            probe.close()
+        if prepared.workload.timing.profile and self.ready.target.device != "webgpu":
+            with self._optional("operator times"):
+                self.operators = profile(self.ready, probe if on_cpu else None)
+
+    def result(self, kept: int) -> Timed:
+        workload = self.ready.prepared.workload
+        statistics = summarise(
+            self.processes,
+            workload.timing.top_n,
+            self.ready.prepared.rows,
+            workload.callers,
+            self.calls_per_second,
+        )
+        machine = self.machine.model_copy(update={"other_cpu_share": self.meter.share})
+        warnings = timing_warnings(self.ready, statistics, machine, self.device)
+        warnings += [f"There are no {what}. {why}" for what, why in self.left_out.items()]
+        processes = [_thinned(process, kept) for process in self.processes]
+        return Timed(statistics, processes, self.operators, machine, self.device, self.placement, warnings)
+
+    def _time_on_device(self, probe: Probe, runs: int) -> list[float]:
+        what = "times with the tensors kept on the device"
+        if self.ready.target.device != "cpu" and what not in self.left_out:
+            with self._optional(what, needs=probe):
+                return probe.time_on_device(
+                    self.ready.prepared.workload.timing.warmup, runs, self.seconds_each
+                )
+        return []
+
+    @contextmanager
+    def _optional(self, what: str, needs: Probe | None = None) -> Iterator[None]:
+        """A failure here costs only this figure, unless it kills a process that is still needed."""
+        try:
+            yield
+        except NotMeasured as error:
+            if needs and not needs.alive:
+                raise
+            self.left_out[what] = error.reason
+
+
+def _thinned(process: ProcessSamples, kept: int) -> ProcessSamples:
+    fields = ("samples_ms", "device_samples_ms")
+    return process.model_copy(update={name: thinned(getattr(process, name), kept) for name in fields})
+
+
+BUSY_SHARE = 0.25
+NOISY_SPREAD = 0.2
+"""Identical processes on a shared virtual machine commonly differ by up to 15%."""
+
+
+def timing_warnings(
+    ready: ReadyBuild, statistics: Statistics, machine: Machine, device: Device | None
+) -> list[str]:
+    found = []
+    wanted = ready.target.threads
+    if wanted > machine.cores:
+        found.append(f"{wanted} threads shared {machine.cores} cores, so they waited for each other.")
+    # Rounded down to quarters, so that a table of many measurements says each once.
+    if (share := machine.other_cpu_share or 0) > BUSY_SHARE:
+        quarters = min(3, int(share * 4))
+        found.append(f"Other work took over {quarters / 4:.0%} of the processor. `nightlap doctor` names it.")
+    elif (statistics.noise or 0) > NOISY_SPREAD:
+        found.append(
+            f"The processes' medians differ by over {NOISY_SPREAD:.0%}. `nightlap doctor` looks for the "
+            "cause; `nightlap compare` cancels such noise."
+        )
+    if device and device.software:
+        found.append(f"{device.name} is a software adapter: the CPU did the work, so these aren't GPU times.")
+    if device and device.other_processes:
+        found.append(f"Other processes ({device.other_processes}) were using {device.name}.")
+    return found

@@ -1,0 +1,1 @@
+"""The runtimes: their environments and devices, and the probe's client."""

@@ -1,0 +1,30 @@
+"""A runtime's error message, cut down to what a person needs."""
+
+import re
+
+from ..core.text import redact
+
+MAX_LENGTH = 600
+
+_NOISE = re.compile(
+    r"""
+    \x1b\[[0-9;]*m
+    | \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
+    | OpenCV\([\w.-]+\)\ \S*:-?\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
+    | \d{4}-\d\d-\d\d\ [\d:.]+\ \[\w:onnxruntime:[^\]]*\]
+    | in\ function\ '[^']+'
+    | Load\ model\ from\ .+?\ failed:
+    | ONNX\ Runtime\ only\ \*guarantees\*[^.]*\.
+    | The\ operator\ schemas\ and\ or\ other\ functionality[^.]*\.
+    | Exception\ from\ \S+:\d+:
+    | /\S+\.(?:cc|cpp|h|hpp):\d+\ (?:[^()]{0,200}::\w+\((?:[^()]|\([^()]*\))*\)(?:\ const)?)?
+    | ^>[ ]
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def one_line(message: str) -> str:
+    """The message without its C++ locations, line breaks or credentials."""
+    text = " ".join(_NOISE.sub("", redact(message[: 20 * MAX_LENGTH])).split())
+    return text if len(text) <= MAX_LENGTH else text[: MAX_LENGTH - 3] + "..."

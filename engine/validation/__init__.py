@@ -1,0 +1,1 @@
+"""Whether a build's outputs are right: references, tolerances and comparisons."""

@@ -1,0 +1,96 @@
+"""Outputs from the mended reference evaluator, within a time limit and through the cache."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from ....probe.values import Value, read_values
+from ...core.errors import NotMeasured
+from ...core.files import sha256_of
+from ...models.graph import attribute
+from ...models.prepared import DataSet, Prepared
+from ...models.value_cache import keep_values, recall, remember
+from ...runtimes.environment import host_environment
+from ...runtimes.probes import Probe, shared_probe
+from ...suite.target import Target
+from ...suite.workload import Workload
+from .expectation import Expectation
+
+EVALUATOR = Target(name="onnx.reference", runtime="reference", options={"mended": True})
+WIDENED = EVALUATOR.model_copy(update={"options": {"widened": True}})
+USUAL_SECONDS = 60
+SHARE_OF_TIMEOUT = 0.2
+
+
+def evaluator_seconds(workload: Workload) -> float:
+    timeout = workload.timing.timeout_seconds
+    return max(min(timeout, USUAL_SECONDS), SHARE_OF_TIMEOUT * timeout)
+
+
+@contextmanager
+def evaluator(model: Path, workload: Workload, *, widened: bool = False) -> Iterator[Probe]:
+    with shared_probe(host_environment("reference"), evaluator_seconds(workload)) as probe:
+        probe.load(model, WIDENED if widened else EVALUATOR)
+        yield probe
+
+
+def evaluation_key(purpose: str, prepared: Prepared, data_set: DataSet) -> list[object]:
+    seconds = evaluator_seconds(prepared.workload)
+    return [purpose, prepared.model.sha256, sha256_of(data_set.inputs), onnx.__version__, seconds]
+
+
+def evaluated(prepared: Prepared, data_set: DataSet, *, widened: bool = False) -> Expectation:
+    """Its failures are remembered too, or each night would wait for the same time-out."""
+    key = evaluation_key("widened" if widened else "evaluated", prepared, data_set)
+    if not (cached := recall(key)):
+        try:
+            cached = {}, [keep_values(_evaluate(prepared, data_set, widened))]
+        except NotMeasured as error:
+            seconds = evaluator_seconds(prepared.workload)
+            why = (
+                f"took over {seconds:g} s."
+                if error.status == "timeout"
+                else f"can't run it: {error.reason[:200].rstrip('. ')}."
+            )
+            cached = {"note": f"onnx.reference {why}"}, []
+            if error.status not in ("timeout", "unsupported"):
+                return Expectation({}, "none", cached[0]["note"])
+        remember(key, *cached)
+    facts, files = cached
+    return (
+        Expectation(read_values(files[0]), "onnx.reference")
+        if files
+        else Expectation({}, "none", facts["note"])
+    )
+
+
+def _evaluate(prepared: Prepared, data_set: DataSet, widened: bool) -> dict[str, Value]:
+    with evaluator(prepared.model.path, prepared.workload, widened=widened) as probe:
+        return probe.run(data_set.inputs)
+
+
+# The operators on which the evaluator's word stands against onnxruntime's. Their definitions are short,
+# leave nothing open, and are a line or two of NumPy. On any other, a disagreement may be its own fault.
+SOUND = {
+    "Abs", "Acos", "Acosh", "Add", "And", "ArgMax", "ArgMin", "Asin", "Asinh", "Atan", "Atanh",
+    "BatchNormalization", "Ceil", "Clip", "Concat", "Conv", "Cos", "Cosh", "CumSum", "DepthToSpace", "Div",
+    "Elu", "Equal", "Erf", "Exp", "Expand", "Flatten", "Floor", "Gather", "Gelu", "Gemm",
+    "GlobalAveragePool", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "Identity",
+    "LeakyRelu", "Less", "LessOrEqual", "Log", "MatMul", "Max",
+    "Mean", "Min", "Mul", "Neg", "Not", "Or", "PRelu", "Reciprocal", "ReduceMax", "ReduceMean", "ReduceMin",
+    "ReduceSum", "Relu", "Reshape", "Round", "Selu", "Shape", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax",
+    "Softsign", "SpaceToDepth", "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Tile", "TopK", "Transpose",
+    "Unsqueeze", "Where", "Xor",
+}  # fmt: skip
+
+
+def is_sound(node: onnx.NodeProto) -> bool:
+    unusual = (
+        attribute(node, "auto_pad", b"NOTSET") != b"NOTSET"
+        or attribute(node, "sorted") == 0
+        or attribute(node, "spatial") == 0
+        or attribute(node, "training_mode")
+    )
+    return node.domain in ("", "ai.onnx") and node.op_type in SOUND and not unusual

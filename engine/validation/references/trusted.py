@@ -1,0 +1,109 @@
+"""Choosing the best reference that there is, and finding out whether the evaluator can be believed."""
+
+from dataclasses import replace
+
+from ....probe.values import read_values
+from ...core.errors import NotMeasured
+from ...core.home import Home
+from ...models.graph import outline
+from ...models.prepared import DataSet, Prepared, ReadyBuild
+from ...models.value_cache import digest, keep_values, recall, remember
+from ...runtimes.environment import host_environment
+from ...runtimes.unoptimised import UNOPTIMISED, unoptimised_reference
+from ..fitting import fitted
+from ..outputs import compare
+from ..traits import output_traits
+from .audit import audit
+from .evaluator import evaluated, evaluation_key, is_sound
+from .expectation import Expectation
+from .frozen import frozen
+
+# A fair coin repeats itself this often once in 65,000 tries.
+REPEATS = 16
+ROUNDING_APART = "Rounding alone takes onnx.reference and onnxruntime apart on these inputs."
+
+
+def expected_outputs(prepared: Prepared, data_set: DataSet, home: Home) -> Expectation:
+    """Every output from the best reference. Random ones are left out, as are any that none can give."""
+    stored = read_values(data_set.expected) if data_set.expected else {}
+    traits = output_traits(outline(prepared.model))
+    if stored.keys() >= traits.keys():
+        return Expectation(stored, "stored")
+    expectation = computed(prepared, data_set, home, None)
+    if expectation.reference == "onnx.reference" and (why := doubt(prepared, data_set)):
+        expectation = frozen(prepared, data_set, home, why, None)
+    random = varying_outputs(prepared, data_set, {name for name, own in traits.items() if own.random})
+    values = {name: value for name, value in expectation.values.items() if name not in random}
+    note = "The model is random." if random else expectation.note
+    return replace(expectation, values=values | stored, note=note)
+
+
+def computed(prepared: Prepared, data_set: DataSet, home: Home, run_id: str | None) -> Expectation:
+    """A generator's NumPy outputs, else the evaluator's, else frozen ones."""
+    if oracle := prepared.model.oracle:
+        key = evaluation_key("numpy", prepared, data_set)
+        if cached := recall(key):
+            return Expectation(read_values(cached[1][0]), "numpy")
+        values = oracle(read_values(data_set.inputs))
+        remember(key, {}, [keep_values(values)])
+        return Expectation(values, "numpy")
+    expectation = evaluated(prepared, data_set)
+    return expectation if expectation.values else frozen(prepared, data_set, home, expectation.note, run_id)
+
+
+def varying_outputs(prepared: Prepared, data_set: DataSet, suspects: set[str]) -> set[str]:
+    """Those of `suspects` that onnxruntime doesn't repeat; all of them if it can't tell."""
+    if not suspects:
+        return suspects
+    try:
+        with unoptimised_reference(prepared.model.path, prepared.workload) as probe:
+            first = probe.run(data_set.inputs)
+            varying = set[str]()
+            for _ in range(REPEATS):
+                again = probe.run(data_set.inputs)
+                varying |= {name for name in suspects if digest(again[name]) != digest(first[name])}
+                if varying == suspects:
+                    break
+            return varying
+    except NotMeasured:
+        return suspects
+
+
+def doubt(prepared: Prepared, data_set: DataSet) -> str | None:
+    """Why the evaluator can't judge this model: it disputes a node with onnxruntime, and may be wrong."""
+    environment = host_environment()
+    key = [*evaluation_key("doubt", prepared, data_set), environment.runtime_version]
+    if cached := recall(key):
+        why: str | None = cached[0]["why"]
+        return why
+    why = _doubt(ReadyBuild(prepared, UNOPTIMISED, environment), data_set)
+    remember(key, {"why": why}, [])
+    return why
+
+
+def _doubt(ready: ReadyBuild, data_set: DataSet) -> str | None:
+    prepared, model = ready.prepared, outline(ready.prepared.model)
+    unsound = sorted(
+        {node.op_type for node in model.graph.node if node.op_type != "Constant" and not is_sound(node)}
+    )
+    try:
+        with unoptimised_reference(prepared.model.path, prepared.workload) as probe:
+            witnessed = probe.run(data_set.inputs)
+    except NotMeasured:
+        return f"onnx.reference may be wrong on {', '.join(unsound[:5])}." if unsound else None
+    expected, traits = evaluated(prepared, data_set).values, output_traits(model)
+    apart = {
+        name
+        for name, own in traits.items()
+        if not compare(name, witnessed[name], expected.get(name), fitted(own, UNOPTIMISED)).passed
+    }
+    apart -= varying_outputs(prepared, data_set, {name for name in apart if traits[name].random})
+    if not apart:
+        return None
+    audited = audit(ready, data_set, optimise=False)
+    if audited and (node := audited.first_wrong):
+        dispute = f'onnx.reference and onnxruntime disagree on the {node.op_type} node "{node.name}".'
+        return None if node.certain else dispute
+    if audited and apart <= audited.values.keys():
+        return ROUNDING_APART
+    return f'onnx.reference and onnxruntime disagree on the output "{min(apart)}".'

@@ -1,0 +1,165 @@
+"""Running a build on every data set, and judging whether its outputs are right."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+import numpy as np
+
+from ...probe.values import Value
+from ..core.errors import NotMeasured
+from ..core.home import Home
+from ..core.records.machine import Device, Placement
+from ..core.records.validation import Reference, TensorInfo, Validation
+from ..core.statuses import Status
+from ..models.dtypes import describe, is_float
+from ..models.graph import outline
+from ..models.prepared import ReadyBuild
+from ..runtimes.probes import Loaded, shared_probe
+from .divergence import locate
+from .fitting import output_tolerances
+from .judge import Judge, OutputResult
+from .outputs import compare, worst
+from .tolerances import OutputTolerance
+from .traits import Traits, output_traits
+
+REFERENCE_NAMES: dict[Reference, str] = {
+    "stored": "the stored output",
+    "numpy": "NumPy",
+    "onnx.reference": "onnx.reference",
+    "onnxruntime": "onnxruntime",
+    "frozen": "frozen outputs",
+    "none": "the model's declaration",
+}
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    status: Status
+    reason: str | None = None
+    validation: Validation | None = None
+    outputs: list[TensorInfo] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    placement: Placement | None = None
+    device: Device | None = None
+
+
+@dataclass(frozen=True)
+class Observed:
+    loaded: Loaded
+    outputs: list[dict[str, Value]]
+    """For each data set."""
+    on_other_inputs: dict[str, Value] | None
+
+
+def validate(
+    ready: ReadyBuild, home: Home, *, diagnose: bool = False, run_id: str | None = None
+) -> ValidationResult:
+    """Never raises `NotMeasured`. Outputs that were frozen in the run `run_id` prove nothing within it."""
+    prepared = ready.prepared
+    try:
+        observed = _observe_twice_if_crashed(ready)
+        traits = output_traits(outline(prepared.model))
+        judge = Judge(ready, home, run_id, traits, output_tolerances(prepared, ready.target, traits))
+        sets = list(zip(prepared.data_sets, observed.outputs, strict=True))
+        results = [result for data_set, outputs in sets for result in judge.rule(data_set, outputs)]
+    except NotMeasured as error:
+        return ValidationResult(error.status, error.reason, warnings=list(prepared.warnings))
+
+    status, reason = _verdict(results, len(sets))
+    validation = _record(results, list(traits), len(sets))
+    if status == "mismatch" and diagnose:
+        divergence, sentence = locate(judge, next(result for result in results if not result.passed))
+        validation, reason = validation.model_copy(update={"divergence": divergence}), f"{reason} {sentence}"
+    timed = next((outputs for s, outputs in sets if s.inputs == prepared.timed_inputs[0]), sets[0][1])
+    warnings = [*prepared.warnings, *_notes(results, status), *_weak_outputs(timed, observed, traits)]
+    return ValidationResult(
+        status=status,
+        reason=reason,
+        validation=validation,
+        outputs=[describe(name, timed[name]) for name in traits if name in timed],
+        warnings=list(dict.fromkeys(warnings)),
+        placement=observed.loaded.placement,
+        device=observed.loaded.device,
+    )
+
+
+def _observe_twice_if_crashed(ready: ReadyBuild) -> Observed:
+    try:
+        return _observe(ready)
+    except NotMeasured as error:
+        if error.status != "crashed":
+            raise
+    # An earlier model may have corrupted the shared process. Its replacement is fresh.
+    return _observe(ready)
+
+
+def _observe(ready: ReadyBuild) -> Observed:
+    prepared, workload = ready.prepared, ready.prepared.workload
+    with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
+        loaded = probe.load(prepared.model.path, ready.target)
+        # Other inputs go first, so that a runtime that keeps a stale result is caught.
+        other = (
+            probe.run(prepared.timed_inputs[1], workload.chunk_rows) if prepared.timed_inputs[1:] else None
+        )
+        outputs = [probe.run(data_set.inputs, workload.chunk_rows) for data_set in prepared.data_sets]
+    return Observed(loaded, outputs, other)
+
+
+def _verdict(results: Sequence[OutputResult], data_sets: int) -> tuple[Status, str | None]:
+    for result in results:
+        for check in (check for check in result.checks if not check.passed):
+            where = f" in {result.data_set.name}" if data_sets > 1 else ""
+            by = REFERENCE_NAMES[result.expectation.reference]
+            return "mismatch", f'Output "{check.name}"{where} {check.problem}. Judged by {by}.'
+    for result in results:
+        if result.proves_nothing:
+            later = " They will judge later runs." if result.expectation.provisional else ""
+            return "unvalidated", f"{result.expectation.note}{later}"
+    return "ok", None
+
+
+def _record(results: Sequence[OutputResult], names: Sequence[str], data_sets: int) -> Validation:
+    """The reference on record is the one that found fault, or else the weakest that took part."""
+    faulting = [result for result in results if not result.passed][:1]
+    weakest = max(
+        (r.expectation for r in faulting or results), key=lambda e: get_args(Reference).index(e.reference)
+    )
+    checks = [check for result in results for check in result.checks]
+    return Validation(
+        reference=weakest.reference,
+        independent=weakest.independent,
+        data_sets=data_sets,
+        outputs=[worst(name, (check for check in checks if check.name == name)) for name in names],
+    )
+
+
+def _notes(results: Sequence[OutputResult], status: Status) -> list[str]:
+    notes = [r.expectation.note for r in results if r.expectation.note and status != "unvalidated"]
+    return [*notes, *(warning for result in results for warning in result.warnings)]
+
+
+def _weak_outputs(
+    outputs: Mapping[str, Value], observed: Observed, traits: Mapping[str, Traits]
+) -> list[str]:
+    """Warnings for outputs that a broken runtime could get right too."""
+    arrays = {name: value for name, value in outputs.items() if isinstance(value, np.ndarray) and value.size}
+    nan = [name for name, array in arrays.items() if is_float(array.dtype) and np.isnan(array).all()]
+    if nan:
+        return [f'Output "{nan[0]}" is all NaN, so validation proves little. Give the inputs a recipe.']
+    other = observed.on_other_inputs or {}
+    steady = [
+        own.constant
+        or (
+            name in other
+            and name in outputs
+            and compare(name, other[name], outputs[name], OutputTolerance(own.precision)).passed
+        )
+        for name, own in traits.items()
+    ]
+    if all(steady):
+        return [
+            "The outputs don't depend on the inputs, so validation proves little. "
+            "Check for constant or saturated weights, or give the inputs a recipe."
+        ]
+    return []

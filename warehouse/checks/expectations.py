@@ -1,0 +1,221 @@
+"""What the gate expects. Each check is a query over the tables of rows.sql, and expectations of its rows.
+
+An expectation's `description` is filled in from a row that fails it. Great Expectations passes a range or
+an order over nulls, so each check that needs a value also says that it isn't null.
+"""
+
+# Great Expectations documents these names but doesn't mark them as exported.
+# mypy: disable-error-code="attr-defined"
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any, get_args
+
+import great_expectations.expectations as gxe
+from great_expectations.expectations.expectation import Expectation
+
+from ...engine.core.statuses import Status
+from ..storage.connection import literal, naive_utc
+from .limits import Limits
+
+# No record says that a run has ended, so one that sent something this recently may still be going.
+STILL_RUNNING = timedelta(hours=1)
+NOISY_NIGHTS = 3
+_LATENCIES = ("min_ms", "median_ms", "p95_ms", "p99_ms", "max_ms")
+_EXCLUDE = "To leave the run out:  nightlap exclude {run_id}"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    description: str
+    query: str
+    expectations: list[Expectation]
+    fix: str
+
+
+def gate_checks(limits: Limits, now: datetime) -> list[Check]:
+    return [
+        _has_measurements(),
+        _completeness(now),
+        _no_open("freshness", "stale", "Every scheduled series was measured when it was due."),
+        _uniqueness(),
+        _required_values(),
+        _positive_statistics(),
+        _ordered_statistics(),
+        _enough_samples(limits),
+        _noise(limits),
+        _correct_outputs(),
+        _no_open("still_running", "broken", "Every series that used to run still does."),
+        _no_open("within_budget", "over_budget", "No workload is over its latency budget."),
+        _no_open("no_open_regression", "regression", "No regression is open."),
+    ]
+
+
+def _has_measurements() -> Check:
+    return Check(
+        "has_measurements",
+        "The warehouse holds measurements.",
+        "SELECT measurement_id FROM measurements LIMIT 1",
+        [gxe.ExpectTableRowCountToBeBetween(min_value=1, description="it is empty")],
+        "Add some with `nightlap run` or `nightlap import`, or give the right --home.",
+    )
+
+
+def _completeness(now: datetime) -> Check:
+    return Check(
+        "completeness",
+        "Each suite's latest run has a result for every series that it set out to measure.",
+        f"""FROM promised WHERE NOT optional AND NOT {_triaged("promised", "stale")}
+            AND last_heard_at < {literal(naive_utc(now - STILL_RUNNING))}""",
+        [_present("measured_at", "its run ended with no result for it")],
+        f"Run the suite again. {_EXCLUDE}",
+    )
+
+
+def _uniqueness() -> Check:
+    return Check(
+        "uniqueness",
+        "No measurement is stored twice.",
+        # Outside history may give only a date, so two of its rows can share a moment.
+        """SELECT *, CASE WHEN imported THEN measurement_id ELSE measured_at::VARCHAR END AS moment
+           FROM recent""",
+        [
+            gxe.ExpectColumnValuesToBeUnique(
+                column="measurement_id", description="{measurement_id} is there twice"
+            ),
+            gxe.ExpectCompoundColumnsToBeUnique(
+                column_list=["workload", "target", "agent", "moment"],
+                description="it has two measurements at {measured_at}",
+            ),
+        ],
+        "Delete any bundle that was copied and edited, then run `nightlap rebuild`.",
+    )
+
+
+def _required_values() -> Check:
+    keys = ("measurement_id", "measured_at", "workload", "target", "agent", "status")
+    return Check(
+        "required_values",
+        "Every measurement has its names, time and status, and a latency if and only if it was timed.",
+        """SELECT *, CASE WHEN timed THEN median_ms ELSE 0 END AS timed_ms,
+           CASE WHEN NOT timed AND NOT imported THEN median_ms END AS untimed_ms FROM recent""",
+        [
+            *(_present(key, f"it has no {key}") for key in keys),
+            gxe.ExpectColumnValuesToBeInSet(
+                column="status", value_set=list(get_args(Status)), description="{status} isn't a status"
+            ),
+            _present("timed_ms", "it is {status} but has no median_ms"),
+            gxe.ExpectColumnValuesToBeNull(
+                column="untimed_ms", description="it is {status} but has a latency"
+            ),
+        ],
+        _EXCLUDE,
+    )
+
+
+def _positive_statistics() -> Check:
+    return Check(
+        "positive_statistics",
+        "Latencies are finite and above zero; load time and memory aren't negative.",
+        "FROM recent WHERE timed",
+        [
+            *(_finite(column, strict_min=True) for column in (*_LATENCIES, "mean_ms")),
+            *(_finite(column, strict_min=False) for column in ("load_ms", "peak_memory_mb")),
+        ],
+        _EXCLUDE,
+    )
+
+
+def _ordered_statistics() -> Check:
+    # An import may lack the percentiles, which would leave the median and the maximum uncompared.
+    pairs = [*pairwise(_LATENCIES), ("median_ms", "max_ms"), ("median_low_ms", "median_high_ms")]
+    return Check(
+        "ordered_statistics",
+        "The minimum, median, p95, p99 and maximum are in that order.",
+        "FROM recent WHERE timed",
+        [
+            gxe.ExpectColumnPairValuesAToBeGreaterThanB(
+                column_A=high,
+                column_B=low,
+                or_equal=True,
+                ignore_row_if="either_value_is_missing",
+                description=f"{low} ({{{low}:g}}) is above {high} ({{{high}:g}})",
+            )
+            for low, high in pairs
+        ],
+        _EXCLUDE,
+    )
+
+
+def _enough_samples(limits: Limits) -> Check:
+    return Check(
+        "enough_samples",
+        f"Each series' latest timing has at least {limits.min_runs} runs. Imported summaries are exempt.",
+        "SELECT series, least(coalesce(runs, 0), coalesce(sample_count, 0)) AS kept FROM latest WHERE timed",
+        [_between("kept", "its timed runs number {kept}", min_value=limits.min_runs)],
+        "Raise `runs` under [timing] in the suite, or lower min_runs in the home's gate.toml.",
+    )
+
+
+def _noise(limits: Limits) -> Check:
+    return Check(
+        "noise",
+        f"No series' processes disagreed by over {limits.max_noise:.0%} in each of its last "
+        f"{NOISY_NIGHTS} measurements.",
+        f"""SELECT series, min(noise) AS noise FROM recent SEMI JOIN latest USING (workload, target, agent)
+            WHERE age <= {NOISY_NIGHTS} GROUP BY series HAVING count(noise) = {NOISY_NIGHTS}""",
+        [_between("noise", "its processes disagree by {noise:.0%} or more", max_value=limits.max_noise)],
+        "Run `nightlap doctor` on the agent, or raise max_noise in the home's gate.toml.",
+    )
+
+
+def _correct_outputs() -> Check:
+    return Check(
+        "correct_outputs",
+        "No series gives wrong outputs.",
+        f"""SELECT series, status, reason FROM latest WHERE NOT {_triaged("latest", "wrong_output")}
+            UNION ALL SELECT series_name(workload, target, agent), 'mismatch', detail FROM findings
+            WHERE kind = 'wrong_output' AND state = 'open'""",
+        [_never("status", "mismatch", "{reason}")],
+        "`nightlap validate` names the node, and `nightlap findings` lists what you can accept or dismiss.",
+    )
+
+
+def _no_open(name: str, kind: str, description: str) -> Check:
+    return Check(
+        name,
+        description,
+        f"""SELECT series_name(workload, target, agent) AS series, id, state FROM findings
+            WHERE kind = {literal(kind)}""",
+        [_never("state", "open", "finding {id} is open")],
+        "Fix it, or accept or dismiss it:  nightlap findings accept {id}",
+    )
+
+
+def _triaged(table: str, kind: str) -> str:
+    """SQL that is true for a series whose latest finding of this kind was accepted or dismissed."""
+    return f"""coalesce((
+        SELECT arg_max(state, since) IN ('accepted', 'dismissed') FROM findings AS f
+        WHERE kind = {literal(kind)} AND f.workload = {table}.workload AND f.target = {table}.target
+            AND f.agent = {table}.agent
+    ), false)"""
+
+
+def _present(column: str, problem: str) -> Expectation:
+    return gxe.ExpectColumnValuesToNotBeNull(column=column, description=problem)
+
+
+def _never(column: str, value: str, problem: str) -> Expectation:
+    return gxe.ExpectColumnValuesToNotBeInSet(column=column, value_set=[value], description=problem)
+
+
+def _between(column: str, problem: str, **bounds: Any) -> Expectation:
+    return gxe.ExpectColumnValuesToBeBetween(column=column, description=problem, **bounds)
+
+
+def _finite(column: str, *, strict_min: bool) -> Expectation:
+    return _between(
+        column, f"{column} is {{{column}:g}}", min_value=0, strict_min=strict_min, max_value=1e300
+    )

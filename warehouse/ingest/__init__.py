@@ -1,0 +1,1 @@
+"""Appending bundles and imported history to the database."""

@@ -1,0 +1,1 @@
+"""The database's files and schema, and the home's other files."""
