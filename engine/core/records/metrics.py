@@ -18,6 +18,8 @@ class Metric(Record):
 
     Without it, the workload's `threshold` or the suite's `[detection]` decides.
     """
+    min_amount: float = 0
+    """A change must also come to this much in `unit`, so that 0.2 ms turning into 0.3 ms is no news."""
     title: str = ""
     """What a sentence calls it, such as "load time"."""
 
@@ -49,6 +51,6 @@ class MetricChange(Record):
 
 
 LATENCY = Metric(name="median_ms", unit="ms", title="latency")
-LOAD_TIME = Metric(name="load_ms", unit="ms", title="load time")
-FIRST_RUN = Metric(name="first_run_ms", unit="ms", title="first run")
-PEAK_MEMORY = Metric(name="peak_memory_mb", unit="MB", title="peak memory")
+LOAD_TIME = Metric(name="load_ms", unit="ms", min_change=0.2, min_amount=2, title="load time")
+FIRST_RUN = Metric(name="first_run_ms", unit="ms", min_change=0.25, min_amount=2, title="first run")
+PEAK_MEMORY = Metric(name="peak_memory_mb", unit="MB", min_change=0.1, min_amount=5, title="peak memory")

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from nightlap.engine.core.records.metrics import LOAD_TIME, Metric
+from nightlap.engine.stats.ratios import metric_change
+
+RATE = Metric(name="tokens_per_second", better="higher")
+GROWTH = Metric(name="memory_growth_kb_per_call", compare="difference", min_change=1)
+WOBBLE = np.array([1.0, 1.002, 0.998, 1.001, 0.999])
+
+
+@pytest.mark.parametrize(
+    ("metric", "old", "new", "verdict"),
+    [
+        (LOAD_TIME, 100, 10_000, "worse"),
+        (LOAD_TIME, 100, 50, "better"),
+        (LOAD_TIME, 100, 110, "same"),
+        (LOAD_TIME, 0.2, 0.6, "same"),
+        (RATE, 100, 90, "worse"),
+        (RATE, 100, 110, "better"),
+        (RATE, 100, 0, "worse"),
+        (RATE, 0, 0, "same"),
+        (GROWTH, 0, 4, "worse"),
+        (GROWTH, 4, -0.1, "better"),
+        (GROWTH, -0.1, 0.2, "same"),
+    ],
+)
+def test_a_verdict_follows_the_metric_s_direction_and_least_change(metric, old, new, verdict):
+    change = metric_change(metric, list(old * WOBBLE), list(new * WOBBLE[::-1]), min_change=0.02)
+    assert change.verdict == verdict
+
+
+def test_pairs_that_disagree_decide_nothing():
+    assert metric_change(RATE, [100] * 3, [70, 100, 140], min_change=0.02).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("metric", "truth"), [(RATE, 1.5), (GROWTH, 5)])
+def test_the_interval_holds_the_true_change(metric, truth):
+    random = np.random.default_rng(0)
+    changes = [
+        metric_change(
+            metric, list(random.normal(10, 0.3, 4)), list(random.normal(15, 0.3, 4)), min_change=0.02
+        )
+        for _ in range(400)
+    ]
+    assert sum(change.low <= truth <= change.high for change in changes) >= 380
