@@ -73,8 +73,8 @@ def test_a_death_in_a_run_is_a_crash_that_names_the_signal(endless, sent, said):
 def test_a_busy_probe_dies_with_a_parent_that_is_killed(endless, tmp_path):
     script = """
 import sys
-from nightlap.engine.runtimes.environments.environment import host_environment
-from nightlap.engine.probes import Probe
+from nightlap.engine.runtimes.environment import host_environment
+from nightlap.engine.runtimes.probes import Probe
 from nightlap.engine.suite.target import Target
 probe = Probe(host_environment())
 probe.load(sys.argv[1], Target(name="t"))
