@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-LAYERS := cli deployments flows tasks dashboards warehouse engine probe
+LAYERS := cli api deployments flows tasks dashboards warehouse engine probe
 
 .PHONY: setup run test slow-tests drills lint bench lock
 

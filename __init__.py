@@ -10,16 +10,27 @@ from typing import TYPE_CHECKING
 from .engine.core.telemetry import turn_off_telemetry
 
 if TYPE_CHECKING:
+    from .api.bisecting import bisect
+    from .api.comparing import compare
+    from .api.history import sql
+    from .api.measuring import bench, validate
+    from .api.running import run
     from .engine.core.errors import UserError
     from .engine.stats.changes import Change, find_changes
 
 __version__ = "1.0.0"
-__all__ = ["Change", "UserError", "find_changes"]
+__all__ = ["Change", "UserError", "bench", "bisect", "compare", "find_changes", "run", "sql", "validate"]
 
 _MODULES = {
     "Change": ".engine.stats.changes",
     "UserError": ".engine.core.errors",
+    "bench": ".api.measuring",
+    "bisect": ".api.bisecting",
+    "compare": ".api.comparing",
     "find_changes": ".engine.stats.changes",
+    "run": ".api.running",
+    "sql": ".api.history",
+    "validate": ".api.measuring",
 }
 
 turn_off_telemetry()
@@ -29,3 +40,7 @@ def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

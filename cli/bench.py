@@ -1,15 +1,12 @@
 """`nightlap bench`: validate and time, with no Prefect and no warehouse."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..engine.core.errors import UserError
-from ..engine.core.statuses import exit_status
 from .options import DEFAULTS, AgentOption, CsvOption, Flag, HomeOption, JsonOption, Measuring
 
 if TYPE_CHECKING:
     from ..engine.core.records.measurement import Measurement
-    from ..engine.suite.suite import Suite
 
 
 def command(
@@ -33,38 +30,22 @@ def command(
     details
         Print each measurement's versions, shapes, errors and statistics.
     """
-    if not sources:
-        raise UserError("bench needs a model or a suite, such as: nightlap bench model.onnx")
     if json and csv:
         raise UserError("Give --json or --csv, not both.")
 
-    from ..engine.core.home import Home
-    from ..engine.measure.steps import measure_suite
-    from ..engine.suite.sources import suite_from_sources
-    from .render.measurements import measurements_json, print_measurements_csv
+    from ..api.measuring import bench
+    from .render.measurements import print_measurements_csv
     from .render.output import print_json
     from .render.progress import progress
 
-    suite = suite_from_sources(sources, measuring.overrides())
-    suite = _profiled(suite) if profile else suite
-    with progress(len(suite.pairs())) as listener:
-        measurements = list(measure_suite(suite, Home.locate(home), agent, listener=listener))
+    result = bench(*sources, profile=profile, agent=agent, home=home, progress=progress, **measuring.flags())
     if json:
-        print_json({"measurements": measurements_json(measurements)})
+        print_json(result)
     elif csv:
-        print_measurements_csv(measurements)
+        print_measurements_csv(result.records)
     else:
-        _print(measurements, profile, details)
-    return exit_status(measurements)
-
-
-def _profiled(suite: "Suite") -> "Suite":
-    """The flag outranks a suite's `profile = false`."""
-    profiled = tuple(
-        (each.model_copy(update={"timing": each.timing.model_copy(update={"profile": True})}), target)
-        for each, target in suite.pairs()
-    )
-    return replace(suite, chosen=profiled)
+        _print(result.records, profile, details)
+    return result.exit_status
 
 
 def _print(measurements: list["Measurement"], profile: bool, details: bool) -> None:

@@ -1,7 +1,7 @@
 """`nightlap check`: detection and the gate."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 from rich.text import Text
@@ -9,9 +9,9 @@ from rich.text import Text
 from ..engine.core.errors import UserError
 from ..engine.core.files import write_atomically
 from ..engine.core.home import Home
-from .findings import finding_json, print_findings
+from .findings import print_findings
 from .options import HomeOption, JsonOption
-from .render.notices import notices_json, print_notices, print_warehouse
+from .render.notices import print_notices, print_warehouse
 from .render.output import out, print_json
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def command(
     junit
         Also write the results to this file, as JUnit XML.
     """
+    from ..api.checking import checked_keys
     from ..dashboards.markdown import check_markdown
     from ..warehouse.checks.check import check
 
@@ -47,7 +48,7 @@ def command(
     place = Home.locate(home)
     checked = check(place)
     if json:
-        print_json(checked_json(checked))
+        print_json(checked_keys(checked))
     elif markdown:
         print(check_markdown(checked))
     else:
@@ -56,16 +57,6 @@ def command(
     if junit:
         _write_junit(checked, junit)
     return checked.exit_status
-
-
-def checked_json(checked: "Checked") -> dict[str, Any]:
-    gate = checked.gate
-    return {
-        "findings": [finding_json(finding) for finding in checked.findings],
-        "gate": {"passed": gate.passed, "broken": gate.broken, **gate.model_dump()},
-        "ingested": checked.ingested,
-        **notices_json(checked.set_aside, checked.warnings),
-    }
 
 
 def print_checked(checked: "Checked") -> None:

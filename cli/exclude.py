@@ -3,7 +3,7 @@
 from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.statuses import EXIT_OK
-from .findings import finding_json, print_findings
+from .findings import findings_json, print_findings
 from .options import Flag, HomeOption, JsonOption
 from .render.notices import print_notices
 from .render.output import out, print_json
@@ -51,7 +51,7 @@ def command(
         count = fetch_value(warehouse.db, "SELECT count(*) FROM measurements WHERE run_id = ?", [run_id])
     if json:
         result = {"run_id": run_id, "excluded": not undo, "note": note, "measurement_count": count}
-        print_json(result | {"findings": [finding_json(finding) for finding in findings]})
+        print_json(result | findings_json(findings))
     else:
         out.print(f"Run {run_id} is {'back in' if undo else 'excluded'}. Measurements: {count:,}.\n")
         print_findings(findings)

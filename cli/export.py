@@ -35,13 +35,13 @@ def command(
     force
         Replace a test folder of the same name that differs.
     """
+    from ..api.arguments import suite_of
     from ..engine.core.home import Home
-    from ..engine.suite.sources import suite_from_sources
     from ..engine.validation.export import export, folder_names
     from .render.output import print_json
     from .render.progress import progress
 
-    workloads = suite_from_sources(sources, Measuring(dim=dim, only=only).overrides()).workloads
+    workloads = suite_of(sources, Measuring(dim=dim, only=only).flags()).workloads
     located, root, results = Home.locate(home), to.expanduser().absolute(), []
     with progress(len(workloads)) as listener:
         for workload, name in zip(workloads, folder_names(workloads), strict=True):

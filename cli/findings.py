@@ -10,7 +10,7 @@ from rich.text import Text
 from ..engine.core.errors import UserError
 from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
-from .render.output import out, plain, print_json
+from .render.output import out, print_json
 
 if TYPE_CHECKING:
     from ..engine.core.home import Home
@@ -50,7 +50,7 @@ def show(
         finding for finding in load_findings(Home.locate(home)) if not state or finding.state in state
     ]
     if json:
-        print_json({"findings": [finding_json(finding) for finding in findings]})
+        print_json(findings_json(findings))
     elif not findings:
         out.print(
             f"No {' or '.join(state)} findings." if state else "No findings. `nightlap check` looks for them."
@@ -105,11 +105,10 @@ def reopen(*ids: str, json: JsonOption = False, home: HomeOption = None) -> int:
     return _triage(lambda place: triage.reopen(place, ids), json, home)
 
 
-def finding_json(finding: "Finding") -> dict[str, Any]:
-    from ..warehouse.findings.messages import next_step, sentence
+def findings_json(findings: Sequence["Finding"]) -> dict[str, Any]:
+    from ..api.checking import finding_results
 
-    told = {"sentence": sentence(finding), "next_step": next_step(finding)}
-    return dict(plain(finding.model_dump(exclude={"command"}) | told))
+    return {"findings": finding_results(findings)}
 
 
 def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_CHECK) -> None:
@@ -138,7 +137,7 @@ def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOpti
     with writing(place) as warehouse:
         findings = act(warehouse.home)
     if json:
-        print_json({"findings": [finding_json(finding) for finding in findings]})
+        print_json(findings_json(findings))
     else:
         for finding in findings:
             _print_entry([finding])

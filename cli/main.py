@@ -74,7 +74,7 @@ def run_command(arguments: Sequence[str]) -> int:
         with interruptible():
             return _dispatch(list(arguments))
     except UserError as error:
-        return _fail(str(error), EXIT_USAGE)
+        return _fail(str(error), error.exit_status)
     except NotMeasured as error:
         return _fail(f"{error.status}: {error.reason}", status_exit(error.status))
     except KeyboardInterrupt:

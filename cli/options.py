@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from ..engine.core.errors import UserError
 
 if TYPE_CHECKING:
-    from ..engine.suite.sources import Overrides
+    from ..api.arguments import Flags
 
 Flag = Annotated[bool, Parameter(show_default=False)]
 Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
@@ -49,19 +49,18 @@ class Measuring:
         Parameter(help="Only workloads that match this pattern. Repeatable.", show_default=False),
     ] = ()
 
-    def overrides(self) -> "Overrides":
-        from ..engine.suite.sources import Overrides
-
-        return Overrides(
-            targets=list(self.target),
-            threads=self.threads,
-            dims=dict(map(_dimension, self.dim)),
-            runs=self.runs,
-            warmup=self.warmup,
-            min_seconds=self.min_seconds,
-            data_set=self.data_set,
-            only=list(self.only),
-        )
+    def flags(self) -> "Flags":
+        """As the Python interface takes them."""
+        return {
+            "targets": self.target,
+            "threads": self.threads,
+            "dims": dict(map(_dimension, self.dim)),
+            "runs": self.runs,
+            "warmup": self.warmup,
+            "min_seconds": self.min_seconds,
+            "data_set": self.data_set,
+            "only": self.only,
+        }
 
 
 DEFAULTS = Measuring()

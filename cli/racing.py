@@ -4,22 +4,17 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 from rich.live import Live
 from rich.text import Text
 
-from ..engine.core.errors import UserError
 from .options import Measuring
 from .render.output import err, out, table
 
 if TYPE_CHECKING:
     from ..engine.core.records.race import Race
-    from ..engine.measure.races.race import Effort
-    from ..engine.suite.suite import Suite
-    from ..engine.suite.target import Target
-    from ..engine.suite.workload import Workload
 
 MinChangeOption = Annotated[
     str | None,
@@ -44,52 +39,8 @@ class Racing(Measuring):
 
 DEFAULTS = Racing()
 
-Named = TypeVar("Named", "Workload", "Target")
 Rows = list[Sequence[str]]
 """A table's header, then its body."""
-
-
-def parse_min_change(text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = math.nan
-    if not 0 < share < 1:
-        raise UserError(f'--min-change takes a share between 0 and 1, such as 0.05 or 5%, not "{text}".')
-    return share
-
-
-def checked_budget(seconds: float | None) -> float | None:
-    if seconds is not None and not 0 < seconds < math.inf:
-        raise UserError(f"--budget takes a number of seconds above 0, not {seconds:g}.")
-    return seconds
-
-
-def effort_of(measuring: Measuring) -> "Effort":
-    from ..engine.measure.races.race import Effort
-
-    return Effort(measuring.warmup, measuring.runs or 0, measuring.min_seconds or 0)
-
-
-def suite_of(source: str, measuring: Measuring, target: str | None) -> "Suite":
-    """A source with the flags applied, on this target alone if one is given."""
-    from ..engine.suite.sources import suite_from_sources
-
-    overrides = measuring.overrides().model_copy(update={"targets": [target] if target else []})
-    return suite_from_sources([source], overrides)
-
-
-def only_one(items: Sequence[Named], source: str, what: str, flag: str) -> Named:
-    if len(items) > 1:
-        names = some([item.name for item in items])
-        raise UserError(f"{source} has {len(items)} {what} ({names}). Pick one with {flag}.")
-    return items[0]
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
 
 
 @contextmanager

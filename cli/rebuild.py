@@ -4,7 +4,7 @@ from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
-from .render.notices import notices_json, print_notices, print_warehouse
+from .render.notices import print_notices, print_warehouse
 from .render.output import err, out, print_json
 
 
@@ -26,7 +26,9 @@ def command(*, json: JsonOption = False, home: HomeOption = None) -> int:
         counts = fetch_rows(db, f"SELECT {counted}")[0]
     set_aside = list_quarantined(place)
     if json:
-        print_json({**counts, "warehouse": place.warehouse, **notices_json(set_aside, warehouse.warnings)})
+        print_json(
+            {**counts, "warehouse": place.warehouse, "set_aside": set_aside, "warnings": warehouse.warnings}
+        )
     else:
         out.print("Rebuilt. " + " ".join(f"{view.capitalize()}: {n:,}." for view, n in counts.items()))
         print_notices(set_aside, warehouse.warnings)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..engine.core.errors import UserError
-from ..engine.core.statuses import exit_status
 from .options import DEFAULTS, HomeOption, JsonOption, Measuring
 
 if TYPE_CHECKING:
@@ -23,26 +21,16 @@ def command(
     sources
         Suites, .onnx files, test folders, archives, URLs or hf://owner/repo/file.
     """
-    if not sources:
-        raise UserError("validate needs a model or a suite, such as: nightlap validate model.onnx")
-
-    from ..engine.core.home import Home
-    from ..engine.measure.steps import measure_suite
-    from ..engine.suite.sources import suite_from_sources
-    from .render.measurements import measurements_json
+    from ..api.measuring import validate
     from .render.output import print_json
     from .render.progress import progress
 
-    suite = suite_from_sources(sources, measuring.overrides())
-    with progress(len(suite.pairs())) as listener:
-        measurements = list(
-            measure_suite(suite, Home.locate(home), None, timed=False, diagnose=True, listener=listener)
-        )
+    result = validate(*sources, home=home, progress=progress, **measuring.flags())
     if json:
-        print_json({"measurements": measurements_json(measurements)})
+        print_json(result)
     else:
-        _print(measurements)
-    return exit_status(measurements)
+        _print(result.records)
+    return result.exit_status
 
 
 def _print(measurements: Sequence["Measurement"]) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from rich.padding import Padding
 from rich.table import Table
@@ -18,17 +17,6 @@ from .output import out, print_csv, table
 
 _STYLES = {"ok": "green", "unvalidated": "yellow", "unsupported": "yellow", "unavailable": "yellow"}
 _NAMED_SUBJECTS = 3
-
-
-def measurement_json(measurement: Measurement, speedup: float | None = None) -> dict[str, Any]:
-    """The summary's keys, which SQL has too, and the nested parts that have views of their own there."""
-    nested = measurement.model_dump(include={"validation", "operators", "baseline_race"})
-    return {**measurement.summary(), "speedup": speedup, **nested}
-
-
-def measurements_json(measurements: Sequence[Measurement]) -> list[dict[str, Any]]:
-    ratios = speedups(measurements)
-    return [measurement_json(each, ratios.get(each.id)) for each in measurements]
 
 
 def print_measurements_csv(measurements: Sequence[Measurement]) -> None:

@@ -1,6 +1,6 @@
 """What every command that opens the warehouse says of it: where it is, and what it warns of."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
@@ -15,13 +15,6 @@ _MOST_NAMED = 10
 
 def print_warehouse(home: Home) -> None:
     out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
-
-
-def notices_json(set_aside: "list[QuarantinedFile]", warnings: list[str]) -> dict[str, Any]:
-    return {
-        "set_aside": [{"path": file.path, "reason": file.reason} for file in set_aside],
-        "warnings": warnings,
-    }
 
 
 def print_notices(set_aside: "list[QuarantinedFile]", warnings: list[str]) -> None:

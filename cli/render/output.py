@@ -5,6 +5,7 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -76,6 +77,8 @@ def plain(value: Any) -> Any:
             return {str(key): plain(item) for key, item in value.items()}
         case list() | tuple():
             return [plain(item) for item in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return plain(vars(value))
     return plain(value.model_dump()) if hasattr(value, "model_dump") else str(value)
 
 

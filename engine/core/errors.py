@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from .statuses import Status
+from .statuses import EXIT_USAGE, Status
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 """These end the command, since no workload is to blame."""
@@ -12,6 +12,10 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 class UserError(Exception):
     """A mistake that the user can fix. The message names the cause and the fix."""
+
+    def __init__(self, message: str, exit_status: int = EXIT_USAGE) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
 
 
 class NotMeasured(Exception):

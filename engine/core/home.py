@@ -41,7 +41,7 @@ class Home:
     root: Path
 
     @classmethod
-    def locate(cls, path: Path | str | None = None) -> Self:
+    def locate(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """The home at `path`, else `NIGHTLAP_HOME`, else the platform's. Nothing is written."""
         chosen = path or os.environ.get("NIGHTLAP_HOME") or platformdirs.user_data_dir("nightlap")
         home = cls(Path(chosen).expanduser().absolute())

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 ROOT = Path(__file__).parents[2]
-LAYERS = ("cli", "deployments", "flows", "tasks", "dashboards", "warehouse", "engine", "probe")
+LAYERS = ("cli", "api", "deployments", "flows", "tasks", "dashboards", "warehouse", "engine", "probe")
 HEAVY = {"cv2", "duckdb", "great_expectations", "numpy", "onnx", "onnxruntime", "pandas", "prefect"}
 
 

@@ -20,11 +20,24 @@ def held(request, tmp_path, monkeypatch):
     return json.loads(Path("views.json").read_text())
 
 
+def holds(now, then):
+    """A stored record may have gained keys since, and nothing else."""
+    if isinstance(then, dict):
+        return isinstance(now, dict) and all(key in now and holds(now[key], then[key]) for key in then)
+    if isinstance(then, list):
+        return isinstance(now, list) and len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
 def assert_still_held(held):
     for view, rows in held.items():
         columns = ", ".join(f'"{column}"' for column in rows[0])
         now = nightlap("sql", f"SELECT {columns} FROM {view}", "--json").json
-        assert sorted(map(json.dumps, now)) == sorted(map(json.dumps, rows)), view
+        assert holds(sorted(now, key=flat_columns), sorted(rows, key=flat_columns)), view
+
+
+def flat_columns(row):
+    return json.dumps([value for value in row.values() if not isinstance(value, dict | list)])
 
 
 def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):

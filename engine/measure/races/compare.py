@@ -1,5 +1,6 @@
 """Comparing two builds on request: both are validated on the same inputs, then raced."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -35,6 +36,25 @@ class Comparison:
     new: Entrant
     race: Race | None
     """None unless both sides may be timed."""
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        """Each side's name, with only what tells it from the other."""
+        old, new = self.old, self.new
+        if old.target == new.target:
+            return old.workload, new.workload
+        if old.workload == new.workload:
+            return old.target, new.target
+        return f"{old.workload} on {old.target}", f"{new.workload} on {new.target}"
+
+    def problems(self, quote: Callable[[str], str]) -> list[str]:
+        sides = zip(self.labels, (self.old, self.new), strict=True)
+        lines = [
+            f"{quote(name)}: {side.status}. {quote(side.reason or '')}"
+            for name, side in sides
+            if side.status != "ok"
+        ]
+        return list(dict.fromkeys(lines))
 
 
 def compare(

@@ -1,0 +1,53 @@
+"""What a check of the warehouse found, as `run` and `check` give it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from ..engine.core.records.race import OperatorChange
+from ..warehouse.checks.check import Checked
+from ..warehouse.checks.results import CheckResult
+from ..warehouse.findings.finding import Finding, Kind, State
+from ..warehouse.findings.messages import next_step, sentence
+from .results import Result
+
+
+class FindingResult(Result):
+    id: str
+    workload: str
+    target: str
+    agent: str
+    metric: str
+    kind: Kind
+    state: State
+    ratio: float | None
+    operators: list[OperatorChange]
+    sentence: str
+    next_step: str | None
+
+
+class GateResult(Result):
+    passed: bool
+    broken: bool
+    checked_at: datetime
+    results: list[CheckResult]
+
+
+def finding_results(findings: Iterable[Finding]) -> list[FindingResult]:
+    return [
+        FindingResult(
+            **each.model_dump(exclude={"command"}), sentence=sentence(each), next_step=next_step(each)
+        )
+        for each in findings
+    ]
+
+
+def checked_keys(checked: Checked) -> dict[str, Any]:
+    gate = checked.gate
+    return {
+        "findings": finding_results(checked.findings),
+        "gate": GateResult(passed=gate.passed, broken=gate.broken, **dict(gate)),
+        "ingested": checked.ingested,
+        "set_aside": checked.set_aside,
+        "warnings": checked.warnings,
+    }

@@ -1,0 +1,48 @@
+"""What `compare` and `bisect` share: their arguments."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from ..engine.core.errors import UserError
+from ..engine.measure.races.race import Effort
+from ..engine.suite.target import Target
+from ..engine.suite.workload import Workload
+from .arguments import Flags, Source, overrides_of
+
+Named = TypeVar("Named", Workload, Target)
+
+
+def parse_min_change(given: str | float | None) -> float | None:
+    if given is None:
+        return None
+    text = str(given)
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise UserError(f'--min-change takes a share between 0 and 1, such as 0.05 or 5%, not "{text}".')
+    return share
+
+
+def checked_budget(seconds: float | None) -> float | None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise UserError(f"--budget takes a number of seconds above 0, not {seconds!r}.")
+    return seconds
+
+
+def effort_of(flags: Flags) -> Effort:
+    asked = overrides_of(flags)
+    return Effort(asked.warmup, asked.runs or 0, asked.min_seconds or 0)
+
+
+def only_one(items: Sequence[Named], source: Source, what: str, flag: str) -> Named:
+    if len(items) > 1:
+        names = some([item.name for item in items])
+        raise UserError(f"{source} has {len(items)} {what} ({names}). Pick one with {flag}.")
+    return items[0]
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "")
