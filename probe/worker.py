@@ -35,11 +35,16 @@ class Worker:
         self.unload()
         if runtime == "reference":
             blas.set_threads(settings["threads"])
-        start = time.perf_counter()
+        stopwatch, start = clock.Stopwatch(), time.perf_counter()
         adapter: Adapter = self._runtimes[runtime].load(Path(model), Settings(**settings))
         load_ms = (time.perf_counter() - start) * 1e3
         self._loaded = adapter
-        return {"load_ms": load_ms, "placement": adapter.placement(), "device": adapter.device()}
+        return {
+            "load_ms": load_ms,
+            **stopwatch.read(),
+            "placement": adapter.placement(),
+            "device": adapter.device(),
+        }
 
     def unload(self) -> None:
         self._loaded, self._fed, self._calls = None, [], iter(())
@@ -53,9 +58,9 @@ class Worker:
         self._calls = cycle(self._bind(self._adapter))
 
     def time(self, runs: int, min_seconds: float) -> dict[str, Any]:
-        start = time.process_time()
+        stopwatch = clock.Stopwatch()
         samples_ms = clock.time_calls(self._calls, runs, min_seconds, self._heartbeat)
-        return {"samples_ms": samples_ms, "cpu_ms": (time.process_time() - start) * 1e3}
+        return {"samples_ms": samples_ms, **stopwatch.read()}
 
     def time_on_device(self, warmup: int, runs: int, min_seconds: float) -> list[float]:
         calls = []

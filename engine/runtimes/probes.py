@@ -37,7 +37,9 @@ class Probe:
     ) -> None:
         self.timeout_seconds = timeout_seconds
         self.cpu_ms = 0.0
-        """The CPU time of the latest `time`, over all threads and runs."""
+        """The CPU time of the latest `time` or `load`, over all threads and runs."""
+        self.waited_ms = 0.0
+        """How long its threads, together, were kept from a core by other work."""
         self._child = Child(environment.python)
         self._runtime = "The probe"
         self._started: set[str] = set()
@@ -86,6 +88,7 @@ class Probe:
         settings = target.model_dump(include={"device", "threads", "options", "provider_options"})
         settings |= {"optimise": optimise, "racing": racing, "profiling": profiling}
         reply = self._ask("loading the model", "load", runtime=target.runtime, model=model, settings=settings)
+        self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         placement = Placement(**reply["placement"]) if reply["placement"] else None
         device = Device(**reply["device"]) if reply["device"] else None
         return Loaded(reply["load_ms"], placement, device)
@@ -104,7 +107,7 @@ class Probe:
     def time(self, runs: int, min_seconds: float = 0) -> list[float]:
         """Each run's milliseconds. The rotation goes on from where the last call left it."""
         reply = self._ask("running the model", "time", runs=runs, min_seconds=min_seconds)
-        self.cpu_ms = reply["cpu_ms"]
+        self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         return list(reply["samples_ms"])
 
     def time_on_device(self, warmup: int, runs: int, min_seconds: float = 0) -> list[float]:

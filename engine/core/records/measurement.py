@@ -30,6 +30,10 @@ class Measurement(Record):
     optional: bool = False
     params: dict[str, Any] = {}
     """The dims and params in the workload's name, for plotting sweeps."""
+    commit: str | None = None
+    """The commit that the suite's git repository was at, if it is in one."""
+    uncommitted: bool = False
+    """Whether tracked files differed from that commit."""
     build: Build | None = None
     machine: Machine | None = None
     device: Device | None = None

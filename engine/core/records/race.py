@@ -53,6 +53,8 @@ class BaselineRace(Record):
     """What happened when a series' new build met its baseline."""
 
     baseline: Build
+    baseline_commit: str | None = None
+    """The latest commit of the suite's repository at which the baseline's build was measured."""
     race: Race | None = None
     """The baseline against tonight's build; none if they couldn't be raced."""
     cause: Cause = "unknown"
