@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LAYERS := cli api deployments flows tasks dashboards warehouse engine probe
 
-.PHONY: setup run test slow-tests drills lint bench lock
+.PHONY: setup run quick-tests test slow-tests drills lint bench lock
 
 setup: $(READY)
 
@@ -20,6 +20,9 @@ $(READY): requirements.lock pyproject.toml
 
 run: $(READY)
 	$(BIN)/nightlap run
+
+quick-tests: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m quick
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
