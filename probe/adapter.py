@@ -1,26 +1,25 @@
 """What the probe asks of a runtime.
 
-Each runtime has a module with a function `load(model: Path, settings: Settings) -> Adapter`. The module
-imports its runtime at the top, so that the import is no part of the load time.
+A runtime's spec names a module with a function `load(model: Path, settings: Settings) -> Adapter`. The probe
+imports that module and then the runtime before it calls `load`, so neither import is part of the load time.
 """
 
 from __future__ import annotations
 
+import os
+import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .values import Value
-
-MODULES = {
-    "onnxruntime": "ort.adapter",
-    "opencv": "opencv",
-    "openvino": "openvino",
-    "reference": "reference",
-}
+if TYPE_CHECKING:
+    # Reading a suite imports a plug-in's file, and that must not bring NumPy with it.
+    from .values import Value
 
 Call = Callable[[], object]
 """One inference, with all set-up done. When it returns, the work is finished."""
@@ -96,3 +95,26 @@ def choose(key: str, value: object, choices: Mapping[str, Any]) -> Any:
     if word not in choices:
         raise Refusal("invalid", f'The option {key} can\'t be "{value}". Choose from: {", ".join(choices)}.')
     return choices[word]
+
+
+@contextmanager
+def captured_log() -> Iterator[list[str]]:
+    """Yield a list that holds, once the block ends, the lines written to standard output and error.
+
+    What a runtime's C++ side prints is often its only word that it fell back.
+    """
+    lines: list[str] = []
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with tempfile.TemporaryFile() as file:
+        for descriptor in saved:
+            os.dup2(file.fileno(), descriptor)
+        try:
+            yield lines
+        finally:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            for descriptor, original in saved.items():
+                os.dup2(original, descriptor)
+                os.close(original)
+            file.seek(0)
+            lines.extend(file.read().decode(errors="replace").splitlines())

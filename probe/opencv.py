@@ -12,8 +12,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from .adapter import Adapter, Call, CallProfile, Refusal, Settings, choose, unknown_option
-from .native_log import captured_log
+from .adapter import Adapter, Call, CallProfile, Refusal, Settings, captured_log, choose, unknown_option
 from .values import Value, type_name
 
 _METHODS = {"fusion": "enableFusion", "winograd": "enableWinograd", "tf32": "enableTF32"}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from threadpoolctl import ThreadpoolController
 
 from .adapter import Adapter, Refusal, Settings, unknown_option
 from .reference_patches import mended_evaluator
@@ -17,15 +18,16 @@ from .values import Value
 
 OPTIONS = ("mended", "widened")
 HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+# NumPy's matrix products are all that the evaluator runs in parallel.
+_BLAS = ThreadpoolController()
 
 
 def load(model: Path, settings: Settings) -> Adapter:
-    if settings.device != "cpu":
-        raise Refusal("unavailable", "The reference evaluator runs only on the CPU. Leave the device out.")
     for key in settings.options.keys() - set(OPTIONS):
         raise unknown_option("options", key, OPTIONS)
     for key in settings.provider_options:
         raise unknown_option("provider_options", key, ())
+    _BLAS.limit(limits=settings.threads)
     return Evaluator(model, **{key: bool(settings.options.get(key)) for key in OPTIONS})
 
 

@@ -1,5 +1,6 @@
-"""The script that the engine starts. It loads this folder as a package, with no nightlap installed."""
+"""The script that the engine starts. It loads this folder as `nightlap.probe`, with no nightlap installed."""
 
+import fcntl
 import importlib
 import importlib.util
 import os
@@ -7,6 +8,7 @@ import signal
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 
 def die_with_parent(lifeline: int) -> None:
@@ -15,11 +17,8 @@ def die_with_parent(lifeline: int) -> None:
     A watching thread can't run while a hung runtime holds the interpreter's lock, and PR_SET_PDEATHSIG
     fires as soon as the parent's starting thread ends.
     """
-    import fcntl
-
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    if hasattr(fcntl, "F_SETSIG"):
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
     try:
         os.read(lifeline, 1)
@@ -49,10 +48,10 @@ def main() -> None:
     folder = Path(__file__).resolve().parent
     # Left on the path, this folder's openvino.py would hide the real package.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
-    spec = importlib.util.spec_from_file_location("nightlap_probe", folder / "__init__.py")
-    assert spec is not None
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    server = f"{spec.name}.server"
+    # In place of the package's own __init__.py, which is the Python interface and needs the dependencies.
+    sys.modules["nightlap"] = package = ModuleType("nightlap")
+    package.__path__ = [str(folder.parent)]
+    server = "nightlap.probe.server"
     if spare_folder := os.environ.get("NIGHTLAP_PROBE_BYTECODE"):
         keep_bytecode(["json", "numpy", server], spare_folder)
     importlib.import_module(server).serve(channel)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -12,8 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import blas, chunks, clock, profiles, vulkan
-from .adapter import MODULES, Adapter, Call, Refusal, Settings
+from . import chunks, clock, lending, profiles, vulkan
+from .adapter import Adapter, Call, Refusal, Settings
 from .values import Value, read_values
 
 
@@ -25,16 +24,19 @@ class Worker:
         self._fed: list[list[Mapping[str, Value]]] = []
         self._calls: Iterator[Call] = iter(())
 
-    def start(self, runtime: str) -> None:
+    def start(self, runtime: str, module: str, adapter: list[str], borrowed: dict[str, str]) -> None:
         try:
-            self._runtimes[runtime] = import_module(f".{MODULES[runtime]}", __package__)
+            for name, file in borrowed.items():
+                lending.borrow(name, file)
+            # The adapter goes first, since it may have to keep the runtime's telemetry from starting.
+            loaded = lending.import_plugin(*adapter)
+            import_module(module)
         except Exception as error:
             raise Refusal("unavailable", f"{sys.executable} can't import {runtime}: {error}") from error
+        self._runtimes[runtime] = loaded
 
     def load(self, runtime: str, model: str, settings: dict[str, Any]) -> dict[str, Any]:
         self.unload()
-        if runtime == "reference":
-            blas.set_threads(settings["threads"])
         stopwatch, start = clock.Stopwatch(), time.perf_counter()
         adapter: Adapter = self._runtimes[runtime].load(Path(model), Settings(**settings))
         load_ms = (time.perf_counter() - start) * 1e3
@@ -96,14 +98,8 @@ class Worker:
         return self._runtimes["opencv"].opencl_device()
 
     def peak_memory_mb(self) -> float:
-        # On Linux ru_maxrss starts from the parent's size at the fork; VmHWM starts afresh at the exec.
-        status = Path("/proc/self/status")
-        for line in status.read_text().splitlines() if status.exists() else []:
-            if line.startswith("VmHWM:"):
-                return int(line.split()[1]) / 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-            2**20 if sys.platform == "darwin" else 1024
-        )
+        # ru_maxrss starts from the parent's size at the fork; VmHWM starts afresh at the exec.
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
     @property
     def _adapter(self) -> Adapter:

@@ -10,14 +10,15 @@ from typing import Literal
 import numpy as np
 
 from ...probe.values import write_values
-from ..core.errors import NotMeasured
+from ..core.errors import NotMeasured, UserError
 from ..core.home import Home, cache_folder
+from ..core.plugins import registered
 from ..core.records.machine import Device
 from ..runtimes.devices import require_device
-from ..runtimes.environment import HOST_PACKAGES
+from ..runtimes.environments.requirements import runs_on_host
 from ..runtimes.environments.resolve import resolve_environment
 from ..runtimes.probes import Probe
-from ..suite.target import DEVICES, Target
+from ..suite.target import DEFAULT_TARGET, Target, runtime_spec
 
 
 @dataclass(frozen=True)
@@ -49,27 +50,32 @@ def storage(home: Home) -> list[Folder]:
 
 
 def every_target() -> list[Target]:
+    """The default one first."""
     return [
         Target(name=runtime if device == "cpu" else f"{runtime}:{device}", runtime=runtime, device=device)
-        for runtime, devices in DEVICES.items()
-        for device in devices
+        for runtime in sorted(registered("runtime"), key=lambda name: (name != DEFAULT_TARGET, name))
+        for device in _devices(runtime)
     ]
+
+
+def _devices(runtime: str) -> tuple[str, ...]:
+    try:
+        return runtime_spec(runtime).devices
+    except UserError:
+        # A broken plug-in still gets its row, which says what is wrong.
+        return ("cpu",)
 
 
 def readiness(target: Target, install: bool) -> Readiness:
     """Run a small model on the target. Without `install`, nothing is downloaded for it."""
     try:
         device = require_device(target)
-        if not install and _needs_packages(target):
+        if not install and not runs_on_host(target):
             reason = f"Installed on first use. To try it now: nightlap doctor --target {target.name}"
             return Readiness(target.name, "installable", device=device, reason=reason)
         return _try(target, device)
-    except NotMeasured as error:
-        return Readiness(target.name, "unavailable", reason=error.reason)
-
-
-def _needs_packages(target: Target) -> bool:
-    return target.runtime not in HOST_PACKAGES or (target.runtime == "onnxruntime" and target.device != "cpu")
+    except (NotMeasured, UserError) as error:
+        return Readiness(target.name, "unavailable", reason=str(error))
 
 
 def _try(target: Target, device: Device | None) -> Readiness:

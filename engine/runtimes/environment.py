@@ -3,12 +3,13 @@
 import platform
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-HOST_PACKAGES = {"onnxruntime": "onnxruntime", "opencv": "opencv-python-headless", "reference": "onnx"}
+from ..core.errors import NotMeasured
+from ..suite.target import runtime_spec
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Environment:
     requirements: tuple[str, ...] = ()
     """What makes the same environment again. It may hold credentials, so it stays on the agent."""
     warnings: tuple[str, ...] = ()
+    runtime: str | None = field(default=None, compare=False)
+    """What it was resolved for, which a probe can start to import before it is given a target."""
 
 
 @cache
@@ -29,12 +32,17 @@ def host_environment(runtime: str = "onnxruntime") -> Environment:
 
     Only the packages that a probe imports are listed, or upgrading any other would look like a new build.
     """
-    package = HOST_PACKAGES[runtime]
-    packages = {name: metadata.version(name) for name in ("numpy", package)}
+    package = runtime_spec(runtime).package
+    try:
+        packages = {name: metadata.version(name) for name in ("numpy", package)}
+    except metadata.PackageNotFoundError:
+        reason = f"{package} isn't installed beside nightlap. Install it, or give the target a version."
+        raise NotMeasured("unavailable", reason) from None
     return Environment(
         python=Path(sys.executable),
         python_version=platform.python_version(),
         runtime_version=packages[package],
         packages=packages,
         requirements=tuple(f"{name}=={version}" for name, version in packages.items()),
+        runtime=runtime,
     )

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...probe.clock import HEARTBEAT_SECONDS
+from ...probe.lending import locate
 from ...probe.values import Value
 from ..core.errors import NotMeasured
 from ..core.records.machine import Device, Placement
 from ..core.records.timing import OperatorTime
-from ..suite.target import Target
+from ..suite.target import Target, runtime_spec
+from . import tensorrt
 from .child import Child
 from .environment import Environment
 
@@ -40,14 +42,17 @@ class Probe:
         """The CPU time of the latest `time` or `load`, over all threads and runs."""
         self.waited_ms = 0.0
         """How long its threads, together, were kept from a core by other work."""
+        self.used_device = False
+        self._environment = environment
+        self._build_seconds = 0.0
         self._child = Child(environment.python)
         self._runtime = "The probe"
         self._started: set[str] = set()
         if cores:
             self.pin(cores)
-        self._starting = _only_runtime(environment)
+        self._starting = environment.runtime
         if self._starting:
-            self._child.send("start", runtime=self._starting)
+            self._send_start(self._starting)
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +75,7 @@ class Probe:
         """Wait until the runtime is imported. From then on the process is idle until it is asked."""
         self._finish_starting(runtime)
         if runtime not in self._started:
-            self._child.send("start", runtime=runtime)
+            self._send_start(runtime)
             self._await_start(runtime)
         self._runtime = runtime
 
@@ -85,8 +90,12 @@ class Probe:
     ) -> Loaded:
         """Load a model in place of any other. `racing` stops threads from spinning between runs."""
         self.start(target.runtime)
+        self.used_device |= target.device != "cpu"
         settings = target.model_dump(include={"device", "threads", "options", "provider_options"})
         settings |= {"optimise": optimise, "racing": racing, "profiling": profiling}
+        self._build_seconds = tensorrt.BUILD_SECONDS if target.device == "tensorrt" else 0
+        if target.device == "tensorrt":
+            settings["provider_options"] |= tensorrt.cache_options(Path(model), target, self._environment)
         reply = self._ask("loading the model", "load", runtime=target.runtime, model=model, settings=settings)
         self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         placement = Placement(**reply["placement"]) if reply["placement"] else None
@@ -143,11 +152,23 @@ class Probe:
         return float(self._ask("reporting its memory", "peak_memory_mb"))
 
     def pin(self, cores: Collection[int]) -> None:
-        """Keep every thread of the process on these cores, where the system allows it."""
+        """Keep every thread of the process on these cores."""
         with suppress(FileNotFoundError):
             for thread in Path(f"/proc/{self.pid}/task").iterdir():
                 with suppress(ProcessLookupError, PermissionError):
                     os.sched_setaffinity(int(thread.name), cores)
+
+    def _send_start(self, runtime: str) -> None:
+        spec = runtime_spec(runtime)
+        try:
+            adapter, borrowed = locate(spec.adapter), {name: locate(name) for name in spec.borrows}
+        except ImportError as error:
+            self.close()
+            raise NotMeasured("unavailable", f"The plug-in for {runtime} is incomplete: {error}.") from error
+        module = spec.module or runtime
+        self._child.send(
+            "start", runtime=runtime, module=module, adapter=[spec.adapter, adapter], borrowed=borrowed
+        )
 
     def _finish_starting(self, needed: str | None = None) -> None:
         if guess := self._starting:
@@ -171,23 +192,17 @@ class Probe:
         self._finish_starting()
         self._child.send(method, **arguments)
         grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "throughput") else 0
+        seconds = max(self.timeout_seconds, self._build_seconds if method in ("load", "run") else 0)
         try:
-            return self._child.receive(self.timeout_seconds + grace)
+            return self._child.receive(seconds + grace)
         except TimeoutError as error:
             raise NotMeasured(
                 "timeout",
-                f"{self._runtime} spent over {self.timeout_seconds:g} s {doing}, and was stopped. "
+                f"{self._runtime} spent over {seconds:g} s {doing}, and was stopped. "
                 "If the model needs that long, raise timing.timeout_seconds in the suite.",
             ) from error
         except ChildProcessError as error:
             raise NotMeasured("crashed", f"{self._runtime} {error} while {doing}.") from error
-
-
-def _only_runtime(environment: Environment) -> str | None:
-    """The runtime that can be imported before a target names one."""
-    names = {name.split("-")[0] for name in environment.packages}
-    runtimes = names & {"onnxruntime", "opencv", "openvino"} or ({"reference"} if "onnx" in names else set())
-    return runtimes.pop() if len(runtimes) == 1 else None
 
 
 MAX_SHARED_PROBES = 4
@@ -203,17 +218,25 @@ def shared_probe(environment: Environment, timeout_seconds: float = 300) -> Iter
     try:
         yield probe
     finally:
-        with suppress(NotMeasured):
-            probe.unload()
-        with _shared_lock:
-            _shared.append((environment, probe))
-            while len(_shared) > MAX_SHARED_PROBES:
-                _shared.pop(0)[1].close()
+        if probe.used_device:
+            # After a fault CUDA fails every later call, and even an idle context holds an exclusive card.
+            probe.close()
+        else:
+            _keep_shared(environment, probe)
+
+
+def _keep_shared(environment: Environment, probe: Probe) -> None:
+    with suppress(NotMeasured):
+        probe.unload()
+    with _shared_lock:
+        _shared.append((environment, probe))
+        while len(_shared) > MAX_SHARED_PROBES:
+            _shared.pop(0)[1].close()
 
 
 @atexit.register
 def close_shared_probes() -> None:
-    """Give back the memory, the device's too, that idle probes hold."""
+    """Give back the memory that idle probes hold."""
     with _shared_lock:
         while _shared:
             _shared.pop()[1].close()

@@ -6,19 +6,12 @@ from typing import Any, Literal
 from packaging.version import InvalidVersion, Version
 from pydantic import Field
 
-from ..core.errors import UserError
+from ...probe.runtime import Runtime
+from ..core.errors import UserError, suggest
+from ..core.plugins import load_plugin, registered
 from .errors import checked
 from .settings import Table, Tolerance
 
-Runtime = Literal["onnxruntime", "opencv", "openvino", "reference"]
-DeviceKind = Literal["cpu", "cuda", "tensorrt", "webgpu", "opencl"]
-
-DEVICES: dict[Runtime, tuple[DeviceKind, ...]] = {
-    "onnxruntime": ("cpu", "cuda", "tensorrt", "webgpu"),
-    "opencv": ("cpu", "cuda", "opencl"),
-    "openvino": ("cpu",),
-    "reference": ("cpu",),
-}
 DEFAULT_TARGET = "onnxruntime"
 
 
@@ -27,10 +20,10 @@ class Target(Table):
 
     name: str = Field(min_length=1)
     was: str | None = None
-    runtime: Runtime = "onnxruntime"
+    runtime: str = "onnxruntime"
     version: str | None = None
     """A release or `latest`. Without it, the release that nightlap is locked to."""
-    device: DeviceKind = "cpu"
+    device: str = "cpu"
     threads: int = Field(1, ge=1, le=4096)
     options: dict[str, Any] = {}
     provider_options: dict[str, Any] = {}
@@ -43,14 +36,28 @@ class Target(Table):
     """The agents that measure it. By default, all of those in its pool."""
 
     @property
+    def spec(self) -> Runtime:
+        return runtime_spec(self.runtime)
+
+    @property
     def pool(self) -> Literal["cpu", "gpu"]:
         return "cpu" if self.device == "cpu" else "gpu"
+
+
+def runtime_spec(name: str) -> Runtime:
+    spec = load_plugin("runtime", name)
+    if not isinstance(spec, Runtime) or spec.name != name:
+        raise UserError(
+            f'The entry point {name} = "{registered("runtime")[name].value}" must name a '
+            f'nightlap.probe.runtime.Runtime with name="{name}".'
+        )
+    return spec
 
 
 def parse_target(text: str) -> Target:
     """A target from `RUNTIME[==VERSION][:DEVICE]`, named as typed."""
     where = f'The target "{text}"'
-    match = re.fullmatch(r"(?P<runtime>[\w-]+)(==(?P<version>[^:]+))?(:(?P<device>\w+))?", text)
+    match = re.fullmatch(r"(?P<runtime>[\w.-]+)(==(?P<version>[^:]+))?(:(?P<device>\w+))?", text)
     if not match:
         raise UserError(f"{where} isn't RUNTIME[==VERSION][:DEVICE], such as onnxruntime==1.27.0:cuda.")
     given = {key: value for key, value in match.groupdict().items() if value}
@@ -61,7 +68,12 @@ def parse_target(text: str) -> Target:
 
 def check_target(target: Target, where: str) -> None:
     """Refuse keys that don't go together, and text that an installer could take for an option."""
-    if target.device not in (devices := DEVICES[target.runtime]):
+    if target.runtime not in (known := registered("runtime")):
+        raise UserError(
+            f'{where}: runtime can\'t be "{target.runtime}". {suggest(target.runtime, known)} '
+            "Any other runtime needs its plug-in installed beside nightlap."
+        )
+    if target.device not in (devices := target.spec.devices):
         raise UserError(
             f'{where}: {target.runtime} has no device "{target.device}". Use {" or ".join(devices)}.'
         )

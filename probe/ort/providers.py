@@ -11,8 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ..adapter import Refusal, Settings, unknown_option
-from ..native_log import captured_log
+from ..adapter import Refusal, Settings, captured_log, unknown_option
 from .options import as_text, session_options
 
 PROVIDERS = {

@@ -10,11 +10,10 @@ from packaging.utils import canonicalize_name
 
 from ...core.errors import NotMeasured
 from ...core.text import redact
-from ...suite.target import Target
+from ...suite.target import Target, runtime_spec
 from ..environment import Environment
 from ..probes import Probe
 from .installer import OWN_PYTHON
-from .requirements import provides_runtime
 
 _LIST_PACKAGES = """
 import json, platform
@@ -22,7 +21,6 @@ from importlib import metadata
 found = [(d.metadata["Name"], d.version, d.read_text("direct_url.json")) for d in metadata.distributions()]
 print(json.dumps([platform.python_version(), [entry for entry in found if entry[0]]]))
 """
-_MODULES = {"opencv": "cv2", "reference": "onnx"}
 _LISTING_SECONDS = 120
 
 
@@ -34,10 +32,11 @@ def inspect(python: Path, runtime: str) -> Environment:
         raise NotMeasured("unavailable", f"{python} is not Python. Check the target's python.") from None
     # Where a name is on the path twice, the first is the one imported.
     packages = {str(canonicalize_name(name)): version + _origin(url) for name, version, url in listed[::-1]}
-    providers = [name for name in packages if provides_runtime(name, runtime)]
+    spec = runtime_spec(runtime)
+    providers = [name for name in packages if spec.is_provided_by(name)]
     if not providers:
         # A runtime built from source may have no package record.
-        module = _MODULES.get(runtime, runtime)
+        module = spec.module or runtime
         packages[runtime] = _run(python, f"import {module}; print({module}.__version__)") + " @ source"
         providers = [runtime]
     pins = tuple(f"{name}=={packages[name]}" for name in (*providers, "numpy") if name in packages)
@@ -47,11 +46,12 @@ def inspect(python: Path, runtime: str) -> Environment:
         runtime_version=packages[providers[0]].partition(" @ ")[0],
         packages=dict(sorted(packages.items())),
         requirements=() if any(" @ " in line for line in pins) else pins,
+        runtime=runtime,
     )
 
 
 def try_inference(environment: Environment, target: Target) -> None:
-    """Multiply two matrices on the CPU. A runtime beside the wrong NumPy imports and loads, then crashes."""
+    """Multiply two matrices. A runtime beside the wrong NumPy imports and loads, then crashes."""
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper
 
@@ -67,7 +67,8 @@ def try_inference(environment: Environment, target: Target) -> None:
         path.write_bytes(model.SerializeToString())
         write_values(inputs, {"x": matrix})
         try:
-            probe.load(path, Target(name=target.name, runtime=target.runtime))
+            device = "cpu" if "cpu" in target.spec.devices else target.device
+            probe.load(path, Target(name=target.name, runtime=target.runtime, device=device))
             product = np.asarray(probe.run(inputs)["y"])
         except NotMeasured as error:
             raise NotMeasured("unavailable", f"{target.name} fails a trial inference: {error}") from error

@@ -1,65 +1,77 @@
 """What must be installed for a target."""
 
 import re
-from importlib import metadata
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from ....probe.runtime import Needs
 from ...core.errors import NotMeasured
 from ...core.files import sha256_of
 from ...suite.target import Target
-from ..environment import HOST_PACKAGES
+from ..environment import host_environment
 
 OLD_NUMPY = "numpy<2"
 
-# nightlap doesn't depend on these, so their locked releases stand here.
-_LOCKED = {"openvino": "2026.5.1", "onnxruntime-ep-webgpu": "0.4.0"}
-# Earlier releases accept NumPy 2, and then crash or fail to import.
-_FIRST_FOR_NUMPY_2 = {"onnxruntime": Version("1.19"), "opencv": Version("4.10.0.84")}
-_PROVIDERS = {
-    "onnxruntime": r"(onnxruntime|ort-nightly)(?!-(ep-|extensions|genai|tools))(-.+)?",
-    "opencv": r"opencv(-contrib)?-python(-.+)?",
-    "openvino": r"openvino(-nightly)?",
-    "reference": r"onnx(-weekly)?",
-}
-
 
 def runtime_package(target: Target) -> str:
-    if target.runtime == "onnxruntime" and target.device in ("cuda", "tensorrt"):
-        return "onnxruntime-gpu"
-    return HOST_PACKAGES.get(target.runtime, target.runtime)
+    return canonicalize_name(target.spec.package_for(target.device))
 
 
 def locked_version(target: Target) -> str:
-    return _LOCKED.get(target.runtime) or metadata.version(HOST_PACKAGES[target.runtime])
+    return target.spec.version or host_environment(target.runtime).runtime_version
 
 
-def provides_runtime(package: str, runtime: str) -> bool:
-    return re.fullmatch(_PROVIDERS[runtime], package) is not None
+def runs_on_host(target: Target) -> bool:
+    """Whether nightlap's own environment holds all that the target asks for."""
+    spec = target.spec
+    if spec.version or target.packages or target.version == "latest" or target.device in spec.device_packages:
+        return False
+    if any(each.devices for each in needs_of(target, target.version or locked_version(target))):
+        return False
+    with suppress(NotMeasured):
+        return target.version is None or Version(target.version) == Version(locked_version(target))
+    return False
 
 
-def requirements_of(target: Target) -> list[str]:
-    """The runtime, unless `packages` brings a build of its own, and then all that goes with it."""
+def needs_of(target: Target, version: str | None) -> list[Needs]:
+    """What one release needs on the target's device; with no version, what every build needs."""
+    return [
+        each
+        for each in target.spec.needs
+        if target.device in (each.devices or target.spec.devices)
+        and (not each.releases or (version and SpecifierSet(each.releases).contains(version, True)))
+    ]
+
+
+def requirements_of(target: Target, version: str | None) -> list[str]:
+    """The runtime, unless `packages` brings a build of its own, and then all that goes with it.
+
+    With no `version` the runtime is left to the index, and so is without what single releases need.
+    """
     names = [package_name(package) for package in target.packages]
+    if (own := own_build(target)) and target.version:
+        raise NotMeasured("invalid", f"Both version and packages ({own}) set the runtime. Remove one.")
+    needs = needs_of(target, None if own else version)
+    beside = [package for each in needs for package in each.packages]
     wanted = [_with_checksum(package) for package in target.packages]
-    if target.device == "webgpu" and (plugin := "onnxruntime-ep-webgpu") not in names:
-        wanted.append(f"{plugin}=={_LOCKED[plugin]}")
-    if own := [name for name in names if provides_runtime(name, target.runtime)]:
-        if target.version:
-            raise NotMeasured("invalid", f"Both version and packages ({own[0]}) set the runtime. Remove one.")
-        return [*wanted, "numpy"]
-    package = runtime_package(target)
-    # The extras bring CUDA and cuDNN, so the machine needs only a driver.
-    package += "[cuda,cudnn]" if package == "onnxruntime-gpu" else ""
-    if target.version == "latest":
-        return [package, *wanted, "numpy"]
-    version = Version(target.version or locked_version(target))
-    is_old = version < _FIRST_FOR_NUMPY_2.get(target.runtime, version)
-    return [f"{package}=={version}", *wanted, OLD_NUMPY if is_old else "numpy"]
+    wanted += [package for package in beside if package == OLD_NUMPY or package_name(package) not in names]
+    wanted += [] if OLD_NUMPY in wanted else ["numpy"]
+    if own:
+        return wanted
+    extras = ",".join(each.extras for each in needs if each.extras)
+    package = runtime_package(target) + (f"[{extras}]" if extras else "")
+    return [f"{package}=={Version(version)}" if version else package, *wanted]
+
+
+def own_build(target: Target) -> str | None:
+    """The package among the target's own that is its runtime."""
+    return next(filter(target.spec.is_provided_by, map(package_name, target.packages)), None)
 
 
 def can_move(requirement: str) -> bool:

@@ -14,11 +14,20 @@ from ...core.files import replacing
 from ...core.home import cache_folder
 from ...suite.target import Target
 from ..devices import require_device
-from ..environment import HOST_PACKAGES, Environment, host_environment
+from ..environment import Environment, host_environment
 from .inspection import inspect, try_inference
 from .installer import OWN_PYTHON, InstallerError, Unsatisfiable, pin
 from .releases import index_serves, missing_release
-from .requirements import OLD_NUMPY, can_move, locked_version, requirements_of, runtime_package
+from .requirements import (
+    OLD_NUMPY,
+    can_move,
+    locked_version,
+    needs_of,
+    package_name,
+    requirements_of,
+    runs_on_host,
+    runtime_package,
+)
 from .store import environment_for, key_of, prune_environments
 
 __all__ = ["prune_environments", "resolve_environment", "restore_environment"]
@@ -34,10 +43,11 @@ def resolve_environment(target: Target) -> Environment:
     require_device(target)
     if target.python:
         return _existing(target, target.python)
-    if _runs_on_host(target):
+    if runs_on_host(target):
         return host_environment(target.runtime)
     try:
-        return _installed(requirements_of(target), target)
+        version = None if target.version == "latest" else target.version or locked_version(target)
+        return replace(_installed(requirements_of(target, version), target), runtime=target.runtime)
     except InstallerError as error:
         pinned = isinstance(error, Unsatisfiable) and target.version not in (None, "latest")
         reason = missing_release(target, str(target.version)) if pinned else None
@@ -46,7 +56,11 @@ def resolve_environment(target: Target) -> Environment:
 
 def restore_environment(target: Target, environment: Environment) -> Environment:
     """A stored environment, runnable again although the cache was cleared or nightlap was upgraded."""
-    if target.runtime in HOST_PACKAGES:
+    return replace(_restored(target, environment), runtime=target.runtime)
+
+
+def _restored(target: Target, environment: Environment) -> Environment:
+    with suppress(NotMeasured):
         host = host_environment(target.runtime)
         if host.packages == environment.packages:
             return host
@@ -78,14 +92,6 @@ def _base_for(stored: Environment, present: Environment | None) -> Path:
     if _minor(platform.python_version()) == minor:
         return OWN_PYTHON
     raise NotMeasured("unavailable", f"Python {stored.python_version} is no longer at {stored.python}.")
-
-
-def _runs_on_host(target: Target) -> bool:
-    if target.packages or target.version == "latest" or target.device == "webgpu":
-        return False
-    if runtime_package(target) not in HOST_PACKAGES.values():
-        return False
-    return target.version is None or Version(target.version) == Version(locked_version(target))
 
 
 def _existing(target: Target, python: str) -> Environment:
@@ -128,6 +134,12 @@ def _installed(requirements: Sequence[str], target: Target, base: Path = OWN_PYT
 
 def _resolved_afresh(requirements: Sequence[str], target: Target, base: Path) -> Environment:
     pins = _pins(requirements, target, base)
+    if runtime_package(target) in requirements and target.version == "latest":
+        # The release is settled first, or one whose libraries don't resolve would give way to an older one.
+        version = next(line for line in pins if package_name(line) == runtime_package(target)).split("==")[1]
+        if any(each.releases for each in needs_of(target, version)):
+            requirements = requirements_of(target, version)
+            pins = _pins(requirements, target, base)
     try:
         return environment_for(pins, target, base)
     except NotMeasured as failure:
