@@ -22,8 +22,9 @@ from noise import quiet_series
 from nightlap.cli.main import run_command
 from nightlap.engine.core.home import Home
 from nightlap.engine.core.records.base import utc_now
-from nightlap.warehouse.findings.update import update_findings
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.findings.detect import detect
+from nightlap.warehouse.ingest.append import append
+from nightlap.warehouse.storage.writer import writing
 
 STEPPED_SERIES = 10
 STEP = 1.12
@@ -58,8 +59,9 @@ def replay(home, series, args):
     for night in range(args.history, total):
         import_nights(home, series, dates, [night])
         with writing(home) as warehouse:
+            append(warehouse)
             started = time.process_time()
-            findings = update_findings(warehouse, utc_now())
+            findings = detect(warehouse, utc_now())
             slowest = max(slowest, time.process_time() - started)
         for finding in findings:
             if finding.state == "open":

@@ -32,7 +32,8 @@ from nightlap.engine.core.records.measurement import Measurement
 from nightlap.engine.core.records.run import ExpectedSeries, Run
 from nightlap.engine.core.records.timing import OperatorTime, ProcessSamples
 from nightlap.engine.stats.summary import summarise
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.ingest.append import append
+from nightlap.warehouse.storage.writer import writing
 
 NOISE = 0.02
 BUILD = Build(
@@ -103,6 +104,7 @@ def process(level_ms, rng):
 def fill(home, series, nights, rng):
     run = write_night(home, series, utc_now() - timedelta(days=nights), rng)
     with writing(home) as warehouse:
+        append(warehouse)
         db = warehouse.db
         db.execute("CREATE TEMP TABLE first_night AS FROM stored.measurements")
         for night in range(1, nights):
@@ -114,7 +116,7 @@ def fill(home, series, nights, rng):
             (empty := folder / ".empty").touch()
             for measurement_id, _ in ids:
                 os.link(empty, folder / f"{measurement_id}{SUFFIX}")
-        warehouse.refresh()
+        append(warehouse)
 
 
 def timed_check(home):

@@ -51,8 +51,8 @@ def command(
     from ..engine.core.home import Home
     from ..engine.suite.settings import time_zone
     from ..warehouse.ingest.importers.columns import parse_map
-    from ..warehouse.ingest.importers.history import import_files
     from ..warehouse.ingest.importers.options import ImportOptions
+    from ..warehouse.updates import import_files
 
     if not files:
         raise UserError("Name what to import:  nightlap import history.csv")

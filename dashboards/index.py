@@ -6,9 +6,9 @@ from duckdb import DuckDBPyConnection
 
 from ..engine.core.home import Home
 from ..engine.core.text import redact
-from ..warehouse.findings.budgets import is_overdue
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import next_step, sentence
+from ..warehouse.findings.staleness import is_overdue
 from ..warehouse.findings.store import load_findings
 from ..warehouse.storage.connection import Row, fetch_rows
 from .history import FIGURE_DIGITS

@@ -31,8 +31,8 @@ def check_markdown(checked: Checked) -> str:
         f"Suspected, and not yet open: {suspected:,}." if suspected else "",
         _checks(gate.results),
         *(
-            f"> Set aside {_text(str(file.path))}: {_text(file.reason)}"
-            for file in checked.set_aside[:_MOST_SERIES]
+            f"> Quarantined {_text(str(file.path))}: {_text(file.reason)}"
+            for file in checked.quarantined[:_MOST_SERIES]
         ),
         *(f"> {_text(warning)}" for warning in checked.warnings[:_MOST_SERIES]),
     ]

@@ -7,7 +7,7 @@ from ..engine.core.errors import UserError
 from ..engine.core.files import write_atomically
 from ..engine.core.home import Home
 from ..engine.core.records.base import utc_now
-from ..warehouse.store import reading
+from ..warehouse.query import reading
 from .index import collect
 from .page import render_page
 

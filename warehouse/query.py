@@ -1,18 +1,26 @@
-"""A user's own query, on the published copy."""
+"""Reading the published copy, which never waits for a writer, and a user's own query on it."""
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import count
 
 import duckdb
-from duckdb import DuckDBPyRelation
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from filelock import Timeout
 
 from ..engine.core.errors import UserError
 from ..engine.core.home import Home
-from .storage.connection import Row, blames_the_file
-from .storage.publish import user_view_problems
-from .store import Repaired, reading
+from .ingest.append import has_results
+from .storage.checksums import matches_checksum
+from .storage.connection import Row, blames_the_file, connect, plain_errors
+from .storage.publish import open_published, user_view_problems
+from .storage.schema.migrate import is_current, migrate, read_state
+from .storage.user_views import user_views_digest
+from .updates import refresh
+
+__all__ = ["VIEWS_QUERY", "Answer", "has_results", "reading", "run_query"]
 
 VIEWS_QUERY = """
     SELECT view_name AS view, comment FROM duckdb_views() WHERE NOT internal AND schema_name = 'main'
@@ -27,13 +35,56 @@ class Answer:
     warnings: list[str]
 
 
+class _Replaced(UserError):
+    """The published copy failed a query and has been replaced, so the query is worth another try."""
+
+
+@contextmanager
+def reading(home: Home) -> Iterator[DuckDBPyConnection]:
+    """A read-only connection to the newest copy. A home with no results gives empty views."""
+    with plain_errors(home.warehouse):
+        db = _open(home)
+        copy = home.warehouse.resolve()
+        try:
+            with db:
+                try:
+                    yield db
+                except KeyboardInterrupt:
+                    # Closing would wait for a query that is still running.
+                    db.interrupt()
+                    raise
+        except duckdb.Error as error:
+            # The exception doesn't tell damage from a mistake in the query, but the checksum does.
+            if not blames_the_file(error) or not copy.exists() or matches_checksum(copy):
+                raise
+            refresh(home, wait=True)
+            raise _Replaced(f"{copy} was damaged, and has been replaced. Run the command again.") from error
+
+
+def _open(home: Home) -> DuckDBPyConnection:
+    if not has_results(home):
+        empty = connect()
+        migrate(empty, home.warehouse)
+        empty.execute("BEGIN TRANSACTION READ ONLY")
+        return empty
+    db = open_published(home)
+    if db and is_current(db, home.warehouse) and read_state(db).get("user_views") == user_views_digest(home):
+        return db
+    if db:
+        db.close()
+    # A copy that is merely out of date will do while a night is writing, or for a user who can't write.
+    with suppress(Timeout, OSError) if db else nullcontext():
+        refresh(home, wait=db is None)
+    return connect(home.warehouse.resolve(), read_only=True)
+
+
 def run_query(home: Home, query: str, most: int | None = None) -> Answer:
     """The result of the last statement, up to `most` rows. A mistake in the query is a `UserError`."""
     warnings: list[str] = []
     try:
         try:
             return _answer(home, query, most, warnings)
-        except Repaired:
+        except _Replaced:
             return _answer(home, query, most, warnings)
     except duckdb.Error as error:
         if not blames_the_file(error) and not isinstance(error, duckdb.OutOfMemoryException):

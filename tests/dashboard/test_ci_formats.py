@@ -6,6 +6,7 @@ from nightlap.dashboards.junit import check_junit
 from nightlap.dashboards.markdown import check_markdown
 from nightlap.warehouse.checks.check import Checked
 from nightlap.warehouse.checks.results import CheckResult, Gate
+from nightlap.warehouse.checks.verdict import judge
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night
@@ -20,9 +21,8 @@ def checked(findings, *outcomes, series=("encoder on ort",), detail="It went wro
         )
         for n, outcome in enumerate(outcomes)
     ]
-    return Checked(
-        findings, Gate(checked_at=night(0), results=results), ingested=0, set_aside=[], warnings=[]
-    )
+    gate = Gate(checked_at=night(0), results=results)
+    return Checked(findings, gate, judge(findings, gate))
 
 
 def as_html(markdown):

@@ -18,7 +18,7 @@ from nightlap.engine.core.records.timing import OperatorTime
 from nightlap.engine.core.records.validation import OutputCheck, Validation
 from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.findings.store import save_ledger
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.updates import refresh
 from support.command import nightlap
 from support.nights import finding, store_night, upgraded_encoder
 from support.records import build, measurement, night
@@ -76,8 +76,7 @@ def test_the_verdict_is_good_only_while_results_are_checked_and_on_time(home):
     assert headline(home, night(0)) == ("good", "The first results are in")
 
     store_night(home, 1, measurement())
-    with writing(home):
-        pass
+    refresh(home)
     assert headline(home, night(1)) == ("warn", "The latest results haven't been checked")
 
     check(home, night(1))

@@ -20,7 +20,7 @@ from nightlap.warehouse.ingest.importers.dates import read_date
 from nightlap.warehouse.ingest.importers.numbers import read_number
 from nightlap.warehouse.ingest.importers.options import ImportOptions
 from nightlap.warehouse.ingest.importers.rows import read_rows
-from nightlap.warehouse.store import reading
+from nightlap.warehouse.query import reading
 from support import records
 from support.command import nightlap
 

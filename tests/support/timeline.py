@@ -7,8 +7,9 @@ import numpy as np
 from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.records.run import ExpectedSeries
 from nightlap.tests.support.records import measurement, night, run
-from nightlap.warehouse.findings.update import update_findings
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.findings.detect import detect
+from nightlap.warehouse.ingest.append import append
+from nightlap.warehouse.storage.writer import writing
 
 
 class Timeline:
@@ -48,7 +49,8 @@ class Timeline:
 
     def check(self, hours_later=3):
         with writing(self.home) as warehouse:
-            return update_findings(warehouse, night(self.nights - 1) + timedelta(hours=hours_later))
+            append(warehouse)
+            return detect(warehouse, night(self.nights - 1) + timedelta(hours=hours_later))
 
 
 def summary(findings):

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.records.run import ExpectedSeries
+from nightlap.warehouse.query import reading
 from nightlap.warehouse.storage.connection import fetch_rows
-from nightlap.warehouse.store import reading, writing
+from nightlap.warehouse.updates import refresh
 from support.records import measurement, night, run
 
 
@@ -23,9 +24,7 @@ def store_night(home, number, *results, **run_fields):
 
 
 def publish(home):
-    with writing(home) as warehouse:
-        pass
-    return warehouse
+    return refresh(home)
 
 
 def rows(home, query):

@@ -11,11 +11,12 @@ from pathlib import Path
 import nightlap
 from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.home import Home
+from nightlap.warehouse.findings.detect import detect, store_findings
 from nightlap.warehouse.findings.triage import decide
-from nightlap.warehouse.findings.update import update_findings
-from nightlap.warehouse.ingest.importers.history import import_files
+from nightlap.warehouse.ingest.append import append
 from nightlap.warehouse.ingest.importers.options import ImportOptions
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.storage.writer import writing
+from nightlap.warehouse.updates import import_files
 from support.command import nightlap as command
 from support.warehouse import publish
 
@@ -28,8 +29,7 @@ def start(work, *arguments):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         [
-            "nightlap.warehouse.findings.update",
-            "nightlap.warehouse.ingest.importers.history",
+            "nightlap.warehouse.updates",
             "nightlap.cli.rebuild",
         ]
     )
@@ -58,8 +58,10 @@ def import_file(root, path):
 def detect_and_accept(root, now):
     home = Home.locate(root)
     with writing(home) as warehouse:
-        findings = update_findings(warehouse, now)
+        append(warehouse)
+        findings = detect(warehouse, now)
         decide(home, [findings[-1].id], "accepted", "known")
+        store_findings(warehouse)
 
 
 def lines_of(work):

@@ -10,9 +10,10 @@ from nightlap.engine.core.bundles import bundle_id, bundle_paths, write_bundle
 from nightlap.engine.core.home import Home
 from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.storage.connection import connect
-from nightlap.warehouse.storage.private import database_folder, private_path
+from nightlap.warehouse.storage.publish import database_folder
 from nightlap.warehouse.storage.quarantine import list_quarantined
 from nightlap.warehouse.storage.schema.migrate import write_state
+from nightlap.warehouse.storage.writer import private_path
 from support import writers
 from support.command import nightlap
 from support.records import measurement, night
@@ -74,7 +75,7 @@ def test_a_signal_at_a_random_line_loses_and_doubles_nothing(filled, number, tri
         publish(filled)
     lines = writers.lines_of(lambda: writers.write(filled.root, batch(1)))
     rng, stopped = random.Random(number), 0
-    for trial, part in enumerate(["/files.py", "/ingest.py", "/database/"] * (trials // 3)):
+    for trial, part in enumerate(["/files.py", "/ingest/append.py", "/storage/"] * (trials // 3)):
         line = rng.choice([line for line in lines if part in line[0]])
         before = set(published_ids(filled))
         child = writers.start(writers.until_line, line, number, writers.write, filled.root, batch(2 + trial))
@@ -108,7 +109,9 @@ def test_a_kill_while_the_first_database_is_made_is_fixed(tmp_path):
 def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_path, number):
     lines = writers.lines_of(lambda: writers.import_file(filled.root, history(tmp_path, "traced")))
     rng, stopped = random.Random(number), 0
-    for trial, part in enumerate(["/importing/history.py", "/files.py", "/ingest.py", "/database/"] * 2):
+    for trial, part in enumerate(
+        ["/importers/history.py", "/files.py", "/ingest/append.py", "/storage/"] * 2
+    ):
         line, path = rng.choice([line for line in lines if part in line[0]]), history(tmp_path, f"i{trial}")
         child = writers.start(writers.until_line, line, number, writers.import_file, filled.root, path)
         code = writers.exit_code(child)

@@ -9,7 +9,8 @@ from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.records.run import ExpectedSeries
 from nightlap.warehouse.checks import evaluate
 from nightlap.warehouse.checks.check import check
-from nightlap.warehouse.store import writing
+from nightlap.warehouse.ingest.append import append
+from nightlap.warehouse.storage.writer import writing
 from support.command import nightlap
 from support.records import build, measurement, night, race, statistics
 from support.warehouse import rows, store_night, values
@@ -72,6 +73,7 @@ def test_a_column_of_nulls_fails(home):
 def test_a_doubled_row_fails(home):
     store_night(home, 0, {}, SOUND)
     with writing(home) as warehouse:
+        append(warehouse)
         warehouse.db.execute(
             "INSERT INTO stored.measurements FROM stored.measurements WHERE workload = 'encoder'"
         )

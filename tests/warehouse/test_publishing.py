@@ -9,9 +9,9 @@ import duckdb
 import pytest
 
 from nightlap.engine.core.home import Home
-from nightlap.warehouse.storage.private import private_path
+from nightlap.warehouse.query import reading
 from nightlap.warehouse.storage.quarantine import list_quarantined
-from nightlap.warehouse.store import reading, writing
+from nightlap.warehouse.storage.writer import private_path, writing
 from support.command import nightlap, nightlap_process
 from support.warehouse import publish, store_night, values
 

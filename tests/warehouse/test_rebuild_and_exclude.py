@@ -4,8 +4,8 @@ import pytest
 from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.records.run import ExpectedSeries
 from nightlap.warehouse.checks.check import check
-from nightlap.warehouse.storage.private import private_path
 from nightlap.warehouse.storage.schema.migrate import VIEW_NAMES
+from nightlap.warehouse.storage.writer import private_path
 from support.command import nightlap
 from support.records import build, measurement, night, race
 from support.warehouse import publish, rows, store_night, values

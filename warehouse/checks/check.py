@@ -1,20 +1,22 @@
-"""The warehouse's half of a night: ingest, detect, gate, store, publish."""
+"""The warehouse's half of a night: append, detect, check."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Self
 
 from duckdb import DuckDBPyConnection
 
 from ...engine.core.home import Home
 from ...engine.core.records.base import utc_now
-from ...engine.core.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK
+from ..findings.detect import detect
 from ..findings.finding import Finding
-from ..findings.update import update_findings
+from ..ingest.append import append
 from ..storage.connection import naive_utc
 from ..storage.quarantine import QuarantinedFile, list_quarantined
-from ..store import writing
+from ..storage.writer import Warehouse, writing
 from .limits import read_limits
 from .results import Gate, save_gate
+from .verdict import Verdict, judge
 
 _CLOCK_SLACK = timedelta(hours=1)
 
@@ -23,32 +25,47 @@ _CLOCK_SLACK = timedelta(hours=1)
 class Checked:
     findings: list[Finding]
     gate: Gate
-    ingested: int
+    verdict: Verdict
+    ingested: int = 0
     """How many measurements were new."""
-    set_aside: list[QuarantinedFile]
+    quarantined: list[QuarantinedFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, warehouse: Warehouse, findings: list[Finding], gate: Gate) -> Self:
+        """What the steps came to, once the warehouse is published."""
+        quarantined = list_quarantined(warehouse.home)
+        return cls(findings, gate, judge(findings, gate), warehouse.ingested, quarantined, warehouse.warnings)
 
     @property
     def exit_status(self) -> int:
-        if self.gate.broken:
-            return EXIT_INTERNAL
-        return EXIT_OK if self.gate.passed else EXIT_FAILED
+        return self.verdict.exit_status
+
+    @property
+    def set_aside(self) -> list[QuarantinedFile]:
+        return self.quarantined
 
 
 def check(home: Home, now: datetime | None = None) -> Checked:
     """Everything is stored and published whatever the gate says."""
-    # Great Expectations takes seconds to import: not at start-up, and not while other writers wait.
+    with writing(home) as warehouse:
+        append(warehouse)
+        findings = detect(warehouse, now)
+        gate = check_gate(warehouse, now)
+    return Checked.of(warehouse, findings, gate)
+
+
+def check_gate(warehouse: Warehouse, now: datetime | None = None) -> Gate:
+    """Run the gate's checks on the warehouse as it stands, and store their results."""
+    # Great Expectations takes seconds to import.
     from .evaluate import run_gate
 
-    limits, warnings = read_limits(home)
-    with writing(home) as warehouse:
-        now = now or utc_now()
-        findings = update_findings(warehouse, now)
-        warehouse.refresh_findings()
-        gate = run_gate(warehouse.db, limits, now)
-        save_gate(warehouse.db, home, gate)
-        warnings += _clock_warnings(warehouse.db, now)
-    return Checked(findings, gate, warehouse.ingested, list_quarantined(home), warnings + warehouse.warnings)
+    now = now or utc_now()
+    limits, warnings = read_limits(warehouse.home)
+    gate = run_gate(warehouse.db, limits, now)
+    save_gate(warehouse, gate)
+    warehouse.warnings += warnings + _clock_warnings(warehouse.db, now)
+    return gate
 
 
 def _clock_warnings(db: DuckDBPyConnection, now: datetime) -> list[str]:

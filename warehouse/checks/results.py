@@ -10,6 +10,7 @@ from ...engine.core.home import Home
 from ...engine.core.records.base import Record
 from ..storage.connection import append_rows
 from ..storage.documents import read_document, write_document
+from ..storage.writer import Warehouse
 
 Outcome = Literal["passed", "failed", "broken"]
 
@@ -36,13 +37,17 @@ class Gate(Record):
         return any(result.outcome == "broken" for result in self.results)
 
 
-def save_gate(db: DuckDBPyConnection, home: Home, gate: Gate) -> None:
+def save_gate(warehouse: Warehouse, gate: Gate) -> None:
     """Keep the results under the next number. A counter orders them even if the clock steps back."""
+    db, home = warehouse.db, warehouse.home
     number = max([0, *_files(home), *_stored_numbers(db)]) + 1
     write_document(home, _folder(home) / f"{number:06d}.json", gate)
+    store_gates(warehouse)
 
 
-def ingest_gates(db: DuckDBPyConnection, home: Home) -> None:
+def store_gates(warehouse: Warehouse) -> None:
+    """Add the results on file that the `check_results` view lacks."""
+    db, home = warehouse.db, warehouse.home
     stored = _stored_numbers(db)
     rows = [
         result.model_dump() | {"check_number": number, "checked_at": gate.checked_at}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...engine.core.records.build import Build, Cause
-from .context import MACHINE_FIELDS, Facts
+from .context import MACHINE_FIELDS, Context
 from .series import Rows, typical
 
 _NAMED_AT_MOST = 3
@@ -25,9 +25,9 @@ def build_changes(old: Build, new: Build) -> dict[Cause, str]:
     return {cause: describe[cause](old, new) for cause in old.differences(new)}
 
 
-def machine_changes(old: Facts, new: Facts) -> list[str]:
+def machine_changes(old: Context, new: Context) -> list[str]:
     known = {name: word for name, word in MACHINE_FIELDS.items() if old.row[name] and new.row[name]}
-    return _changed(*({word: facts.row[name] for name, word in known.items()} for facts in (old, new)))
+    return _changed(*({word: side.row[name] for name, word in known.items()} for side in (old, new)))
 
 
 def load_changes(nights: Rows, start: int, end: int) -> list[str]:
@@ -44,10 +44,10 @@ def load_changes(nights: Rows, start: int, end: int) -> list[str]:
     return changes
 
 
-def imported_changes(old: Facts, new: Facts) -> list[str]:
+def imported_changes(old: Context, new: Context) -> list[str]:
     if bool(old.imported_at) != bool(new.imported_at):
         return ["imported history meets nightlap's own measurements here"]
-    versions = [facts.row["runtime_version"] for facts in (old, new)]
+    versions = [side.row["runtime_version"] for side in (old, new)]
     return (
         [f"runtime version {versions[0]} to {versions[1]}"]
         if all(versions) and len(set(versions)) > 1

@@ -30,7 +30,7 @@ _QUERY = f"""
 
 
 @dataclass(frozen=True)
-class Facts:
+class Context:
     row: Row
 
     @property
@@ -51,7 +51,7 @@ class Facts:
         return Build.model_validate(self.row | decoded)
 
 
-def load_facts(db: DuckDBPyConnection, ids: Iterable[str | None]) -> dict[str, Facts]:
+def load_contexts(db: DuckDBPyConnection, ids: Iterable[str | None]) -> dict[str, Context]:
     """In one query, since each costs a scan of the table."""
     rows = fetch_rows(db, _QUERY, [json.dumps(sorted(set(filter(None, ids))))])
-    return {row["measurement_id"]: Facts(row) for row in rows}
+    return {row["measurement_id"]: Context(row) for row in rows}

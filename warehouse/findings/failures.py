@@ -11,7 +11,7 @@ from ...engine.core.records.build import Cause
 from ...engine.core.records.validation import Divergence
 from .causes import build_changes, machine_changes, only_cause
 from .commands import bisect_command, validate_command
-from .context import Facts
+from .context import Context
 from .finding import Finding, Kind
 from .series import SeriesHistory
 
@@ -47,11 +47,11 @@ def find_failures(series: SeriesHistory) -> list[Failure]:
 
 
 def failure_finding(
-    series: SeriesHistory, failure: Failure, facts: dict[str, Facts], now: datetime
+    series: SeriesHistory, failure: Failure, contexts: dict[str, Context], now: datetime
 ) -> Finding:
     attempts = series.attempts
-    good = None if failure.good is None else facts[attempts.id(failure.good)]
-    first, last = facts[attempts.id(failure.first)], facts[attempts.id(failure.last)]
+    good = None if failure.good is None else contexts[attempts.id(failure.good)]
+    first, last = contexts[attempts.id(failure.first)], contexts[attempts.id(failure.last)]
     cause, changes = _blame(good, first)
     old, new = good.build if good else None, first.build
     command = bisect_command(series, old, new) if old and new and cause == "runtime" else None
@@ -71,7 +71,7 @@ def failure_finding(
     )
 
 
-def _blame(good: Facts | None, failed: Facts) -> tuple[Cause, list[str]]:
+def _blame(good: Context | None, failed: Context) -> tuple[Cause, list[str]]:
     old, new = good.build if good else None, failed.build
     if good is None or old is None:
         return "unknown", []
@@ -82,12 +82,12 @@ def _blame(good: Facts | None, failed: Facts) -> tuple[Cause, list[str]]:
     return only_cause(old, new) if changes else "unknown", changes
 
 
-def _reason(failed: Facts) -> str:
+def _reason(failed: Context) -> str:
     status, reason = failed.row["status"], (failed.row["reason"] or "").rstrip(".")
     return reason if status == "mismatch" else f"{status} ({reason})" if reason else status
 
 
-def _divergence(failed: Facts) -> str:
+def _divergence(failed: Context) -> str:
     found = json.loads(failed.row["divergence"] or "null")
     divergence = Divergence.model_validate(found or {})
     if divergence.optimisation and "optimisation" not in _reason(failed):

@@ -7,7 +7,7 @@ from ...engine.core.records.build import Cause
 from ..storage.connection import Row
 from .causes import build_changes, imported_changes, load_changes, machine_changes, only_cause
 from .commands import bisect_command, profile_command
-from .context import Facts
+from .context import Context
 from .finding import Finding
 from .races import Raced
 from .series import SeriesHistory
@@ -27,15 +27,15 @@ class _Blame:
 
 
 def evidence_ids(series: SeriesHistory, shift: Shift) -> list[str]:
-    """The measurements whose facts `history_finding` needs."""
+    """The measurements whose context `history_finding` needs."""
     first = _first_night(series, shift)
     return [series.nights.id(night) for night in (shift.left, first - 1, first, shift.reached)]
 
 
 def history_finding(
-    series: SeriesHistory, shift: Shift, facts: dict[str, Facts], series_count: int, now: datetime
+    series: SeriesHistory, shift: Shift, contexts: dict[str, Context], series_count: int, now: datetime
 ) -> Finding:
-    blame, change = _blame(series, shift, facts), shift.change
+    blame, change = _blame(series, shift, contexts), shift.change
     is_large = abs(shift.size) >= threshold_of(series, shift.metric)
     return series.finding(
         series.nights,
@@ -55,13 +55,13 @@ def history_finding(
     )
 
 
-def is_echo(series: SeriesHistory, shift: Shift, races: list[Raced], facts: dict[str, Facts]) -> bool:
+def is_echo(series: SeriesHistory, shift: Shift, races: list[Raced], contexts: dict[str, Context]) -> bool:
     """Whether the shift is only history's disagreement with a race about the size of one change."""
     if shift.metric != "median_ms" or shift.change.kind != "step":
         return False
     near = [raced for raced in races if abs(raced.night - shift.change.index) <= shift.slack_nights]
     if not near or machine_changes(
-        facts[series.nights.id(shift.left)], facts[series.nights.id(shift.reached)]
+        contexts[series.nights.id(shift.left)], contexts[series.nights.id(shift.reached)]
     ):
         return False
     return shift.size < max(_MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near))
@@ -80,8 +80,8 @@ def _first_night(series: SeriesHistory, shift: Shift) -> int:
     return min(switches, key=lambda night: abs(night - index), default=index)
 
 
-def _blame(series: SeriesHistory, shift: Shift, facts: dict[str, Facts]) -> _Blame:
-    left, last, first, reached = (facts[id_] for id_ in evidence_ids(series, shift))
+def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) -> _Blame:
+    left, last, first, reached = (contexts[id_] for id_ in evidence_ids(series, shift))
     old, new = (last, first) if shift.change.kind == "step" else (left, reached)
     old_build, new_build = old.build, new.build
     machine = machine_changes(left, reached) + load_changes(series.nights, shift.left + 1, shift.reached)

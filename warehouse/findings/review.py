@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
-from .budgets import budget_evidence_ids, budget_finding, stale_finding
-from .context import Facts
+from .budgets import budget_evidence_ids, budget_finding
+from .context import Context
 from .failures import Failure, failure_finding, find_failures
 from .finding import Finding
 from .history import evidence_ids, history_finding, is_echo
@@ -15,6 +15,7 @@ from .races import Raced, builds_as_fast, decisive_races, race_finding
 from .recovery import build_returned, level_returned, recover
 from .series import METRICS, SeriesHistory
 from .shifts import Shift, beyond, find_shifts
+from .staleness import stale_finding
 from .store import Triage
 
 OLD_AT_IMPORT = timedelta(days=30)
@@ -40,7 +41,7 @@ class Signs:
         return cls(series, races, find_shifts(series, races), find_failures(series))
 
     def evidence_ids(self) -> Iterator[str]:
-        """The measurements whose facts a review needs."""
+        """The measurements whose context a review needs."""
         yield from budget_evidence_ids(self.series)
         for shift in self.shifts:
             yield from evidence_ids(self.series, shift)
@@ -50,7 +51,7 @@ class Signs:
 
 @dataclass(frozen=True)
 class Review:
-    facts: dict[str, Facts]
+    contexts: dict[str, Context]
     triage: dict[str, Triage]
     series_count: int
     now: datetime
@@ -59,8 +60,8 @@ class Review:
         series = signs.series
         matcher = Matcher(series, {finding.id: finding for finding in on_file}, self.triage)
         faults = [
-            *(failure_finding(series, failure, self.facts, self.now) for failure in signs.failures),
-            budget_finding(series, self.facts, self.now),
+            *(failure_finding(series, failure, self.contexts, self.now) for failure in signs.failures),
+            budget_finding(series, self.contexts, self.now),
             stale_finding(series, self.now),
         ]
         found = [matcher.claim(fault) for fault in faults if fault]
@@ -78,7 +79,7 @@ class Review:
         is_shift = finding.evidence == "history" and finding.state == "open" and finding.id not in self.triage
         if is_shift and series and not level_returned(series, finding):
             return finding
-        first = self.facts.get(finding.measurement_id or "")
+        first = self.contexts.get(finding.measurement_id or "")
         if finding.evidence == "race" or (first and first.row["excluded"]):
             return finding.but(state="dismissed", note=_EXCLUDED_NOTE)
         latest = series.attempts.moment(-1) if series and len(series.attempts) else None
@@ -89,7 +90,7 @@ class Review:
     def _changes(self, signs: Signs, matcher: Matcher) -> list[Finding]:
         series = signs.series
         raced = [(matcher.claim(race_finding(series, raced, self.now)), raced) for raced in signs.races]
-        shifts = [shift for shift in signs.shifts if not is_echo(series, shift, signs.races, self.facts)]
+        shifts = [shift for shift in signs.shifts if not is_echo(series, shift, signs.races, self.contexts)]
         changes = [finding for finding, _ in raced]
         changes += [finding for shift in shifts for finding in self._shift_findings(series, shift, matcher)]
         normal = {finding.id for finding in changes if self._is_accepted(finding)}
@@ -104,7 +105,7 @@ class Review:
 
     def _shift_findings(self, series: SeriesHistory, shift: Shift, matcher: Matcher) -> Iterator[Finding]:
         """One finding; or, for a drift that went on after triage, that one as it was and then the rest."""
-        found = history_finding(series, shift, self.facts, self.series_count, self.now)
+        found = history_finding(series, shift, self.contexts, self.series_count, self.now)
         reach = shift.end - shift.change.index
         finding = self._aged(matcher.claim(found, reach if found.gradual else reach // 2))
         while finding.gradual and (settled := self._settled(finding, matcher)) and settled.after:
@@ -137,7 +138,7 @@ class Review:
         return matcher.matched.get(finding.id) if finding.state == "accepted" else None
 
     def _aged(self, finding: Finding) -> Finding:
-        first = self.facts.get(finding.measurement_id or "")
+        first = self.contexts.get(finding.measurement_id or "")
         if (
             finding.is_active
             and first

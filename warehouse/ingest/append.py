@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
@@ -25,20 +25,17 @@ from ..storage.connection import (
     literal,
     transaction,
 )
-from ..storage.quarantine import set_aside
+from ..storage.quarantine import quarantine
+from ..storage.writer import Warehouse, private_path
+from .exclusions import refresh_exclusions
+from .expected import refresh_expected
+from .renames import apply_renames
 
 # A batch is held in memory as Python objects and as JSON. A row costs about as much as 200 samples.
 _BATCH_SAMPLES = 1_000_000
 _ROW_SAMPLES = 200
 _BAD_VALUE = (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException)
 _IMPORT_COLUMNS = {"measurement_id", "measured_at", "imported_at", "workload", "target", "agent", "status"}
-
-
-@dataclass
-class Ingested:
-    measurements: int = 0
-    left: list[str] = field(default_factory=list)
-    """Why files were left where they are, to be tried again next time."""
 
 
 @dataclass(frozen=True)
@@ -49,31 +46,50 @@ class _Pending:
     row: Row
 
 
-def ingest(db: DuckDBPyConnection, home: Home) -> Ingested:
-    ingested = Ingested()
+def append(warehouse: Warehouse) -> int:
+    """Take in the home's new bundles, imports and exclusions. Returns how many measurements were new."""
+    db, home = warehouse.db, warehouse.home
+    before = _count_measurements(db)
+    left = _ingest(db, home)
+    warehouse.warnings += [reason for reason in left if reason not in warehouse.warnings]
+    refresh_exclusions(db, home)
+    apply_renames(db)
+    refresh_expected(db)
+    added = _count_measurements(db) - before
+    warehouse.ingested += added
+    return added
+
+
+def has_results(home: Home) -> bool:
+    return any(
+        path.exists() for path in (home.bundles, imports_folder(home), private_path(home), home.warehouse)
+    )
+
+
+def imports_folder(home: Home) -> Path:
+    return home.root / "imports"
+
+
+def _ingest(db: DuckDBPyConnection, home: Home) -> list[str]:
+    """Returns why any files were left where they are, to be tried again next time."""
+    all_left = []
     done = dict(db.sql("SELECT path, digest FROM stored.ingested").fetchall())
-    before = count_measurements(db)
     for folder, names in _bundle_folders(home):
         # Names are compared rather than times, which would miss a file after the clock steps back.
         key, digest = str(folder.relative_to(home.root)), _digest(names)
         if done.get(key) != digest:
             left = _ingest_bundles(db, home, [folder / name for name in names])
-            ingested.left += left
+            all_left += left
             if not left:
                 _mark(db, key, _digest([name for name in names if (folder / name).exists()]))
     for path in sorted(imports_folder(home).glob("[!.]*.parquet")):
         if (key := str(path.relative_to(home.root))) not in done:
             _ingest_import(db, home, path, key)
-    ingested.measurements = count_measurements(db) - before
-    return ingested
+    return all_left
 
 
-def count_measurements(db: DuckDBPyConnection) -> int:
+def _count_measurements(db: DuckDBPyConnection) -> int:
     return int(fetch_value(db, "SELECT count(*) FROM stored.measurements"))
-
-
-def imports_folder(home: Home) -> Path:
-    return home.root / "imports"
 
 
 def _bundle_folders(home: Home) -> Iterator[tuple[Path, list[str]]]:
@@ -111,9 +127,9 @@ def _ingest_bundles(db: DuckDBPyConnection, home: Home, paths: list[Path]) -> li
         batch.append(pending)
         weight += _ROW_SAMPLES + pending.row.get("sample_count", 0)
         if weight >= _BATCH_SAMPLES:
-            _append(db, home, batch)
+            _insert(db, home, batch)
             batch, weight = [], 0
-    _append(db, home, batch)
+    _insert(db, home, batch)
     return left
 
 
@@ -122,7 +138,7 @@ def _read(home: Home, paths: list[Path], left: list[str]) -> Iterator[_Pending]:
         try:
             bundle = read_bundle(path)
         except CorruptBundle as error:
-            set_aside(home, path, f"it isn't a whole bundle ({error}). Restore it, or delete it.")
+            quarantine(home, path, f"it isn't a whole bundle ({error}). Restore it, or delete it.")
         except UserError as error:
             left.append(str(error))
         except OSError as error:
@@ -134,7 +150,7 @@ def _read(home: Home, paths: list[Path], left: list[str]) -> Iterator[_Pending]:
                 yield _Pending(path, "stored.measurements", bundle.id, measurement_row(bundle))
 
 
-def _append(db: DuckDBPyConnection, home: Home, batch: list[_Pending]) -> None:
+def _insert(db: DuckDBPyConnection, home: Home, batch: list[_Pending]) -> None:
     # A copy under another name isn't caught by its name, so the ids inside are what counts.
     renamed = any(pending.id != bundle_id(pending.path) for pending in batch)
     known = _known(db, [pending.id for pending in batch]) if renamed else set()
@@ -145,10 +161,10 @@ def _append(db: DuckDBPyConnection, home: Home, batch: list[_Pending]) -> None:
                 append_rows(db, table, [pending.row for pending in new if pending.table == table])
     except _BAD_VALUE as error:
         if len(new) == 1:
-            set_aside(home, new[0].path, f"it holds a value that can't be stored ({first_line(error)}).")
+            quarantine(home, new[0].path, f"it holds a value that can't be stored ({first_line(error)}).")
         else:
-            _append(db, home, new[: len(new) // 2])
-            _append(db, home, new[len(new) // 2 :])
+            _insert(db, home, new[: len(new) // 2])
+            _insert(db, home, new[len(new) // 2 :])
 
 
 def _ingest_import(db: DuckDBPyConnection, home: Home, path: Path, key: str) -> None:
@@ -160,10 +176,10 @@ def _ingest_import(db: DuckDBPyConnection, home: Home, path: Path, key: str) -> 
     except duckdb.Error as error:
         if not blames_the_file(error):
             raise
-        set_aside(home, path, f"it can't be read ({first_line(error)}). Import its source again.")
+        quarantine(home, path, f"it can't be read ({first_line(error)}). Import its source again.")
         return
     if missing := _IMPORT_COLUMNS - found:
-        set_aside(
+        quarantine(
             home, path, f"it has no {', '.join(sorted(missing))}. Use `nightlap import` to add history."
         )
         return

@@ -8,17 +8,17 @@ from ...engine.core.files import write_atomically
 
 def write_checksum(path: Path, content: Path | None = None) -> None:
     """Record the checksum of `path`, or of the draft that is about to become it."""
-    write_atomically(_seal_path(path), _checksum(content or path))
+    write_atomically(checksum_path(path), _checksum(content or path))
 
 
 def remove_checksum(path: Path) -> None:
-    _seal_path(path).unlink(missing_ok=True)
+    checksum_path(path).unlink(missing_ok=True)
 
 
 def matches_checksum(path: Path) -> bool:
-    """Whether the file is as it was when it was sealed."""
+    """Whether the file is as it was when its checksum was written."""
     try:
-        return not log_path(path).exists() and _seal_path(path).read_bytes() == _checksum(path)
+        return not log_path(path).exists() and checksum_path(path).read_bytes() == _checksum(path)
     except FileNotFoundError:
         return False
 
@@ -34,7 +34,7 @@ def log_path(path: Path) -> Path:
     return Path(f"{path}.wal")
 
 
-def _seal_path(path: Path) -> Path:
+def checksum_path(path: Path) -> Path:
     return path.with_suffix(".crc32")
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ...engine.core.files import write_atomically
 from ...engine.core.home import FORMAT_VERSION, Home, refuse_newer
 from ...engine.core.records.base import Record
-from .quarantine import set_aside
+from .quarantine import quarantine
 
 R = TypeVar("R", bound=Record)
 
@@ -19,11 +19,11 @@ def write_document(home: Home, path: Path, record: Record) -> None:
 
 
 def read_document(home: Home, path: Path, kind: type[R]) -> R | None:
-    """The file's record. A damaged file is set aside, and one in a newer format is a `UserError`."""
+    """The file's record. A damaged file is quarantined, and one in a newer format is a `UserError`."""
     try:
         content = json.loads(path.read_bytes())
         refuse_newer(content["format_version"], path)
         return kind.model_validate(content)
     except (ValueError, KeyError, TypeError):
-        set_aside(home, path, f"it is damaged. Restore it to {path.parent}, or delete it.")
+        quarantine(home, path, f"it is damaged. Restore it to {path.parent}, or delete it.")
         return None

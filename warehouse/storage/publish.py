@@ -15,8 +15,7 @@ from ...engine.core.files import replacing
 from ...engine.core.home import Home
 from .checksums import matches_checksum, remove_checksum, remove_database, write_checksum
 from .connection import blames_the_file, connect, fetch_value, is_locked
-from .private import database_folder, private_path
-from .quarantine import set_aside
+from .quarantine import quarantine
 from .schema.migrate import is_current, read_state, write_state
 from .user_views import apply_user_views, user_views_digest
 
@@ -25,13 +24,17 @@ _PREFIX = "warehouse-"
 _MEND = "Your own views belong in views/*.sql in the home. Take what you need from this file, then delete it."
 
 
-def publish(home: Home) -> list[str]:
+def database_folder(home: Home) -> Path:
+    return home.root / "database"
+
+
+def publish(home: Home, private: Path) -> list[str]:
     """Copy the closed private database and turn the link to it. Returns why any user's view is missing."""
     earlier = _copies(home)
     copy = database_folder(home) / f"{_PREFIX}{max(earlier, default=0) + 1:06d}.duckdb"
     previous = home.warehouse.resolve()
     with replacing(copy) as draft:
-        shutil.copyfile(private_path(home), draft)
+        shutil.copyfile(private, draft)
         with connect(draft) as db:
             lost = _count_lost(db, previous) if previous.is_file() else 0
             problems = _finish(db, home)
@@ -45,7 +48,7 @@ def publish(home: Home) -> list[str]:
 
 
 def refuse_newer_copy(home: Home) -> None:
-    """With the private database gone, the published copy is the only sign of a newer release."""
+    """Before the private database is opened for writing, or thrown away."""
     if db := open_published(home):
         db.close()
 
@@ -120,7 +123,7 @@ def _lost_reason(lost: int) -> str:
 def _turn_link(home: Home, copy: Path) -> None:
     link = home.warehouse
     if link.exists() and not link.is_symlink():
-        set_aside(home, link, f"it stood where the link to the published copy belongs. {_MEND}")
+        quarantine(home, link, f"it stood where the link to the published copy belongs. {_MEND}")
     draft = database_folder(home) / ".link.part"
     draft.symlink_to(copy.relative_to(home.root))
     draft.replace(link)
@@ -139,7 +142,7 @@ def _retire(home: Home, newest_first: list[Path]) -> None:
 
 
 def _keep(home: Home, copy: Path, reason: str) -> None:
-    set_aside(home, copy, reason)
+    quarantine(home, copy, reason)
     remove_checksum(copy)
 
 

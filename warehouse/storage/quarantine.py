@@ -17,10 +17,10 @@ class QuarantinedFile:
     reason: str
 
     def __str__(self) -> str:
-        return f"Set aside {self.path}: {self.reason}"
+        return f"Quarantined {self.path}: {self.reason}"
 
 
-def set_aside(home: Home, path: Path, reason: str) -> Path:
+def quarantine(home: Home, path: Path, reason: str) -> Path:
     """Move a file out of the way, with its write-ahead log if it is a database that has one."""
     names = (f"{number}-{path.name}" if number > 1 else path.name for number in count(1))
     place = next(_folder(home) / name for name in names if not (_folder(home) / name).exists())

@@ -1,4 +1,4 @@
-"""Importing files into the home. All are read before anything is written, so a bad row imports nothing."""
+"""Importing files into the home."""
 
 import gzip
 import zlib
@@ -13,8 +13,8 @@ from ....engine.core.home import Home
 from ....engine.core.records.base import fingerprint, utc_now
 from ....engine.core.records.measurement import Measurement
 from ...storage.connection import Row, append_rows, fetch_value, literal
-from ...store import Warehouse, writing
-from ..append import imports_folder
+from ...storage.writer import Warehouse
+from ..append import append, imports_folder
 from .columns import COLUMNS
 from .options import ImportOptions
 from .rows import read_rows
@@ -32,19 +32,29 @@ class Imported:
     warnings: list[str]
 
 
-def import_files(home: Home, paths: Sequence[Path], options: ImportOptions) -> Imported:
+@dataclass(frozen=True)
+class Offered:
+    """What the files hold, all of it read and found sound."""
+
+    bundles: list[Path]
+    rows: list[Row]
+    measurement_count: int
+
+
+def read_files(paths: Sequence[Path], options: ImportOptions) -> Offered:
     bundles = [bundle for path in paths for bundle in _bundles_at(path)]
     measured = sum(map(_holds_measurement, bundles))
     tables = [path for path in paths if not _bundles_at(path)]
     rows = {row["measurement_id"]: row for path in tables for row in read_rows(path, options)}
-    with writing(home) as warehouse:
-        before = warehouse.ingested
-        run_id = _store_rows(warehouse, list(rows.values())) if rows else None
-        for path in bundles:
-            write_bundle(home, read_bundle(path))
-        warehouse.refresh()
-        added = warehouse.ingested - before
-    return Imported(added, measured + len(rows) - added, run_id, warehouse.warnings)
+    return Offered(bundles, list(rows.values()), measured + len(rows))
+
+
+def store_files(warehouse: Warehouse, offered: Offered) -> Imported:
+    run_id = _store_rows(warehouse, offered.rows) if offered.rows else None
+    for path in offered.bundles:
+        write_bundle(warehouse.home, read_bundle(path))
+    added = append(warehouse)
+    return Imported(added, offered.measurement_count - added, run_id, warehouse.warnings)
 
 
 def _bundles_at(path: Path) -> list[Path]:
