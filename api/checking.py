@@ -48,6 +48,6 @@ def checked_keys(checked: Checked) -> dict[str, Any]:
         "findings": finding_results(checked.findings),
         "gate": GateResult(passed=gate.passed, broken=gate.broken, **dict(gate)),
         "ingested": checked.ingested,
-        "set_aside": checked.set_aside,
+        "set_aside": checked.quarantined,
         "warnings": checked.warnings,
     }

@@ -63,7 +63,7 @@ def print_checked(checked: "Checked") -> None:
     print_findings(checked.findings)
     out.print()
     _print_gate(checked.gate)
-    print_notices(checked.set_aside, checked.warnings)
+    print_notices(checked.quarantined, checked.warnings)
 
 
 def _print_gate(gate: "Gate") -> None:

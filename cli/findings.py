@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, Parameter
 from rich.text import Text
 
-from ..engine.core.errors import UserError
 from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
 from .render.output import out, print_json
@@ -129,13 +128,9 @@ def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_
 
 def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOption) -> int:
     from ..engine.core.home import Home
-    from ..warehouse.store import has_results, writing
+    from ..warehouse.updates import triage
 
-    place = Home.locate(path)
-    if not has_results(place):
-        raise UserError(f"{place.root} has no findings. Give --home, or set NIGHTLAP_HOME.")
-    with writing(place) as warehouse:
-        findings = act(warehouse.home)
+    findings = triage(Home.locate(path), act)
     if json:
         print_json(findings_json(findings))
     else:

@@ -37,8 +37,8 @@ def command(
     query
         The query, or - to read it from standard input. With none, the views are listed.
     """
+    from ..warehouse.ingest.append import has_results
     from ..warehouse.query import VIEWS_QUERY, run_query
-    from ..warehouse.store import has_results
 
     if json and csv:
         raise UserError("--json and --csv both take standard output. Give one of them.")

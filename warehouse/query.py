@@ -20,8 +20,6 @@ from .storage.schema.migrate import is_current, migrate, read_state
 from .storage.user_views import user_views_digest
 from .updates import refresh
 
-__all__ = ["VIEWS_QUERY", "Answer", "has_results", "reading", "run_query"]
-
 VIEWS_QUERY = """
     SELECT view_name AS view, comment FROM duckdb_views() WHERE NOT internal AND schema_name = 'main'
     ORDER BY view_oid

@@ -17,8 +17,8 @@ def print_warehouse(home: Home) -> None:
     out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
 
 
-def print_notices(set_aside: "list[QuarantinedFile]", warnings: list[str]) -> None:
-    for notices in (warnings, set_aside):
+def print_notices(quarantined: "list[QuarantinedFile]", warnings: list[str]) -> None:
+    for notices in (warnings, quarantined):
         for notice in notices[:_MOST_NAMED]:
             err.print(Text.assemble(("warning: ", "yellow"), str(notice)), soft_wrap=True)
         if len(notices) > _MOST_NAMED:

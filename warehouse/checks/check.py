@@ -41,10 +41,6 @@ class Checked:
     def exit_status(self) -> int:
         return self.verdict.exit_status
 
-    @property
-    def set_aside(self) -> list[QuarantinedFile]:
-        return self.quarantined
-
 
 def check(home: Home, now: datetime | None = None) -> Checked:
     """Everything is stored and published whatever the gate says."""
