@@ -7,9 +7,8 @@ from typing import Unpack
 
 from ..engine.core.errors import UserError
 from ..engine.core.home import Home
-from ..engine.core.statuses import exit_status
 from ..engine.measure.listener import Listener
-from ..engine.measure.steps import measure_suite
+from ..engine.measure.steps import Results, measure_suite
 from ..engine.suite.suite import Suite
 from .arguments import Flags, Source, public_call, suite_of
 from .results import Measurements, measurement_results
@@ -37,8 +36,8 @@ def bench(
     suite = suite_of(sources, flags)
     suite = _profiled(suite) if profile else suite
     with progress(len(suite.pairs())) as listener:
-        found = list(measure_suite(suite, Home.locate(home), agent, listener=listener))
-    return Measurements(measurements=measurement_results(found), exit_status=exit_status(found))
+        found = measure_suite(suite, Home.locate(home), agent, listener=listener)
+    return _result(found)
 
 
 @public_call()
@@ -50,8 +49,13 @@ def validate(
         raise UserError("validate needs a model or a suite, such as: nightlap validate model.onnx")
     suite, place = suite_of(sources, flags), Home.locate(home)
     with progress(len(suite.pairs())) as listener:
-        found = list(measure_suite(suite, place, None, timed=False, diagnose=True, listener=listener))
-    return Measurements(measurements=measurement_results(found), exit_status=exit_status(found))
+        found = measure_suite(suite, place, None, timed=False, diagnose=True, listener=listener)
+    return _result(found)
+
+
+def _result(found: Results) -> Measurements:
+    measurements = measurement_results(found.measurements)
+    return Measurements(measurements=measurements, exit_status=found.exit_status, faults=found.faults)
 
 
 def _profiled(suite: Suite) -> Suite:

@@ -75,6 +75,8 @@ def measurement_results(measurements: Sequence[Measurement]) -> list[Measurement
 
 class Measurements(CommandResult):
     measurements: list[MeasurementResult]
+    faults: list[str] = Field([], exclude=True, repr=False)
+    """The tracebacks of nightlap's own failures. Each also left a measurement `crashed`."""
 
     @property
     def records(self) -> list[Measurement]:

@@ -19,7 +19,7 @@ from .measuring import Progress, no_progress
 from .results import Measurements, measurement_results
 
 if TYPE_CHECKING:
-    from ..flows.local import Share
+    from ..deployments.local import Share
 
 
 class NightResult(Measurements):
@@ -48,17 +48,18 @@ def run(
     with progress(sum(len(suite.pairs(*share)) for share in shares)) as listener:
         listener.step("starting Prefect")
         with any_server(meanwhile=_import_ahead):
-            from ..flows.local import run_here
+            from ..deployments.local import run_here
 
             outcome = run_here(suite, place, shares, listener)
     return NightResult(
         measurements=measurement_results(
-            [_with_operators(each, place) for each in outcome.night.measurements]
+            [_with_operators(each, place) for each in outcome.results.measurements]
         ),
-        **checked_keys(outcome.morning.checked),
+        **checked_keys(outcome.checked),
         warehouse=place.warehouse,
-        report=outcome.morning.report,
+        report=place.report,
         exit_status=outcome.exit_status,
+        faults=outcome.results.faults,
         record=outcome,
     )
 
@@ -74,7 +75,7 @@ def _shares(suite: Suite, agent: str | None) -> list["Share"]:
 
 def _import_ahead() -> None:
     """Prefect and Great Expectations take seconds to import, and the server takes longer to start."""
-    for module in ("..flows.local", "..warehouse.checks.evaluate"):
+    for module in ("..deployments.local", "..warehouse.checks.evaluate"):
         import_module(module, __package__)
 
 

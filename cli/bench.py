@@ -35,7 +35,7 @@ def command(
 
     from ..api.measuring import bench
     from .render.measurements import print_measurements_csv
-    from .render.output import print_json
+    from .render.output import print_json, print_problems
     from .render.progress import progress
 
     result = bench(*sources, profile=profile, agent=agent, home=home, progress=progress, **measuring.flags())
@@ -45,6 +45,7 @@ def command(
         print_measurements_csv(result.records)
     else:
         _print(result.records, profile, details)
+    print_problems(result.faults)
     return result.exit_status
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from ..engine.core.home import Home
 from .options import DEFAULTS, AgentOption, HomeOption, JsonOption, Measuring
-from .render.output import err, out, print_json
+from .render.output import out, print_json, print_problems
 
 if TYPE_CHECKING:
-    from ..flows.local import RunResult
+    from ..deployments.local import RunResult
 
 
 def command(
@@ -41,8 +41,7 @@ def command(
     finally:
         # The libraries' exit handlers come after this one, and Ctrl-C in those would print a traceback.
         atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    for problem in (*result.record.morning.delivery.problems, *result.record.night.faults):
-        err.print(f"nightlap: {problem}")
+    print_problems([*result.record.delivery.problems, *result.faults])
     return result.exit_status
 
 
@@ -51,10 +50,10 @@ def _print(outcome: "RunResult", home: Home) -> None:
     from .render.measurements import print_measurements
     from .render.notices import print_warehouse
 
-    print_measurements(outcome.night.measurements)
+    print_measurements(outcome.results.measurements)
     out.print()
-    print_checked(outcome.morning.checked)
-    for line in outcome.morning.delivery.sent:
+    print_checked(outcome.checked)
+    for line in outcome.delivery.sent:
         out.print(line)
-    out.print(f"\nDashboard: {outcome.morning.report}", soft_wrap=True)
+    out.print(f"\nDashboard: {home.report}", soft_wrap=True)
     print_warehouse(home)

@@ -22,7 +22,7 @@ def command(
         Suites, .onnx files, test folders, archives, URLs or hf://owner/repo/file.
     """
     from ..api.measuring import validate
-    from .render.output import print_json
+    from .render.output import print_json, print_problems
     from .render.progress import progress
 
     result = validate(*sources, home=home, progress=progress, **measuring.flags())
@@ -30,6 +30,7 @@ def command(
         print_json(result)
     else:
         _print(result.records)
+    print_problems(result.faults)
     return result.exit_status
 
 

@@ -1,12 +1,17 @@
 """Putting pools, queues, deployments and schedules on a server. Doing it again changes nothing."""
 
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import CronSchedule
+from prefect.events.actions import ChangeFlowRunState
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
+from prefect.events.schemas.events import ResourceSpecification
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
@@ -16,13 +21,16 @@ from ..engine.suite.settings import Schedule
 from ..flows.bisect import bisect
 from ..flows.nightly import nightly
 from ..flows.publish import publish
-from ..tasks.flow_runs import TAG, WAREHOUSE, due_runs, nightly_deployments
-from ..tasks.suite_parameter import pack_suite, save_secrets
-from .automations import HEARTBEAT_SECONDS, apply_automation
+from ..tasks.flow_runs import TAG, WAREHOUSE, nightly_deployments
+from ..tasks.suite_parameter import pack_suite, replacing_secrets
 from .plan import POOLS, DeploymentPlan
 
 # Besides the run that each night asks for, so that an agent's silence is noticed.
 _PUBLISH_CRON = "30 */6 * * *"
+# The shortest that Prefect allows.
+_HEARTBEAT_SECONDS = 30
+_SILENCE = timedelta(seconds=4 * _HEARTBEAT_SECONDS)
+_NAME = "nightlap: crash runs that fell silent"
 
 
 def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
@@ -30,16 +38,16 @@ def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
 
     Returns each agent's pool.
     """
-    carried = pack_suite(plan.tables, plan.path)
+    packed = pack_suite(plan.tables, plan.path)
     agents = plan.agents({found.name: str(found.work_pool_name) for found in nightly_deployments(client)})
     for pool in POOLS:
         _apply_pool(client, pool)
-    save_secrets(carried, plan.suite.alerts)
-    for agent, pool in agents.items():
-        _apply_agent(client, agent, pool, carried.parameter, _cron(plan.schedule))
+    with replacing_secrets(packed, plan.suite.alerts):
+        for agent, pool in agents.items():
+            _apply_agent(client, agent, pool, packed.parameter, _cron(plan.schedule))
     silence = Schedule(cron=_PUBLISH_CRON, timezone=plan.schedule.timezone)
     _apply(client, publish, WAREHOUSE, WAREHOUSE, {}, _cron(silence))
-    apply_automation(client)
+    _apply_automation(client)
     return agents
 
 
@@ -101,7 +109,7 @@ def _apply(
         "work_queue_name": agent,
         "parameters": parameters,
         "tags": [TAG],
-        "job_variables": {"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS)}},
+        "job_variables": {"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(_HEARTBEAT_SECONDS)}},
     }
     # Writing a deployment deletes its coming runs for some seconds, which could lose one that is due now.
     with suppress(ObjectNotFound):
@@ -111,17 +119,13 @@ def _apply(
             return
     with suppress(ObjectAlreadyExists):
         client.create_work_queue(agent, work_pool_name=pool, concurrency_limit=1)
-    deployment_id = client.create_deployment(
+    client.create_deployment(
         client.create_flow_from_name(flow.name),
         parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
         pull_steps=[],
         schedules=schedules,
         **fields,
     )
-    # Prefect makes the future runs again, but one that waits for its agent would keep the old suite.
-    for run in due_runs(client, deployment_id):
-        if run.auto_scheduled:
-            client.update_flow_run(run.id, parameters=parameters)
 
 
 def _cron(schedule: Schedule) -> list[DeploymentScheduleCreate]:
@@ -133,3 +137,28 @@ def _cron(schedule: Schedule) -> list[DeploymentScheduleCreate]:
             'Write a plainer one in [schedule], such as "0 2 * * *".'
         ) from error
     return [DeploymentScheduleCreate(schedule=cron)]
+
+
+def _apply_automation(client: SyncPrefectClient) -> None:
+    """A run whose machine died stays Running for good, and its queue would start no other."""
+    final_states = ("Completed", "Failed", "Cancelled", "Skipped", "Crashed", "TimedOut")
+    automation = AutomationCore(
+        name=_NAME,
+        description="Marks a nightlap run as crashed when its heartbeats stop, which frees its queue.",
+        trigger=EventTrigger(
+            match=ResourceSpecification({"prefect.resource.id": "prefect.flow-run.*"}),
+            match_related=ResourceSpecification({"prefect.resource.id": f"prefect.tag.{TAG}"}),
+            after={"prefect.flow-run.heartbeat"},
+            expect={f"prefect.flow-run.{event}" for event in ("heartbeat", *final_states)},
+            for_each={"prefect.resource.id"},
+            posture=Posture.Proactive,
+            within=_SILENCE,
+        ),
+        actions=[
+            ChangeFlowRunState(state=StateType.CRASHED, message="Its agent stopped sending heartbeats.")
+        ],
+    )
+    if existing := client.read_automations_by_name(_NAME):
+        client.update_automation(existing[0].id, automation)
+    else:
+        client.create_automation(automation)

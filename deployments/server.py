@@ -4,7 +4,6 @@ A start takes seconds. Nothing here imports Prefect, so that the caller can do t
 """
 
 import errno
-import http.client
 import ipaddress
 import os
 import secrets
@@ -18,6 +17,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
+import httpx
 from filelock import FileLock, Timeout
 
 from ..engine.core.errors import UserError
@@ -58,12 +58,10 @@ class Server:
 
     def wait_until_ready(self) -> None:
         # The socket already listens, so this one request waits until the server takes it up, or dies.
-        with closing(http.client.HTTPConnection(self.host, self.port, timeout=_START_SECONDS)) as connection:
-            try:
-                connection.request("GET", "/api/health")
-                connection.getresponse().read()
-            except (OSError, http.client.HTTPException) as error:
-                raise self.failure("didn't start") from error
+        try:
+            httpx.get(f"{self.api_url}/health", timeout=_START_SECONDS, trust_env=False)
+        except httpx.HTTPError as error:
+            raise self.failure("didn't start") from error
 
     def failure(self, what: str) -> UserError:
         lines = (self.folder / _LOG).read_text(errors="replace").strip().splitlines()

@@ -20,10 +20,9 @@ from ..tasks.agents import Agent
 from .connection import explain
 from .deploy import deploy
 from .plan import DeploymentPlan
-from .recovery import free_slot
 from .registration import register
 from .server import Server
-from .workers import Worker, stop_flow_runs
+from .workers import Worker, free_slot, stop_flow_runs
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
 _WATCH_SECONDS = 2

@@ -9,23 +9,29 @@ from typing import Any
 from uuid import UUID
 
 import anyio
+import filelock
 import httpx
 import psutil
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Crashed
 from prefect.utilities.processutils import command_to_string
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker
 
 from ..engine.core.errors import UserError
 from ..engine.core.text import redact
 from ..tasks.agents import Agent
+from ..tasks.flow_runs import in_states
+from ..tasks.transport.sending import send_outbox
 from . import child
 from .connection import explain
-from .recovery import free_slot, send_leftovers
 from .registration import register
 
-_UPKEEP_SECONDS = 30
+_RECOVERY_SECONDS = 30
 
 
 class _Job(ProcessJobConfiguration):
@@ -43,7 +49,7 @@ class Worker:
     _runs: dict[UUID, str] = field(default_factory=dict)
     """The names of the runs that were taken, and whose end is still to be told."""
     _trouble: str | None = None
-    _upkeep_at: float = 0
+    _recover_at: float = 0
     replaced_by: str | None = None
     _stopping: bool = False
 
@@ -75,16 +81,16 @@ class Worker:
     async def _turn(self, worker: ProcessWorker) -> None:
         is_idle = worker.limiter.borrowed_tokens == 0
         try:
-            if time.monotonic() >= self._upkeep_at or (is_idle and self._runs):
+            if time.monotonic() >= self._recover_at or (is_idle and self._runs):
                 await worker.sync_with_backend()
                 if is_idle:
-                    await anyio.to_thread.run_sync(self._upkeep, abandon_on_cancel=True)
-                self._upkeep_at = time.monotonic() + _UPKEEP_SECONDS
+                    await anyio.to_thread.run_sync(self._recover, abandon_on_cancel=True)
+                self._recover_at = time.monotonic() + _RECOVERY_SECONDS
             if not self._stopping and not self.replaced_by:
                 await self._take_runs(worker)
         except httpx.HTTPError as error:
             self._complain(f"{explain(error, worker.client.api_url)} Still trying.")
-            self._upkeep_at = 0
+            self._recover_at = 0
         else:
             if self._trouble:
                 self._trouble = None
@@ -96,7 +102,7 @@ class Worker:
                 self._runs[run.id] = run.name
                 self._tell(f"run {run.name} started.")
 
-    def _upkeep(self) -> None:
+    def _recover(self) -> None:
         with get_client(sync_client=True) as client:
             self.replaced_by = register(client, self.agent)
             if self.replaced_by:
@@ -123,6 +129,30 @@ class Worker:
 
     def _tell(self, news: str) -> None:
         self.say(f"{self.agent.name}: {news.strip()}")
+
+
+def free_slot(client: SyncPrefectClient, agent: str, pool: str) -> int:
+    """End the runs that the server takes to be going on in an idle agent. Returns how many there were."""
+    runs = client.read_flow_runs(
+        flow_run_filter=filters.FlowRunFilter(
+            state=in_states(StateType.PENDING, StateType.RUNNING, StateType.CANCELLING)
+        ),
+        work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[pool])),
+        work_queue_filter=filters.WorkQueueFilter(name=filters.WorkQueueFilterName(any_=[agent])),
+    )
+    for run in runs:
+        end = Cancelled if run.state_type == StateType.CANCELLING else Crashed
+        message = "Its process is gone. The measurements that it finished are sent to the warehouse."
+        client.set_flow_run_state(run.id, end(message=message), force=True)
+    return len(runs)
+
+
+def send_leftovers(client: SyncPrefectClient, agent: Agent) -> int:
+    """Returns how many batches were sent. A night that is going on sends its own when it ends."""
+    if agent.unconfirmed():
+        with suppress(filelock.Timeout), agent.night_lock.acquire(blocking=False):
+            return send_outbox(client, agent)
+    return 0
 
 
 def stop_flow_runs() -> None:

@@ -1,18 +1,15 @@
 """The flow behind `bisect/<agent>`."""
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 from prefect import flow
 from prefect.client.schemas.objects import State
 
-from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
-from ..engine.diagnosis.bisect import end_of, fitting_targets
-from ..engine.suite.suite import Series
-from ..tasks.bisecting import search_releases, show_bisection, summarise
-from ..tasks.final_states import ending, failing_plainly
-from ..tasks.suite_parameter import SuiteParameter, open_suite
+from ..engine.diagnosis.bisect import end_of
+from ..tasks.bisecting import only_series, search_releases, show_bisection, summarise
+from ..tasks.states import failing_plainly, final_state
+from ..tasks.suite_parameter import SuiteParameter, suite_of_run
 
 
 @flow(name="bisect", persist_result=False)
@@ -37,22 +34,8 @@ def bisect(
         agent: The agent's name.
         pool: The agent's pool.
     """
-    chosen = open_suite(suite).narrow([workload], [target] if target else [])
-    subject, base = _only_series(chosen.pairs(agent, pool), agent, good, bad)
+    chosen = suite_of_run(suite).narrow([workload], [target] if target else [])
+    subject, base = only_series(chosen.pairs(agent, pool), agent, good, bad)
     found = search_releases(subject, end_of(base, good), end_of(base, bad), Home.locate(), chosen.detection)
     show_bisection(subject.name, found)
-    return ending(summarise(found))
-
-
-def _only_series(pairs: Sequence[Series], agent: str, good: str, bad: str) -> Series:
-    targets = fitting_targets((target for _, target in pairs), good, bad)
-    fitting = [(workload, target) for workload, target in pairs if target in targets]
-    if not fitting:
-        raise UserError(
-            f"The suite gives {agent} no such workload and target for {good} and {bad}. "
-            "Give bare versions, such as 1.26.0, and bisect on the agent that has the target."
-        )
-    if len(fitting) > 1:
-        series = [f"{workload.name} on {target.name}" for workload, target in fitting]
-        raise UserError(f"Set workload and target so that one series is left. {suggest('', series)}")
-    return fitting[0]
+    return final_state(summarise(found))

@@ -1,17 +1,18 @@
-"""The flow behind `publish/warehouse`."""
+"""The flow behind `publish/warehouse`, and the second half of `nightlap run`."""
 
 from typing import Any
 
-from prefect import flow, get_run_logger
+from prefect import flow
 from prefect.client.schemas.objects import State
 
 from ..engine.core.home import Home
-from ..tasks.backlog import skipping_missed_runs
-from ..tasks.final_states import failing_plainly
-from ..tasks.missing_agents import expect_missing_agents
-from ..tasks.publishing import collect
+from ..engine.measure.host_lock import host_lock
+from ..tasks.flow_runs import skipping_missed_runs
+from ..tasks.local_run import local_run
+from ..tasks.publishing import alert, check, collect, report, state_of
+from ..tasks.states import failing_plainly
 from ..tasks.suite_parameter import open_alerts
-from .morning import publish_home, quiet_moment
+from ..tasks.watching import expect_missing_agents
 
 
 @flow(name="publish", persist_result=False)
@@ -23,8 +24,18 @@ def publish(suite: str | None = None) -> State[Any]:
     Args:
         suite: The path of a suite to take `[alerts]` from. By default, what `nightlap deploy` stored.
     """
-    home = Home.locate()
-    with quiet_moment(home, get_run_logger().info):
-        collect(home)
-        expect_missing_agents(home)
-        return publish_home(home, open_alerts(suite)).ending()
+    local = local_run.get()
+    home = local.home if local else Home.locate()
+    with host_lock():
+        if not local:
+            collect(home)
+            expect_missing_agents(home)
+        checked = check(home)
+        try:
+            report(home)
+        finally:
+            # A dashboard that can't be written mustn't silence an alert.
+            delivery = alert(home, checked, local.suite.alerts if local else open_alerts(suite))
+    if local:
+        local.published = checked, delivery
+    return state_of(checked)

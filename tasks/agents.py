@@ -1,19 +1,18 @@
 """What an agent keeps in its home: its outbox, and the lock that it holds during a night."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..engine.core.bundles import SUFFIX, Bundle, bundle_id, bundle_paths, encode
+from ..engine.core.deadline import deadline
 from ..engine.core.files import write_atomically
 from ..engine.core.home import Home
 from ..engine.core.records.base import fingerprint
-
-_NIGHT_LOCK = "night.lock"
 
 
 def agent_key(name: str) -> str:
@@ -37,11 +36,21 @@ class Agent:
 
     @property
     def night_lock(self) -> FileLock:
-        return FileLock(self.folder / _NIGHT_LOCK)
+        return FileLock(self.folder / "night.lock")
 
-    def at_work(self, on_wait: Callable[[str], None]) -> AbstractContextManager[object]:
+    def at_work(self, on_wait: Callable[[str], None], wait_seconds: float) -> AbstractContextManager[object]:
         """Take the night lock, as a context manager."""
-        return _acquire(self.night_lock, on_wait)
+        lock = self.night_lock
+        try:
+            return lock.acquire(blocking=False)
+        except Timeout:
+            on_wait("waiting for another run on this home to end")
+        reason = (
+            f'Another run of the agent "{self.name}" on this home was still going after {wait_seconds:g} s. '
+            "Stop it or, to wait longer, raise wait_seconds under [deadlines]."
+        )
+        with deadline(wait_seconds, reason):
+            return lock.acquire(poll_interval=1)
 
     def post(self, bundle: Bundle) -> None:
         write_atomically(self.outbox / f"{bundle.id}{SUFFIX}", encode(bundle))
@@ -55,20 +64,3 @@ class Agent:
         for path in bundle_paths(self.outbox):
             if bundle_id(path) in confirmed:
                 path.unlink()
-
-
-@contextmanager
-def between_nights(home: Home, on_wait: Callable[[str], None]) -> Iterator[None]:
-    """Wait for the nights that write to this home: half of a night would fail the check of completeness."""
-    with ExitStack() as stack:
-        for folder in sorted(home.root.glob("agents/*/")):
-            stack.enter_context(_acquire(FileLock(folder / _NIGHT_LOCK), on_wait))
-        yield
-
-
-def _acquire(lock: FileLock, on_wait: Callable[[str], None]) -> AbstractContextManager[object]:
-    try:
-        return lock.acquire(blocking=False)
-    except Timeout:
-        on_wait("waiting for another run on this home to end")
-        return lock.acquire(poll_interval=1)

@@ -1,16 +1,20 @@
 """The tasks of a bisection."""
 
+from collections.abc import Sequence
+
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 
+from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
 from ..engine.core.records.race import Bisection
-from ..engine.diagnosis.bisect import bisect
+from ..engine.diagnosis.bisect import bisect, fitting_targets
 from ..engine.measure.races.wording import conclusion
 from ..engine.suite.settings import Detection
+from ..engine.suite.suite import Series
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
-from .steps import step
+from .states import step
 
 
 @step("bisect {workload.name} from {good.name} to {bad.name}")
@@ -29,3 +33,17 @@ def show_bisection(workload: str, found: Bisection) -> None:
 
 def summarise(found: Bisection) -> str:
     return " ".join(conclusion(found))
+
+
+def only_series(pairs: Sequence[Series], agent: str, good: str, bad: str) -> Series:
+    targets = fitting_targets((target for _, target in pairs), good, bad)
+    fitting = [(workload, target) for workload, target in pairs if target in targets]
+    if not fitting:
+        raise UserError(
+            f"The suite gives {agent} no such workload and target for {good} and {bad}. "
+            "Give bare versions, such as 1.26.0, and bisect on the agent that has the target."
+        )
+    if len(fitting) > 1:
+        series = [f"{workload.name} on {target.name}" for workload, target in fitting]
+        raise UserError(f"Set workload and target so that one series is left. {suggest('', series)}")
+    return fitting[0]

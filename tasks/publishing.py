@@ -1,15 +1,18 @@
 """The tasks that turn bundles into findings, a dashboard and alerts."""
 
 from pathlib import Path
+from typing import Any
 
 from prefect import get_client, get_run_logger
+from prefect.client.schemas.objects import State
 
 from ..dashboards.report import write_report
 from ..engine.core.home import Home
 from ..engine.suite.settings import Alerts
-from ..warehouse.checks.check import Checked, check
+from ..warehouse.checks.check import Checked
+from ..warehouse.checks.check import check as check_home
 from .alerts import Delivery, send_alerts
-from .steps import step
+from .states import final_state, step
 from .transport.receiving import Collected, collect_bundles
 
 
@@ -29,20 +32,20 @@ def gate_problem(checked: Checked) -> str | None:
     return None if checked.gate.passed else f"The gate didn't pass: {', '.join(names)}."
 
 
-@step("append, detect and check", problem=gate_problem)
-def check_warehouse(home: Home) -> Checked:
-    checked = check(home)
+@step("check", problem=gate_problem)
+def check(home: Home) -> Checked:
+    checked = check_home(home)
     for warning in checked.warnings:
         get_run_logger().warning(warning)
     return checked
 
 
-@step("write the dashboard")
-def write_dashboard(home: Home) -> Path:
+@step("report")
+def report(home: Home) -> Path:
     return write_report(home)
 
 
-@step("send alerts")
+@step("alert")
 def alert(home: Home, checked: Checked, alerts: Alerts) -> Delivery:
     delivery = send_alerts(home, checked.findings, alerts)
     for line in delivery.sent:
@@ -50,3 +53,9 @@ def alert(home: Home, checked: Checked, alerts: Alerts) -> Delivery:
     for line in delivery.problems:
         get_run_logger().warning(line)
     return delivery
+
+
+def state_of(checked: Checked) -> State[Any]:
+    still_open = sum(finding.fails_gate for finding in checked.findings)
+    summary = f"New measurements: {checked.ingested}. Open findings: {still_open}."
+    return final_state(summary, list(filter(None, [gate_problem(checked)])))

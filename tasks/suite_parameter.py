@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -15,9 +16,10 @@ from ..engine.core.text import redact
 from ..engine.suite.loading import BUILTIN, load_suite, parse_suite
 from ..engine.suite.settings import Alerts
 from ..engine.suite.suite import Suite
+from .flow_runs import this_deployment
 
 SuiteParameter = dict[str, Any] | str | None
-"""A carried suite; or the path of a suite file on the agent; or nothing, for the built-in suite."""
+"""A packed suite; or the path of a suite file on the agent; or nothing, for the built-in suite."""
 
 URLS_BLOCK = "nightlap-urls"
 ALERTS_BLOCK = "nightlap-alerts"
@@ -75,15 +77,32 @@ def open_suite(parameter: SuiteParameter) -> Suite:
         raise UserError("The deployment's suite is incomplete. Run `nightlap deploy` again.") from error
 
 
-def save_secrets(carried: PackedSuite, alerts: Alerts) -> None:
-    for name, value in ((URLS_BLOCK, carried.urls), (ALERTS_BLOCK, alerts.model_dump())):
-        # Prefect blanks a text, but would show the values of a table.
-        Secret(value=json.dumps(value)).save(name, overwrite=True)
+def suite_of_run(parameter: SuiteParameter) -> Suite:
+    """A run keeps the edition that was deployed when it was queued, whose secrets may be gone by now."""
+    deployment = this_deployment() if isinstance(parameter, dict) else None
+    return open_suite(deployment.parameters.get("suite") if deployment else parameter)
+
+
+@contextmanager
+def replacing_secrets(packed: PackedSuite, alerts: Alerts) -> Iterator[None]:
+    """The old edition's URLs stay until the block has given every deployment the new one."""
+    former = _load_secret(URLS_BLOCK)
+    _save_secret(URLS_BLOCK, former | packed.urls)
+    # An older warehouse would refuse a key that it doesn't know, even an empty one.
+    _save_secret(ALERTS_BLOCK, alerts.model_dump(exclude_defaults=True))
+    yield
+    if former.keys() - packed.urls.keys():
+        _save_secret(URLS_BLOCK, packed.urls)
 
 
 def open_alerts(suite_file: str | None) -> Alerts:
     """The `[alerts]` of a suite file on this machine, or else those that `deploy` stored."""
     return open_suite(suite_file).alerts if suite_file else Alerts.model_validate(_load_secret(ALERTS_BLOCK))
+
+
+def _save_secret(name: str, value: dict[str, Any]) -> None:
+    # Prefect blanks a text, but would show the values of a table.
+    Secret(value=json.dumps(value)).save(name, overwrite=True)
 
 
 def _load_secret(name: str) -> dict[str, Any]:

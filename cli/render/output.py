@@ -36,6 +36,11 @@ out = _Console(markup=False, highlight=False, emoji=False)
 err = _Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
+def print_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        err.print(f"nightlap: {problem}")
+
+
 def table(*headers: str, right: Iterable[str] = ()) -> Table:
     """An empty table. The columns named in `right` hold numbers, and never wrap."""
     numeric = set(right)

@@ -3,9 +3,12 @@
 import gzip
 import json
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from .files import write_atomically
@@ -66,3 +69,25 @@ def bundle_paths(folder: Path) -> list[Path]:
 
 def bundle_id(path: Path) -> str:
     return path.name.removesuffix(SUFFIX)
+
+
+@contextmanager
+def in_progress(home: Home, run_id: str) -> Iterator[None]:
+    """Tell the warehouse that more of this run's bundles are to come. A kill ends that too."""
+    path = home.create().root / "running" / run_id
+    with FileLock(path):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def runs_in_progress(home: Home) -> set[str]:
+    running = set()
+    for path in home.root.glob("running/*"):
+        try:
+            with FileLock(path, blocking=False):
+                path.unlink(missing_ok=True)
+        except (Timeout, PermissionError):
+            running.add(path.name)
+    return running

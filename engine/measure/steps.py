@@ -1,109 +1,231 @@
-"""The steps of one measurement."""
+"""The steps that every series goes through: fetch, validate, benchmark and save.
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+`measure_suite` calls them directly, and the flow `nightly` calls each as a Prefect task.
+"""
 
-from ..core.errors import NotMeasured
-from ..core.home import Home
+import errno
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..core.deadline import deadline
+from ..core.errors import DISK_FULL, NotMeasured, UserError
+from ..core.home import Home, cache_folder
 from ..core.records.base import new_id
 from ..core.records.measurement import Measurement
-from ..core.statuses import TIMED
+from ..core.statuses import EXIT_FAILED, EXIT_INTERNAL, EXIT_OK, TIMED, exit_status
 from ..core.text import redact
 from ..models.prepare import prepare
-from ..models.prepared import Prepared, Progress, ReadyBuild
+from ..models.prepared import Prepared, ReadyBuild
 from ..runtimes.environment import Environment
 from ..runtimes.environments.resolve import resolve_environment
-from ..suite.suite import Suite
-from ..suite.target import Target
+from ..suite.suite import Series, Suite
 from ..suite.workload import Workload
 from ..validation.validate import ValidationResult, validate
 from .host_lock import host_lock
 from .listener import Listener
 from .machine import describe_machine
+from .races.baselines import race_baseline, settle_baseline
 from .timing import time_build
 
-
-class Builds:
-    """Resolves each target once, and prepares a workload once for all its targets. Failures are kept too."""
-
-    def __init__(
-        self,
-        listener: Listener,
-        resolve: Callable[[Target], Environment] = resolve_environment,
-        prepare: Callable[[Workload, Progress], Prepared] = prepare,
-    ) -> None:
-        self._listener, self._resolve, self._prepare = listener, resolve, prepare
-        self._environments: dict[str, Environment | NotMeasured] = {}
-        self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
-
-    def ready(self, workload: Workload, target: Target) -> ReadyBuild:
-        # The environment comes first, so that nothing is downloaded for a device that isn't here.
-        if isinstance(environment := self._environment(target), NotMeasured):
-            raise NotMeasured(environment.status, environment.reason)
-        if isinstance(prepared := self._prepared(workload), NotMeasured):
-            raise NotMeasured(prepared.status, prepared.reason)
-        return ReadyBuild(prepared, target, environment)
-
-    def _environment(self, target: Target) -> Environment | NotMeasured:
-        if target.name not in self._environments:
-            self._listener.step("resolving the environment")
-            try:
-                self._environments[target.name] = self._resolve(target)
-            except NotMeasured as error:
-                self._environments[target.name] = error
-        return self._environments[target.name]
-
-    def _prepared(self, workload: Workload) -> Prepared | NotMeasured:
-        if self._latest is None or self._latest[0] != workload:
-            self._listener.step("preparing the model")
-            try:
-                self._latest = workload, self._prepare(workload, self._listener.download)
-            except NotMeasured as error:
-                self._latest = workload, error
-        return self._latest[1]
+Fetched = TypeVar("Fetched")
 
 
-@dataclass(frozen=True)
-class RunContext:
-    """What all of a run's measurements have in common."""
-
-    run_id: str
-    agent: str
-    ad_hoc: bool = False
-
-
-def not_measured(label: RunContext, workload: Workload, target: Target, error: NotMeasured) -> Measurement:
-    return Measurement(**_identity(label, workload, target), status=error.status, reason=redact(error.reason))
-
-
-def measure(
-    label: RunContext, ready: ReadyBuild, validated: ValidationResult, timed: bool = True
-) -> Measurement:
-    """Record a validated and, unless it forbids that, time and profile the build."""
-    prepared = ready.prepared
-    judged = Measurement(
-        **_identity(label, prepared.workload, ready.target),
-        status=validated.status,
-        reason=validated.reason,
-        warnings=list(dict.fromkeys([*ready.environment.warnings, *validated.warnings])),
-        build=ready.build,
-        device=validated.device,
-        placement=validated.placement,
-        inputs=list(prepared.inputs),
-        outputs=list(validated.outputs),
-        validation=validated.validation,
-    )
-    if not timed or judged.status not in TIMED:
-        return judged
+def _time(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
+    pipeline.listener.step("timing")
     try:
-        found = time_build(ready)
+        found = time_build(build)
     except NotMeasured as error:
         # The runtime has just run this model, so a refusal now is a failure and not a missing feature.
         status = "crashed" if error.status == "unsupported" else error.status
-        return judged.model_copy(update={"status": status, "reason": f"Timing failed. {error.reason}"})
-    return judged.model_copy(update={**vars(found), "warnings": judged.warnings + found.warnings})
+        return measurement.model_copy(update={"status": status, "reason": f"Timing failed. {error.reason}"})
+    return measurement.model_copy(update={**vars(found), "warnings": measurement.warnings + found.warnings})
+
+
+def _race(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
+    if not pipeline.store:
+        return measurement
+    pipeline.listener.step("racing, if the build is new")
+    outcome = race_baseline(build, measurement, pipeline.home, pipeline.suite.detection, len(pipeline.plan))
+    return measurement.model_copy(update={"baseline_race": outcome})
+
+
+STAGES: tuple[Callable[["Pipeline", ReadyBuild, Measurement], Measurement], ...] = (
+    _time,
+    _race,
+)
+"""What `benchmark` does, in order. Each adds to the measurement, and one that fails it is the last."""
+
+
+@dataclass
+class Results:
+    measurements: list[Measurement] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """The tracebacks of nightlap's own failures."""
+
+    @property
+    def exit_status(self) -> int:
+        lost = any(map(lost_race, self.measurements))
+        own = EXIT_INTERNAL if self.faults else EXIT_FAILED if lost else EXIT_OK
+        return max(exit_status(self.measurements), own)
+
+
+def lost_race(measurement: Measurement) -> str | None:
+    """A sentence, if the new build is slower than its baseline."""
+    outcome = measurement.baseline_race
+    if outcome and outcome.race and outcome.race.verdict == "slower":
+        return f"{outcome.race.ratio - 1:.1%} slower than its baseline (cause: {outcome.cause})"
+    return None
+
+
+@dataclass
+class Pipeline:
+    """One run's steps, and what they have found so far."""
+
+    suite: Suite
+    plan: Sequence[Series]
+    home: Home
+    agent: str | None
+    """With none, a measurement is named after its target's pool."""
+    listener: Listener = field(default_factory=Listener)
+    run_id: str = field(default_factory=new_id)
+    store: Callable[[Measurement], object] | None = None
+    """Only a run that stores its measurements has baselines to race."""
+    timed: bool = True
+    diagnose: bool = False
+    results: Results = field(default_factory=Results)
+
+    def __post_init__(self) -> None:
+        self._ends_at = time.monotonic() + self.suite.deadlines.night_seconds
+        self._environments: dict[str, Environment | NotMeasured] = {}
+        self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
+
+    @contextmanager
+    def attempt(self, series: Series) -> Iterator[None]:
+        """If a step fails the series, save that. Not even a fault in nightlap stops the other series."""
+        self.listener.begin(series[0].name, series[1].name)
+        before = len(self.results.measurements)
+        try:
+            yield
+        except Exception as error:
+            if len(self.results.measurements) > before or self._spoils_all(error):
+                raise
+            failure = error if isinstance(error, NotMeasured) else self._fault(error)
+            reason = redact(failure.reason)
+            self.save(None, Measurement(**self._identity(series), status=failure.status, reason=reason))
+
+    def fetch(self, series: Series) -> ReadyBuild:
+        """Install each target once, and prepare a workload once for all its targets. Failures count too."""
+        workload, target = series
+        with self._turn():
+            # The environment comes first, so that nothing is downloaded for a device that isn't here.
+            if target.name not in self._environments:
+                install = partial(resolve_environment, target)
+                self._environments[target.name] = self._fetched("resolving the environment", install)
+            environment = _unless_failed(self._environments[target.name])
+            if self._latest is None or self._latest[0] != workload:
+                download = partial(prepare, workload, self.listener.download)
+                self._latest = workload, self._fetched("preparing the model", download)
+            return ReadyBuild(_unless_failed(self._latest[1]), target, environment)
+
+    def validate(self, build: ReadyBuild) -> ValidationResult:
+        with self._turn():
+            self.listener.step("validating")
+            return validate(build, self.home, diagnose=self.diagnose, run_id=self.run_id)
+
+    def benchmark(self, build: ReadyBuild, validation: ValidationResult) -> Measurement:
+        """A build that failed its validation is only recorded: a wrong answer has no latency."""
+        if not self.timed or validation.status not in TIMED:
+            return self._validated(build, validation)
+        with self._turn():
+            measurement = self._validated(build, validation)
+            for stage in STAGES:
+                if measurement.status in TIMED:
+                    measurement = stage(self, build, measurement)
+        return measurement
+
+    def save(self, build: ReadyBuild | None, measurement: Measurement) -> None:
+        # Where bundles hold the samples and operators, memory stays flat over a long night.
+        dropped: dict[str, Any] = {"processes": [], "operators": []} if self.store else {}
+        self.results.measurements.append(measurement.model_copy(update=dropped))
+        if self.store:
+            self.store(measurement)
+            if build:
+                settle_baseline(build, measurement, self.home)
+        self.listener.end(measurement)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Have the host alone, as even an install would disturb another agent's timing, and keep to time."""
+        night_left_seconds = self._ends_at - time.monotonic()
+        with self._within("night_seconds", "the whole run", night_left_seconds), ExitStack() as stack:
+            if self.timed:
+                with self._within("wait_seconds", "waiting for another measurement on this host"):
+                    stack.enter_context(host_lock(self.listener.step))
+            yield
+
+    def _within(self, key: str, doing: str, seconds: float | None = None) -> AbstractContextManager[None]:
+        limit = getattr(self.suite.deadlines, key)
+        reason = f"Gave up, as {doing} took over {limit:g} s. To allow more, raise {key} under [deadlines]."
+        return deadline(limit if seconds is None else seconds, reason)
+
+    def _fetched(self, doing: str, fetch: Callable[[], Fetched]) -> Fetched | NotMeasured:
+        self.listener.step(doing)
+        try:
+            with self._within("fetch_seconds", doing):
+                return fetch()
+        except NotMeasured as error:
+            return error
+
+    def _validated(self, build: ReadyBuild, validation: ValidationResult) -> Measurement:
+        return Measurement(
+            **self._identity((build.prepared.workload, build.target)),
+            status=validation.status,
+            reason=validation.reason,
+            warnings=list(dict.fromkeys([*build.environment.warnings, *validation.warnings])),
+            build=build.build,
+            device=validation.device,
+            placement=validation.placement,
+            inputs=list(build.prepared.inputs),
+            outputs=list(validation.outputs),
+            validation=validation.validation,
+        )
+
+    def _identity(self, series: Series) -> dict[str, Any]:
+        workload, target = series
+        return {
+            "run_id": self.run_id,
+            "agent": self.agent or target.pool,
+            "ad_hoc": self.suite.ad_hoc,
+            "workload": workload.name,
+            "target": target.name,
+            "optional": target.optional,
+            "params": workload.named_params,
+            "machine": describe_machine(),
+        }
+
+    def _fault(self, error: Exception) -> NotMeasured:
+        self.results.faults.append(redact("".join(traceback.format_exception(error))))
+        return NotMeasured("crashed", f"This is a fault in nightlap, not in the model: {error!r}")
+
+    def _spoils_all(self, error: Exception) -> bool:
+        """Whether the home, the cache or the disk is at fault, which would fail every other series too."""
+        if not isinstance(error, OSError):
+            return isinstance(error, UserError)
+        file = Path(str(error.filename))
+        is_ours = file.is_relative_to(self.home.root) or file.is_relative_to(cache_folder(""))
+        return error.errno in (*DISK_FULL, errno.EROFS) or (error.errno == errno.EACCES and is_ours)
+
+
+def _unless_failed(fetched: Fetched | NotMeasured) -> Fetched:
+    if isinstance(fetched, NotMeasured):
+        raise NotMeasured(fetched.status, fetched.reason)
+    return fetched
 
 
 def measure_suite(
@@ -114,36 +236,13 @@ def measure_suite(
     timed: bool = True,
     diagnose: bool = False,
     listener: Listener | None = None,
-) -> Iterator[Measurement]:
-    """Each workload on each target. With no `agent`, a measurement is named after its target's pool."""
-    listener = listener or Listener()
-    run_id, builds = new_id(), Builds(listener)
-    for workload, target in suite.pairs():
-        label = RunContext(run_id, agent or target.pool, suite.ad_hoc)
-        listener.begin(workload.name, target.name)
-        try:
-            ready = builds.ready(workload, target)
-        except NotMeasured as error:
-            measurement = not_measured(label, workload, target, error)
-        else:
-            with host_lock(listener.step) if timed else nullcontext():
-                listener.step("validating")
-                validated = validate(ready, home, diagnose=diagnose, run_id=run_id)
-                if timed and validated.status in TIMED:
-                    listener.step("timing")
-                measurement = measure(label, ready, validated, timed)
-        listener.end(measurement)
-        yield measurement
-
-
-def _identity(label: RunContext, workload: Workload, target: Target) -> dict[str, Any]:
-    return {
-        "run_id": label.run_id,
-        "agent": label.agent,
-        "ad_hoc": label.ad_hoc,
-        "workload": workload.name,
-        "target": target.name,
-        "optional": target.optional,
-        "params": workload.named_params,
-        "machine": describe_machine(),
-    }
+) -> Results:
+    """Each workload on each target, with no Prefect. Nothing is stored."""
+    plan = suite.pairs()
+    pipeline = Pipeline(suite, plan, home, agent, listener or Listener(), timed=timed, diagnose=diagnose)
+    for series in plan:
+        with pipeline.attempt(series):
+            build = pipeline.fetch(series)
+            validation = pipeline.validate(build)
+            pipeline.save(build, pipeline.benchmark(build, validation))
+    return pipeline.results

@@ -16,7 +16,7 @@ from cronsim import CronSim, CronSimError
 from ..core.errors import UserError, suggest
 from .errors import checked, refuse_unknown_keys
 from .names import matches
-from .settings import Alerts, Detection, Exclusion, Schedule, Timing, time_zone
+from .settings import Alerts, Deadlines, Detection, Exclusion, Schedule, Timing, time_zone
 from .suite import Series, Suite
 from .sweeps import MOST_POINTS, Named, expand_target, expand_workload
 from .target import DEFAULT_TARGET, Target, parse_target
@@ -25,7 +25,7 @@ from .workload import Workload
 BUILTIN = Path(__file__).with_name("builtin.toml")
 MOST_SERIES = 50_000
 
-_KEYS = {"name", "workload", "target", "exclude", "timing", "schedule", "detection", "alerts"}
+_KEYS = {"name", "workload", "target", "exclude", "timing", "schedule", "deadlines", "detection", "alerts"}
 
 
 def load_suite(path: Path) -> Suite:
@@ -49,6 +49,7 @@ def parse_suite(data: Mapping[str, Any], root: Path, origin: str) -> Suite:
         path=os.path.normpath(Path(origin).absolute()),
         series=_series(data, workloads, targets, origin),
         schedule=_schedule(data.get("schedule", {}), f"{origin}, [schedule]"),
+        deadlines=checked(Deadlines, data.get("deadlines", {}), f"{origin}, [deadlines]"),
         detection=checked(Detection, data.get("detection", {}), f"{origin}, [detection]"),
         alerts=checked(Alerts, data.get("alerts", {}), f"{origin}, [alerts]"),
     )

@@ -44,6 +44,15 @@ class Schedule(Table):
     timezone: str = "UTC"
 
 
+class Deadlines(Table):
+    fetch_seconds: float = Field(3600, gt=0, le=31_536_000)
+    """For installing one target, and again for downloading and preparing one model."""
+    wait_seconds: float = Field(7200, gt=0, le=31_536_000)
+    """For one wait until the host, or the agent, is free."""
+    night_seconds: float = Field(72_000, gt=0, le=31_536_000)
+    """For a whole run. The default leaves a daily schedule's next night free to start."""
+
+
 class Detection(Table):
     min_change: float = Field(0.02, gt=0, lt=1)
     """The smallest change that a race reports."""
@@ -55,6 +64,7 @@ class Detection(Table):
 class Alerts(Table):
     urls: list[str] = Field([], repr=False)
     report_url: str | None = None
+    heartbeat_url: str | None = Field(None, repr=False)
 
 
 class Exclusion(Table):

@@ -8,7 +8,7 @@ from ... import __version__
 from ..core.errors import UserError, suggest
 from ..core.records.run import ExpectedSeries, Run
 from .names import matches
-from .settings import Alerts, Detection, Schedule
+from .settings import Alerts, Deadlines, Detection, Schedule
 from .target import Target
 from .workload import Workload
 
@@ -27,6 +27,7 @@ class Suite:
     schedule: Schedule | None = None
     """When the series are due; none for models that were only named on the command line."""
     detection: Detection = field(default_factory=Detection)
+    deadlines: Deadlines = field(default_factory=Deadlines)
     alerts: Alerts = field(default_factory=Alerts)
     ad_hoc: bool = False
     chosen: tuple[Series, ...] | None = None

@@ -10,7 +10,7 @@ from prefect.exceptions import ObjectNotFound
 from ...engine.core.text import redact
 from ..agents import Agent
 from ..flow_runs import PUBLISH, due_runs
-from ..steps import step
+from ..states import step
 from .batches import pack
 from .mailbox import post_part, take_receipts
 

@@ -85,7 +85,7 @@ def test_a_target_for_an_agent_of_the_other_pool_is_refused(prefect_api, tmp_pat
     assert '"rack-2" is a cpu agent' in result.err
 
 
-def test_a_carried_suite_keeps_its_name_and_says_where_its_file_is(prefect_api, tmp_path, monkeypatch):
+def test_a_deployed_suite_keeps_its_name_and_says_where_its_file_is(prefect_api, tmp_path, monkeypatch):
     path = write_suite(tmp_path)
     monkeypatch.chdir(tmp_path)
     nightlap("deploy", path.name)

@@ -6,7 +6,7 @@ from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Running
 
 from nightlap.deployments.deploy import join
-from nightlap.deployments.recovery import free_slot
+from nightlap.deployments.workers import free_slot
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
 from nightlap.engine.core.home import Home
 from support.command import nightlap
@@ -35,10 +35,10 @@ def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, 
     nightlap("deploy", write_suite(tmp_path, ["small", "other"], more=CPU_AND_GPU))
 
     night = execute(start_run(prefect_api, "nightly/cpu", workloads="sm*", targets=["host"]))
-    morning = execute(runs_of(prefect_api, "publish/warehouse")[0].id)
+    published = execute(runs_of(prefect_api, "publish/warehouse")[0].id)
 
     assert (night.name, night.message) == ("Completed", "Measurements: 1 ok.")
-    assert morning.is_completed(), morning.message
+    assert published.is_completed(), published.message
     assert rows("SELECT workload, target, agent FROM measurements") == [("small", "host", "cpu")]
 
 
@@ -118,9 +118,9 @@ def test_an_agent_that_never_came_up_goes_stale_but_a_spare_name_does_not(
     for deployment in ("nightly/cpu", "nightly/gpu"):
         overdue(prefect_api, deployment, days=3)
 
-    mornings = [execute(start_run(prefect_api, "publish/warehouse")) for _ in range(2)]
+    publisheds = [execute(start_run(prefect_api, "publish/warehouse")) for _ in range(2)]
 
-    assert [state.name for state in mornings] == ["Failed", "Failed"]
+    assert [state.name for state in publisheds] == ["Failed", "Failed"]
     assert rows("SELECT agent, kind, state FROM findings") == [("gpu", "stale", "open")]
     assert [read_bundle(path).agent for path in bundle_paths(home.bundles)].count("gpu") == 1
 

@@ -51,7 +51,9 @@ def measurements(service):
 def in_mid_night(client, cpu):
     """Start a night, and wait until `small` is stored and a probe is at work on `endless`."""
     run = start_run(client, "nightly/cpu")
-    wait_for(lambda: any(t.name.startswith("time endless") for t in client.read_task_runs()), "the timing")
+    wait_for(
+        lambda: any(t.name.startswith("benchmark endless") for t in client.read_task_runs()), "the timing"
+    )
     return run, wait_for(lambda: len(found := cpu.descendants()) > 1 and found, "a probe")
 
 

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
 from nightlap.engine.core.errors import NotMeasured
-from nightlap.tasks import measuring
+from nightlap.engine.measure import steps
 from support.command import QUICK, nightlap, nightlap_process
 from support.models import dense
 from support.server import wait_for
@@ -39,7 +39,9 @@ def test_a_run_needs_no_server_and_prints_only_its_results(tmp_path, home):
     with closing(sqlite3.connect(prefect_home / "prefect.db")) as database:
         tasks = dict(database.execute("SELECT name, state_name FROM task_run"))
         assert database.execute("SELECT state_name FROM flow_run").fetchall() == [("Completed",)] * 2
-    assert {"validate small on onnxruntime", "time small on onnxruntime", "send alerts"} < set(tasks)
+    outline = ["fetch small for", "validate small on", "benchmark small on", "save small on"]
+    assert {f"{step} onnxruntime" for step in outline} < set(tasks)
+    assert {"check", "report", "alert"} < set(tasks)
     assert set(tasks.values()) == {"Completed"}
 
 
@@ -84,14 +86,14 @@ def test_a_wrong_output_has_no_latency_and_fails_the_flows_once_it_is_stored(pre
 
 
 def fail_preparing(monkeypatch, name, error):
-    prepare = measuring.prepare
+    prepare = steps.prepare
 
     def failing(workload, progress):
         if workload.name == name:
             raise error
         return prepare(workload, progress)
 
-    monkeypatch.setattr(measuring, "prepare", failing)
+    monkeypatch.setattr(steps, "prepare", failing)
 
 
 def test_a_full_disk_ends_the_night_and_blames_no_workload(prefect_api, tmp_path, monkeypatch, home):
@@ -148,14 +150,14 @@ def test_device_targets_are_measured_as_the_gpu_agent(prefect_api, tmp_path, mon
 def test_a_device_that_supports_no_workload_fails_nothing_if_the_cpu_ran_one(
     prefect_api, tmp_path, monkeypatch
 ):
-    resolve = measuring.resolve_environment
+    resolve = steps.resolve_environment
 
     def without_the_card(target):
         if target.pool == "gpu":
             raise NotMeasured("unsupported", "It has no such operator.")
         return resolve(target)
 
-    monkeypatch.setattr(measuring, "resolve_environment", without_the_card)
+    monkeypatch.setattr(steps, "resolve_environment", without_the_card)
 
     result = nightlap("run", write_suite(tmp_path, more=CPU_AND_GPU), "--json")
 

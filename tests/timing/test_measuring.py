@@ -4,16 +4,20 @@ import psutil
 import pytest
 
 from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.core.home import Home
 from nightlap.engine.measure import timing
 from nightlap.engine.measure.machine import usable_cores
-from nightlap.engine.measure.steps import RunContext, measure
+from nightlap.engine.measure.steps import Pipeline
 from nightlap.engine.measure.timing import share_runs, time_build
 from nightlap.engine.runtimes.probes import close_shared_probes
+from nightlap.engine.suite.suite import Suite
 from nightlap.engine.validation.validate import ValidationResult
 from support.models import dense
 from support.probing import inputs_file, normals, ready_build, target
 
-LABEL = RunContext("0" * 32, "cpu")
+
+def benchmark(build, validation):
+    return Pipeline(Suite("test", ()), [], Home.locate(), "cpu").benchmark(build, validation)
 
 
 @pytest.fixture
@@ -73,14 +77,14 @@ def test_a_failed_profile_costs_only_the_operator_times(model, monkeypatch):
         raise NotMeasured("crashed", "The profiler died.")
 
     monkeypatch.setattr(timing, "profile", crash)
-    found = measure(LABEL, ready_build(model, timing={"processes": 1}), ValidationResult("ok"))
+    found = benchmark(ready_build(model, timing={"processes": 1}), ValidationResult("ok"))
     assert (found.status, found.statistics.runs) == ("ok", 4)
     assert "There are no operator times. The profiler died." in found.warnings
 
 
 @pytest.mark.parametrize("status", ["mismatch", "fallback", "unsupported"])
 def test_a_build_that_failed_validation_has_no_latency(model, status):
-    found = measure(LABEL, ready_build(model), ValidationResult(status, "why"))
+    found = benchmark(ready_build(model), ValidationResult(status, "why"))
     assert (found.status, found.reason, found.statistics, found.processes) == (status, "why", None, [])
     assert found.build.runtime == "onnxruntime"
 
@@ -90,7 +94,7 @@ def test_a_failure_while_timing_is_a_status_and_leaves_no_process(model, tmp_pat
     wrong = inputs_file(tmp_path / "wrong", x=normals(1, 3))
     ready = replace(ready, prepared=replace(ready.prepared, timed_inputs=(wrong,)))
     close_shared_probes()
-    found = measure(LABEL, ready, ValidationResult("ok"))
+    found = benchmark(ready, ValidationResult("ok"))
     assert (found.status, found.statistics) == ("crashed", None)
     assert found.reason.startswith("Timing failed.")
     assert not probes()

@@ -14,7 +14,7 @@ from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.records.base import fingerprint
 from .flow_runs import due_runs, in_states, nightly_deployments
-from .steps import step
+from .states import step
 from .suite_parameter import open_suite
 
 _BEGUN = in_states(StateType.PENDING, StateType.RUNNING, StateType.COMPLETED, StateType.FAILED)
