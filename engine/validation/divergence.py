@@ -1,35 +1,38 @@
 """Finding where a mismatch begins."""
 
-from contextlib import suppress
-
-from ..core.errors import NotMeasured
 from ..core.records.validation import Divergence
 from ..models.graph import outline
-from ..runtimes.probes import shared_probe
-from .judge import Judge, OutputResult
+from .checker import Checker, OutputResult
 from .references.audit import audit, node_name
 
+BY_OPTIMISATION = Divergence(optimisation=True)
 
-def locate(judge: Judge, result: OutputResult) -> tuple[Divergence | None, str]:
+
+def locate(checker: Checker, result: OutputResult) -> tuple[Divergence | None, str]:
     """The cause of a failed result, and a sentence that says it."""
-    if _right_unoptimised(judge, result):
-        return Divergence(
-            optimisation=True
-        ), "Graph optimisation causes it: with that off, the outputs are right."
-    audited = audit(judge.ready, result.data_set, optimise=False)
-    audited = audited or audit(judge.ready, result.data_set, optimise=True)
-    if audited and (node := audited.first_wrong):
+    if result.expectation.own:
+        return (
+            BY_OPTIMISATION,
+            "Graph optimisation causes it. Store the expected outputs to learn which is right.",
+        )
+    if not result.wrong_node and checker.unoptimised and checker.would_pass(result, checker.unoptimised):
+        return BY_OPTIMISATION, "Graph optimisation causes it: with that off, the outputs are right."
+    audited = (
+        None if result.wrong_node else audit(checker.ready, result.data_set, optimise=False) or checker.audit
+    )
+    if node := result.wrong_node or (audited and audited.first_wrong):
         return (
             Divergence(node=node.name, op_type=node.op_type),
             f'The first node that diverges is "{node.name}" ({node.op_type}).',
         )
-    if audited and judge.agrees(result, audited.values):
+    if audited and checker.would_pass(result, audited.values):
         # OpenCV 5 can't be told not to fuse, but it fuses no node whose value is asked for.
-        return Divergence(
-            optimisation=True
-        ), "Graph optimisation causes it: with every node kept apart, the outputs are right."
+        return (
+            BY_OPTIMISATION,
+            "Graph optimisation causes it: with every node kept apart, the outputs are right.",
+        )
     failed = next(check.name for check in result.checks if not check.passed)
-    maker = next((n for n in outline(judge.ready.prepared.model).graph.node if failed in n.output), None)
+    maker = next((n for n in outline(checker.ready.prepared.model).graph.node if failed in n.output), None)
     if maker is None:
         return None, "No node makes that output."
     where = f'The difference shows at "{node_name(maker)}" ({maker.op_type}), which makes the output'
@@ -41,13 +44,3 @@ def locate(judge: Judge, result: OutputResult) -> tuple[Divergence | None, str]:
     else:
         sentence = f"{where}, though no node is wrong by itself."
     return Divergence(node=node_name(maker), op_type=maker.op_type), sentence
-
-
-def _right_unoptimised(judge: Judge, result: OutputResult) -> bool:
-    ready, workload = judge.ready, judge.ready.prepared.workload
-    with suppress(NotMeasured):
-        with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
-            probe.load(ready.prepared.model.path, ready.target, optimise=False)
-            outputs = probe.run(result.data_set.inputs, workload.chunk_rows)
-        return judge.agrees(result, outputs)
-    return False

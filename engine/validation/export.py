@@ -24,7 +24,8 @@ from ..models.prepared import Prepared, Progress
 from ..suite.folders import data_set_folders
 from ..suite.settings import Tolerance
 from ..suite.workload import Workload
-from .references import Expectation, expected_outputs
+from .references.expectation import Expectation
+from .references.selection import expected_outputs
 
 _UNSAFE = re.compile(r'^\.|[/\\:*?"<>|\x00-\x1f]')
 _LONGEST_NAME_BYTES = 200

@@ -1,6 +1,7 @@
 """Comparing an output with what is expected: its type, its shape, its NaNs, then its values."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from .tolerances import OutputTolerance
 
 # Rounding errors are about normal, and a few trials seldom show their full spread.
 SPREAD_FACTOR = 3
+# A whole tensor's error varies far less from trial to trial than one element's.
+WHOLE_SPREAD_FACTOR = 1.5
 
 Pairs = Sequence[tuple[Value, Value]]
 
 
 def compare(
-    name: str, actual: Value, expected: Value, allowed: OutputTolerance, rounding: Pairs = ()
+    name: str, actual: Value, expected: Value, tolerance: OutputTolerance, rounding: Pairs = ()
 ) -> OutputCheck:
     """`rounding` holds pairs of right answers that differ only by rounding; their gaps are forgiven."""
     if _kind(actual) != _kind(expected):
@@ -27,33 +30,34 @@ def compare(
     if expected is None:
         return OutputCheck(name=name, passed=True, tolerance="exact")
     if isinstance(expected, list):
-        return _compare_sequences(name, actual, expected, allowed)
+        return _compare_sequences(name, actual, expected, tolerance)
     if isinstance(expected, dict):
         if actual.keys() != expected.keys():
             return _failed(name, f"has the keys {list(actual)[:8]}, not {list(expected)[:8]}")
-        return compare(name, _map_values(actual, expected), _map_values(expected, expected), allowed)
+        return compare(name, _map_values(actual, expected), _map_values(expected, expected), tolerance)
     actual, expected = np.asarray(actual), np.asarray(expected)
     if type_name(actual.dtype) != type_name(expected.dtype):
         return _failed(name, f"has the type {type_name(actual.dtype)}, not {type_name(expected.dtype)}")
     if actual.shape != expected.shape:
         return _failed(name, f"has the shape {list(actual.shape)}, not {list(expected.shape)}")
-    if (axis := allowed.unordered_axis) is not None:
+    if (axis := tolerance.unordered_axis) is not None:
         actual, expected, rounding = np.sort(actual, axis), np.sort(expected, axis), ()
     pairs = [
         pair for pair in rounding if all(getattr(value, "shape", None) == expected.shape for value in pair)
     ]
     with np.errstate(all="ignore"):
-        budget = allowed.rel_l2 if allowed.requantised else None
-        levels = budget is not None and expected.itemsize == 1
-        if is_float(expected.dtype) or (is_integer(expected.dtype) and (allowed.integers or levels)):
-            return _compare_numbers(name, actual, expected, allowed, pairs)
-        return _compare_exactly(name, actual, expected, pairs, budget or 0)
+        share = tolerance.rel_l2 if tolerance.requantised else None
+        levels = share is not None and expected.itemsize == 1
+        if is_float(expected.dtype) or (is_integer(expected.dtype) and (tolerance.integers or levels)):
+            return _compare_numbers(name, actual, expected, tolerance, pairs)
+        return _compare_exactly(name, actual, expected, pairs, share or 0)
 
 
 def worst(name: str, checks: Iterable[OutputCheck]) -> OutputCheck:
-    """One check for several parts of an output: the largest errors, and the first problem."""
+    """One check for several parts of an output: the largest errors, with the limit of the worst part."""
     parts = list(checks)
-    shown = next((part for part in parts if not part.passed), parts[0] if parts else None)
+    largest = max(parts, key=lambda part: (bool(part.widened_from), part.max_abs_error or 0), default=None)
+    shown = next((part for part in parts if not part.passed), largest)
     errors = {
         key: max((error for part in parts if (error := getattr(part, key)) is not None), default=None)
         for key in ("max_abs_error", "max_rel_error", "rel_l2_error")
@@ -77,11 +81,11 @@ def _map_values(values: dict[Any, Value], order: Iterable[Any]) -> NDArray[Any]:
 
 
 def _compare_sequences(
-    name: str, actual: list[Value], expected: list[Value], allowed: OutputTolerance
+    name: str, actual: list[Value], expected: list[Value], tolerance: OutputTolerance
 ) -> OutputCheck:
     if len(actual) != len(expected):
         return _failed(name, f"has {len(actual)} items, not {len(expected)}")
-    checks = (compare(name, *pair, allowed) for pair in zip(actual, expected, strict=True))
+    checks = (compare(name, *pair, tolerance) for pair in zip(actual, expected, strict=True))
     return worst(
         name,
         (
@@ -100,55 +104,58 @@ def _compare_exactly(
         wrong = wrong & ~((one != other) & ((actual == one) | (actual == other)))
     errors = {} if is_text(expected.dtype) else _errors(_wide(actual), _wide(expected))
     problem = _differences(wrong, actual, expected, wrong) if wrong.sum() > share * wrong.size else None
-    tolerance = f"{share:.0%} may differ" if share else "exact but for near ties" if pairs else "exact"
-    return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
+    stated = f"{share:.0%} may differ" if share else "exact but for near ties" if pairs else "exact"
+    return OutputCheck(name=name, passed=not problem, tolerance=stated, problem=problem, **errors)
 
 
 def _compare_numbers(
-    name: str, actual: NDArray[Any], expected: NDArray[Any], allowed: OutputTolerance, pairs: Pairs
+    name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: OutputTolerance, pairs: Pairs
 ) -> OutputCheck:
     ours, theirs = _wide(actual), _wide(expected)
     finite = np.isfinite(ours) & np.isfinite(theirs)
     misplaced = ~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
     ours[~finite] = theirs[~finite] = 0
-    if is_integer(expected.dtype) and allowed.requantised and theirs.size and theirs.std():
-        # Quantised levels count from a zero point, which would otherwise swell the budget.
+    if is_integer(expected.dtype) and tolerance.requantised and theirs.size and theirs.std():
+        # Quantised levels count from a zero point, which would otherwise swell the limit.
         ours, theirs = ours - theirs.mean(), theirs - theirs.mean()
-    errors, spread = _errors(ours, theirs), _spread(pairs, expected.shape)
+    errors, gaps = _errors(ours, theirs), [_gap(one, other) for one, other in pairs]
+    if tolerance.rel_l2 is None:
+        rtol, atol = tolerance.limits(theirs, expected.dtype)
+        measured = SPREAD_FACTOR * reduce(np.maximum, gaps, np.zeros(()))
+        stated = f"rtol {rtol:.3g}, atol {atol:.3g}"
+        stated += f", or up to {measured.max(initial=0):.3g} where rounding moves it" if gaps else ""
+        excess = np.abs(ours - theirs) - np.maximum(atol + rtol * np.abs(theirs), measured)
+    else:
+        limit = max(tolerance.rel_l2, _measured_rel_l2(gaps, theirs))
+        stated, excess = f"relative L2 error {limit:.3g}", np.zeros(())
+        if tolerance.peak_share:
+            measured = WHOLE_SPREAD_FACTOR * max((gap.max(initial=0) for gap in gaps), default=0)
+            atol = max(tolerance.peak_share * np.abs(theirs).max(initial=0), measured)
+            stated, excess = f"{stated}, atol {atol:.3g}", np.abs(ours - theirs) - atol
 
     problem = None
-    if allowed.rel_l2 is not None:
-        budget, error = max(allowed.rel_l2, _measured_budget(spread, theirs)), errors["rel_l2_error"]
-        tolerance = f"relative L2 error {budget:.3g}"
-        if error > budget:
-            problem = f"has a relative L2 error of {error:.3g}, over the budget of {budget:.3g}"
-    else:
-        rtol, atol = allowed.limits(theirs, expected.dtype)
-        tolerance = f"rtol {rtol:.3g}, atol {atol:.3g}{' and measured rounding' if pairs else ''}"
-        excess = np.abs(ours - theirs) - (atol + rtol * np.abs(theirs) + SPREAD_FACTOR * spread)
-        if np.any(excess > 0):
-            problem = f"{_differences(excess > 0, actual, expected, excess)} ({tolerance})"
+    if tolerance.rel_l2 is not None and errors["rel_l2_error"] > limit:
+        problem = f"has a relative L2 error of {errors['rel_l2_error']:.3g}, over the limit of {limit:.3g}"
+    elif np.any(excess > 0):
+        problem = f"{_differences(excess > 0, actual, expected, excess)} ({stated})"
     if misplaced.any():
         where = _differences(misplaced, actual, expected, misplaced)
         problem = f"has NaN or infinity in other places: it {where}"
-    return OutputCheck(name=name, passed=not problem, tolerance=tolerance, problem=problem, **errors)
+    return OutputCheck(name=name, passed=not problem, tolerance=stated, problem=problem, **errors)
 
 
-def _measured_budget(spread: NDArray[Any], expected: NDArray[Any]) -> float:
-    size = _norm(np.abs(expected))
-    return min(LARGEST_REL_L2, _norm(spread) / size) if size else 0.0
+def _measured_rel_l2(gaps: Sequence[NDArray[Any]], expected: NDArray[Any]) -> float:
+    size, largest = _norm(np.abs(expected)), max(map(_norm, gaps), default=0)
+    return min(LARGEST_REL_L2, WHOLE_SPREAD_FACTOR * largest / size) if size else 0.0
 
 
 def _wide(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
-def _spread(pairs: Pairs, shape: tuple[int, ...]) -> NDArray[Any]:
-    spread = np.zeros(shape if pairs else ())
-    for one, other in pairs:
-        gap = np.abs(_wide(one) - _wide(other))
-        spread = np.maximum(spread, np.where(np.isfinite(gap), gap, 0))
-    return spread
+def _gap(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    gap = np.abs(_wide(one) - _wide(other))
+    return np.where(np.isfinite(gap), gap, 0)
 
 
 def _errors(actual: NDArray[Any], expected: NDArray[Any]) -> dict[str, Any]:

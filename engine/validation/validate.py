@@ -1,7 +1,8 @@
-"""Running a build on every data set, and judging whether its outputs are right."""
+"""Running a build on every data set, and checking whether its outputs are right."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -16,11 +17,10 @@ from ..models.dtypes import describe, is_float
 from ..models.graph import outline
 from ..models.prepared import ReadyBuild
 from ..runtimes.probes import Loaded, shared_probe
+from .checker import NODE_BY_NODE, Checker, OutputResult
 from .divergence import locate
-from .fitting import output_tolerances
-from .judge import Judge, OutputResult
 from .outputs import compare, worst
-from .tolerances import OutputTolerance
+from .tolerances import OutputTolerance, output_tolerances
 from .traits import Traits, output_traits
 
 REFERENCE_NAMES: dict[Reference, str] = {
@@ -31,6 +31,7 @@ REFERENCE_NAMES: dict[Reference, str] = {
     "frozen": "frozen outputs",
     "none": "the model's declaration",
 }
+OWN_RELEASE = "the same release with graph optimisation off"
 
 
 @dataclass(frozen=True)
@@ -60,19 +61,27 @@ def validate(
     try:
         observed = _observe_twice_if_crashed(ready)
         traits = output_traits(outline(prepared.model))
-        judge = Judge(ready, home, run_id, traits, output_tolerances(prepared, ready.target, traits))
+        checker = partial(
+            Checker, ready, traits, output_tolerances(prepared, ready.target, traits), home, run_id
+        )
         sets = list(zip(prepared.data_sets, observed.outputs, strict=True))
-        results = [result for data_set, outputs in sets for result in judge.rule(data_set, outputs)]
+        results = [result for data_set, outputs in sets for result in checker(data_set).check(outputs)]
     except NotMeasured as error:
         return ValidationResult(error.status, error.reason, warnings=list(prepared.warnings))
 
     status, reason = _verdict(results, len(sets))
     validation = _record(results, list(traits), len(sets))
     if status == "mismatch" and diagnose:
-        divergence, sentence = locate(judge, next(result for result in results if not result.passed))
+        failed = next(result for result in results if not result.passed)
+        divergence, sentence = locate(checker(failed.data_set), failed)
         validation, reason = validation.model_copy(update={"divergence": divergence}), f"{reason} {sentence}"
     timed = next((outputs for s, outputs in sets if s.inputs == prepared.timed_inputs[0]), sets[0][1])
-    warnings = [*prepared.warnings, *_notes(results, status), *_weak_outputs(timed, observed, traits)]
+    warnings = [
+        *prepared.warnings,
+        *_notes(results, status),
+        *_widenings(validation),
+        *_weak_outputs(timed, observed, traits),
+    ]
     return ValidationResult(
         status=status,
         reason=reason,
@@ -110,7 +119,7 @@ def _verdict(results: Sequence[OutputResult], data_sets: int) -> tuple[Status, s
     for result in results:
         for check in (check for check in result.checks if not check.passed):
             where = f" in {result.data_set.name}" if data_sets > 1 else ""
-            by = REFERENCE_NAMES[result.expectation.reference]
+            by = OWN_RELEASE if result.expectation.own else REFERENCE_NAMES[result.expectation.reference]
             return "mismatch", f'Output "{check.name}"{where} {check.problem}. Judged by {by}.'
     for result in results:
         if result.proves_nothing:
@@ -135,8 +144,25 @@ def _record(results: Sequence[OutputResult], names: Sequence[str], data_sets: in
 
 
 def _notes(results: Sequence[OutputResult], status: Status) -> list[str]:
-    notes = [r.expectation.note for r in results if r.expectation.note and status != "unvalidated"]
-    return [*notes, *(warning for result in results for warning in result.warnings)]
+    return [r.expectation.note for r in results if r.expectation.note and status != "unvalidated"]
+
+
+def _widenings(validation: Validation) -> list[str]:
+    widened = [check for check in validation.outputs if check.widened_from]
+    if not widened:
+        return []
+    check = max(widened, key=lambda check: check.rel_l2_error or 0)
+    errors = f"{check.max_abs_error or 0:.3g} at most, {check.rel_l2_error or 0:.3g} in relative L2"
+    how = (
+        "It passes because every node is right given its inputs"
+        if check.tolerance == NODE_BY_NODE
+        else f"The limit was widened to what rounding alone is measured to do ({check.tolerance})"
+    )
+    more = f" The same goes for {len(widened) - 1} of the other outputs." if widened[1:] else ""
+    return [
+        f'The model amplifies rounding: output "{check.name}" is off by {errors}, over its limit '
+        f"({check.widened_from}). {how}.{more} Set a tolerance to forbid that."
+    ]
 
 
 def _weak_outputs(

@@ -17,8 +17,8 @@ ANY_ARRAY = arrays.arrays(FLOATS | INTEGERS | st.sampled_from([bool, np.complex6
 ORDINARY = arrays.arrays(np.float32, FULL_SHAPES, elements=st.floats(-1e4, 1e4, width=32))
 
 
-def check(actual, expected, wobble=(), **allowance):
-    return compare("y", actual, expected, OutputTolerance(**allowance), wobble)
+def check(actual, expected, rounding=(), **tolerance):
+    return compare("y", actual, expected, OutputTolerance(**tolerance), rounding)
 
 
 def changed(array, data, change):
@@ -28,8 +28,8 @@ def changed(array, data, change):
 
 
 @given(ANY_ARRAY, st.sampled_from([None, 0.0, 0.1]))
-def test_any_array_equals_itself_with_no_error(array, budget):
-    result = check(array.copy(), array, rel_l2=budget)
+def test_any_array_equals_itself_with_no_error(array, limit):
+    result = check(array.copy(), array, rel_l2=limit)
     assert result.passed
     assert not any((result.max_abs_error, result.max_rel_error, result.rel_l2_error))
 
@@ -109,19 +109,19 @@ def test_the_huge_values_of_a_mask_hide_no_error_in_the_others():
     assert not check(actual, expected).passed
 
 
-def test_a_budget_judges_the_whole_tensor():
+def test_a_relative_l2_limit_judges_the_whole_tensor():
     expected, noise = normal(2000), normal(2000, seed=1)
     assert check(expected + 0.05 * noise, expected, rel_l2=0.1).passed
-    assert "over the budget of 0.1" in check(expected + 0.2 * noise, expected, rel_l2=0.1).problem
+    assert "over the limit of 0.1" in check(expected + 0.2 * noise, expected, rel_l2=0.1).problem
 
 
-def test_a_zero_point_doesnt_swell_the_budget_of_quantised_levels():
+def test_a_zero_point_doesnt_swell_the_limit_of_quantised_levels():
     expected = (200 + 10 * normal(500)).astype(np.uint8)
     assert check(expected + (np.arange(500) % 9 == 0), expected, rel_l2=0.1, requantised=True).passed
     assert not check(expected[::-1], expected, rel_l2=0.1, requantised=True).passed
 
 
-def test_wobble_forgives_only_the_elements_that_it_moved_and_only_that_far():
+def test_measured_rounding_forgives_only_the_elements_that_it_moved_and_only_that_far():
     expected, moved = np.array([0, 1, 2]), np.array([0, 7, 2])
     assert check(moved, expected, [(expected, moved)]).passed
     assert not check(np.array([0, 8, 2]), expected, [(expected, moved)]).passed

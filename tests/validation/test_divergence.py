@@ -19,17 +19,17 @@ def negation(folder, stored_factor):
 def test_the_first_of_two_wrong_nodes_is_named(tmp_path, external):
     model = dense(tmp_path / "m.onnx", layers=4, width=40)
     onnx.save(onnx.load(model), model, save_as_external_data=external, location="weights.bin")
-    judgement = judged(model, environment=faulty_onnxruntime(tmp_path, WRONG_TANH), diagnose=True)
-    assert judgement.validation.divergence == Divergence(node="tanh1", op_type="Tanh")
-    assert judgement.reason.endswith('The first node that diverges is "tanh1" (Tanh).')
+    result = judged(model, environment=faulty_onnxruntime(tmp_path, WRONG_TANH), diagnose=True)
+    assert result.validation.divergence == Divergence(node="tanh1", op_type="Tanh")
+    assert result.reason.endswith('The first node that diverges is "tanh1" (Tanh).')
 
 
 @pytest.mark.parametrize("fused", ["optimised", "len(model.graph.output) == 1"])
 def test_a_fault_that_goes_with_graph_optimisation_is_put_down_to_it(tmp_path, fused):
     environment = faulty_onnxruntime(tmp_path, WRONG_TANH.replace("if ", f"if {fused} and "))
-    judgement = judged(dense(tmp_path / "m.onnx", layers=4), environment=environment, diagnose=True)
-    assert (judgement.status, judgement.validation.divergence) == ("mismatch", Divergence(optimisation=True))
-    assert "Graph optimisation causes it" in judgement.reason
+    result = judged(dense(tmp_path / "m.onnx", layers=4), environment=environment, diagnose=True)
+    assert (result.status, result.validation.divergence) == ("mismatch", Divergence(optimisation=True))
+    assert "Graph optimisation causes it" in result.reason
 
 
 def test_validate_prints_the_errors_and_points_at_a_stored_output_that_no_node_explains(tmp_path):
@@ -58,7 +58,7 @@ def test_validate_with_no_source_is_bad_usage():
 
 
 def test_a_real_fault_of_opencv_is_traced_to_its_node(tmp_path):
-    # OpenCV ignores sequence_lens, as the unmended evaluator does.
+    # OpenCV ignores sequence_lens, as the unpatched evaluator does.
     weights = {"w": normal(1, 16, 2), "r": normal(1, 16, 4), "b": normal(1, 32), "l": np.int32([5, 2, 1])}
     nodes = [
         node("Tanh", "x", "t"),
@@ -68,5 +68,5 @@ def test_a_real_fault_of_opencv_is_traced_to_its_node(tmp_path):
     model = save_model(
         tmp_path / "m.onnx", nodes, [tensor("x", [5, 3, 2])], [tensor("y", [5, 1, 3, 4])], weights
     )
-    judgement = judged(model, target={"runtime": "opencv"}, diagnose=True)
-    assert (judgement.status, judgement.validation.divergence.node) == ("mismatch", "cell")
+    result = judged(model, target={"runtime": "opencv"}, diagnose=True)
+    assert (result.status, result.validation.divergence.node) == ("mismatch", "cell")

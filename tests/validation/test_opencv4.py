@@ -27,9 +27,9 @@ def model(tmp_path):
 
 
 def test_a_column_for_a_vector_and_floats_for_indices_are_no_mismatch(model):
-    judgement = on_opencv_4(model)
-    assert judgement.status == "ok"
-    assert [(info.type, info.shape) for info in judgement.outputs] == [
+    result = on_opencv_4(model)
+    assert result.status == "ok"
+    assert [(info.type, info.shape) for info in result.outputs] == [
         ("float32", shape) for shape in ([3, 1], [1, 1], [3, 1])
     ]
 
@@ -37,7 +37,7 @@ def test_a_column_for_a_vector_and_floats_for_indices_are_no_mismatch(model):
 def test_a_wrong_index_is_still_a_mismatch_and_no_node_is_blamed_for_its_shape(model):
     x = normal(3, 5)
     stored = [x.sum(1), np.asarray(x.mean()), x.argmax(1) + np.array([0, 1, 0])]
-    judgement = on_opencv_4(store_data_set(model.parent, [x], stored), diagnose=True)
-    assert judgement.status == "mismatch"
-    assert 'Output "i" differs in 1 of 3 values' in judgement.reason
-    assert "check the stored output" in judgement.reason
+    result = on_opencv_4(store_data_set(model.parent, [x], stored), diagnose=True)
+    assert result.status == "mismatch"
+    assert 'Output "i" differs in 1 of 3 values' in result.reason
+    assert "check the stored output" in result.reason

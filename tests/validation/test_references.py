@@ -7,7 +7,8 @@ from onnx import TensorProto as T
 from onnx import helper
 
 from nightlap.engine.core.errors import UserError
-from nightlap.engine.validation.references import evaluator, expected_outputs
+from nightlap.engine.validation.references import evaluator
+from nightlap.engine.validation.references.selection import expected_outputs
 from nightlap.probe.reference_patches import Fixed
 from support.judging import faulty_onnxruntime, judged, node, normal, prepared, store_data_set
 from support.models import dense, save_model, tensor
@@ -25,8 +26,8 @@ def one_input(folder, nodes, shape, weights=None, domain=None, outputs=None, **o
     return path
 
 
-def outcome(judgement):
-    return judgement.status, judgement.validation.reference, judgement.validation.independent
+def outcome(result):
+    return result.status, result.validation.reference, result.validation.independent
 
 
 @pytest.fixture
@@ -52,13 +53,11 @@ def test_an_old_batch_normalisation_with_a_momentum_is_not_taken_for_training(tm
     assert outcome(judged(model)) == ("ok", "onnx.reference", True)
 
 
-def test_a_quantised_model_at_opset_13_is_judged_by_a_budget(tmp_path):
+def test_a_quantised_model_at_opset_13_is_held_to_a_relative_l2_limit(tmp_path):
     nodes = [node("QuantizeLinear", "xsz", "q"), node("DequantizeLinear", "qsz", "y")]
-    judgement = judged(
-        one_input(tmp_path, nodes, [64], {"s": np.float32(0.03), "z": np.uint8(128)}, opset=13)
-    )
-    assert outcome(judgement) == ("ok", "onnx.reference", True)
-    assert judgement.validation.outputs[0].tolerance == "relative L2 error 0.04"
+    result = judged(one_input(tmp_path, nodes, [64], {"s": np.float32(0.03), "z": np.uint8(128)}, opset=13))
+    assert outcome(result) == ("ok", "onnx.reference", True)
+    assert result.validation.outputs[0].tolerance == "relative L2 error 0.04"
 
 
 @pytest.mark.parametrize(
@@ -79,11 +78,11 @@ def test_sequence_lens_are_obeyed(tmp_path, cell, gates, outputs, direction, cou
 
 def test_the_evaluator_doesnt_judge_an_attribute_that_it_ignores(tmp_path):
     weights = {"w": normal(1, 16, 2), "r": normal(1, 16, 4)}
-    judgement = judged(
+    result = judged(
         one_input(tmp_path, [node("LSTM", "xwr", "y", hidden_size=4, clip=0.1)], [5, 1, 2], weights)
     )
-    assert outcome(judgement) == ("unvalidated", "frozen", False)
-    assert "ignores the clip of LSTM" in judgement.reason
+    assert outcome(result) == ("unvalidated", "frozen", False)
+    assert "ignores the clip of LSTM" in result.reason
 
 
 def test_a_classifiers_list_of_maps_is_judged(tmp_path):
@@ -122,8 +121,8 @@ def test_damaged_or_newer_frozen_outputs_are_named_and_left_alone(contrib, home)
     judged(contrib)
     (values,) = home.root.glob("frozen/*.values")
     values.write_bytes(b"cut")
-    judgement = judged(contrib)
-    assert (judgement.status, values.name in judgement.reason, values.read_bytes()) == (
+    result = judged(contrib)
+    assert (result.status, values.name in result.reason, values.read_bytes()) == (
         "invalid",
         True,
         b"cut",
@@ -224,16 +223,16 @@ def test_a_loop_with_no_condition_is_judged_whatever_the_rank_that_it_gathers(tm
         [tensor("d", [], T.BOOL), tensor("w", shape), tensor("s", shape)],
     )
     nodes, outputs = [node("Loop", ["n", "", "x"], "yz", body=body)], [tensor(n, None) for n in "yz"]
-    judgement = judged(one_input(tmp_path, nodes, shape, {"n": np.int64(4)}, outputs=outputs))
-    assert outcome(judgement) == ("ok", "onnx.reference", True)
-    assert judgement.outputs[1].shape == [4, *shape]
+    result = judged(one_input(tmp_path, nodes, shape, {"n": np.int64(4)}, outputs=outputs))
+    assert outcome(result) == ("ok", "onnx.reference", True)
+    assert result.outputs[1].shape == [4, *shape]
 
 
 def test_a_model_that_is_too_new_is_refused_in_a_few_words(tmp_path):
-    judgement = judged(one_input(tmp_path, [node("Relu", "x", "y")], [2], opset=99))
-    assert judgement.status == "unsupported"
-    assert judgement.reason.startswith("Opset 99 ")
-    assert len(judgement.reason) < 150
+    result = judged(one_input(tmp_path, [node("Relu", "x", "y")], [2], opset=99))
+    assert result.status == "unsupported"
+    assert result.reason.startswith("Opset 99 ")
+    assert len(result.reason) < 150
 
 
 @pytest.mark.parametrize(

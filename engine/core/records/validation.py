@@ -24,6 +24,9 @@ class OutputCheck(Record):
     max_rel_error: float | None = None
     rel_l2_error: float | None = None
     tolerance: str = ""
+    """The limit that the errors were held to."""
+    widened_from: str | None = None
+    """The limit that they missed, if it was widened because the model amplifies rounding."""
     problem: str | None = None
 
 

@@ -4,7 +4,7 @@ No error carries from one node to the next, so a node that differs is itself the
 """
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,20 +15,28 @@ from ....probe.values import Value, read_values, write_values
 from ...core.errors import NotMeasured
 from ...core.records.validation import OutputCheck
 from ...models.dtypes import is_float, is_integer
-from ...models.graph import names_read
+from ...models.graph import names_read, outline
 from ...models.model_file import read_model
 from ...models.prepared import DataSet, ReadyBuild
 from ...runtimes.probes import shared_probe
-from ..fitting import fitted
 from ..opencv4 import as_onnx
 from ..outputs import compare
-from ..tolerances import OutputTolerance
-from ..traits import Traits
+from ..tolerances import PEAK_FACTOR, OutputTolerance, fitted, precision_of
+from ..traits import Arithmetic, Traits, coarsest
 from .evaluator import evaluator, is_sound
 from .rewiring import OWN, copy_weights, exposed, severed
 
 # One node is allowed this share of a whole model's tolerance, or small faults would add up unseen.
 NODE_SHARE = 0.25
+# A 16-bit node may have read its inputs before they were rounded to what is shown.
+HALF_NODE_SHARE = 0.5
+# Activations with outliers lose more to int8 than the usual 0.6%.
+INT8_PRODUCT_REL_L2 = 0.025
+# No rounding errs by this share of a node's largest value.
+GROSS_SHARE = 0.01
+# Their result may be a tiny remainder of what they read.
+CANCELLING = ("Reduce", "Global", "CumSum")
+STEPPED = {"Ceil", "Floor", "Round", "Sign"}
 # At most this share of values lie so near halfway between two quantised steps that they may go either way.
 HALFWAY_SHARE = 0.01
 
@@ -40,13 +48,20 @@ class WrongNode:
     problem: str
     certain: bool
     """True if the reference is known to be right on this node, so that the runtime is at fault."""
+    gross: bool
+    """True if it is so far off that no error in the outputs may be put down to rounding."""
 
 
 @dataclass(frozen=True)
 class Audit:
     values: Mapping[str, Value]
     """Those of the runtime's values that the reference redid."""
-    first_wrong: WrongNode | None
+    wrong: list[WrongNode]
+    """In the graph's order."""
+
+    @property
+    def first_wrong(self) -> WrongNode | None:
+        return next(iter(self.wrong), None)
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -56,12 +71,15 @@ def node_name(node: onnx.NodeProto) -> str:
 def audit(ready: ReadyBuild, data_set: DataSet, *, optimise: bool) -> Audit | None:
     """None if the runtime won't show its inner values, or the reference can't redo them."""
     model, workload = ready.prepared.model, ready.prepared.workload
+    arithmetic = Arithmetic(outline(model))
+    # A weight that is on show isn't fused into its product, which would then not be the one that is timed.
+    hidden = arithmetic.dequantised_weights if optimise else ()
     with tempfile.TemporaryDirectory(prefix="nightlap-") as name:
         folder = Path(name)
         try:
             copy_weights(model, folder)
             with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
-                probe.load(exposed(model, folder), ready.target, optimise=optimise)
+                probe.load(exposed(model, folder, hidden), ready.target, optimise=optimise)
                 seen = as_onnx(ready, probe.run(data_set.inputs))
             path, read = severed(model, seen, folder)
             inputs = read_values(data_set.inputs)
@@ -71,25 +89,41 @@ def audit(ready: ReadyBuild, data_set: DataSet, *, optimise: bool) -> Audit | No
         except (NotMeasured, OSError):
             return None
     checked = {name: value for name, value in seen.items() if name + OWN in redone}
-    return Audit(checked, _first_wrong(ready, inputs | seen, redone))
+    return Audit(checked, list(_wrong_nodes(ready, arithmetic, inputs | seen, redone)))
 
 
-def _first_wrong(
-    ready: ReadyBuild, seen: Mapping[str, Value], redone: Mapping[str, Value]
-) -> WrongNode | None:
+def _wrong_nodes(
+    ready: ReadyBuild, arithmetic: Arithmetic, seen: Mapping[str, Value], redone: Mapping[str, Value]
+) -> Iterator[WrongNode]:
     for node in read_model(ready.prepared.model.path).graph.node:
-        traits = Traits.of([node], {}, constant=False)
+        traits = arithmetic.traits([node])
         for name in [] if traits.random else [name for name in node.output if name + OWN in redone]:
-            check = _check(name, seen[name], redone[name + OWN], traits, ready)
+            expected, read = redone[name + OWN], [seen.get(read) for read in names_read(node)]
+            floats = [v for v in (expected, *read) if isinstance(v, np.ndarray) and is_float(v.dtype)]
+            own = replace(
+                traits, precision=coarsest(traits.precision, *(precision_of(v.dtype) for v in floats))
+            )
+            check = _check(name, seen[name], expected, own, ready)
             if not check.passed:
-                involved = [redone[name + OWN], *(seen.get(read) for read in names_read(node))]
-                certain = is_sound(node) and not any(map(_is_open, involved))
-                return WrongNode(node_name(node), node.op_type, f'"{name}" {check.problem}', certain)
-    return None
+                # ONNX leaves open what most operators make of a NaN.
+                sound = is_sound(node) and not any(np.isnan(value).any() for value in floats)
+                gross = sound and _is_gross(node, check, expected, floats, own.half)
+                certain = gross or (sound and not own.half)
+                yield WrongNode(node_name(node), node.op_type, f'"{name}" {check.problem}', certain, gross)
+                break
 
 
 def _check(name: str, actual: Value, expected: Value, traits: Traits, ready: ReadyBuild) -> OutputCheck:
-    tolerance = replace(fitted(traits, ready.target), rel_l2=None, scale=NODE_SHARE)
+    tolerance = fitted(traits, ready.target)
+    if tolerance.peak_share:
+        limit = INT8_PRODUCT_REL_L2
+        return compare(
+            name, actual, expected, replace(tolerance, rel_l2=limit, peak_share=PEAK_FACTOR * limit)
+        )
+    if tolerance.rel_l2 and not traits.roundings:
+        return compare(name, actual, expected, tolerance)
+    share = HALF_NODE_SHARE if traits.half and not tolerance.narrow_sums else NODE_SHARE
+    tolerance = replace(tolerance, rel_l2=None, scale=share)
     levels = traits.roundings and isinstance(expected, np.ndarray) and is_integer(expected.dtype)
     if levels and actual.shape == expected.shape:
         rare = np.count_nonzero(actual != expected) <= max(1, HALFWAY_SHARE * expected.size)
@@ -97,8 +131,15 @@ def _check(name: str, actual: Value, expected: Value, traits: Traits, ready: Rea
     return compare(name, actual, expected, tolerance)
 
 
-def _is_open(value: Value) -> bool:
-    """ONNX leaves open what most operators make of a NaN, and a 16-bit value may have been read unrounded."""
-    if not isinstance(value, np.ndarray) or not is_float(value.dtype):
+def _is_gross(
+    node: onnx.NodeProto, check: OutputCheck, expected: Value, floats: list[Value], half: bool
+) -> bool:
+    """`floats` are the node's result and the values that it reads."""
+    if not (isinstance(expected, np.ndarray) and is_float(expected.dtype)) or node.op_type in STEPPED:
+        return not half
+    sizes = [np.abs(value.astype(np.float64)) for value in floats]
+    if half and not all(np.isfinite(size).all() for size in sizes):
         return False
-    return value.itemsize == 2 or bool(np.isnan(value).any())
+    cancels = node.op_type.startswith(CANCELLING) or (half and node.op_type in ("Add", "Sub"))
+    largest = max(size[np.isfinite(size)].max(initial=0) for size in (sizes if cancels else sizes[:1]))
+    return check.max_abs_error is None or bool(check.max_abs_error > GROSS_SHARE * largest)

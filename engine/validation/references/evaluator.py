@@ -1,4 +1,4 @@
-"""Outputs from the mended reference evaluator, within a time limit and through the cache."""
+"""Outputs from the patched reference evaluator, within a time limit and through the cache."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +22,8 @@ EVALUATOR = Target(name="onnx.reference", runtime="reference", options={"mended"
 WIDENED = EVALUATOR.model_copy(update={"options": {"widened": True}})
 USUAL_SECONDS = 60
 SHARE_OF_TIMEOUT = 0.2
+PATCHES_REVISION = 2
+"""Raise it when the evaluator learns something, so that its cached outputs and failures aren't used."""
 
 
 def evaluator_seconds(workload: Workload) -> float:
@@ -38,7 +40,8 @@ def evaluator(model: Path, workload: Workload, *, widened: bool = False) -> Iter
 
 def evaluation_key(purpose: str, prepared: Prepared, data_set: DataSet) -> list[object]:
     seconds = evaluator_seconds(prepared.workload)
-    return [purpose, prepared.model.sha256, sha256_of(data_set.inputs), onnx.__version__, seconds]
+    versions = [onnx.__version__, PATCHES_REVISION]
+    return [purpose, prepared.model.sha256, sha256_of(data_set.inputs), *versions, seconds]
 
 
 def evaluated(prepared: Prepared, data_set: DataSet, *, widened: bool = False) -> Expectation:
@@ -83,6 +86,13 @@ SOUND = {
     "ReduceSum", "Relu", "Reshape", "Round", "Selu", "Shape", "Sigmoid", "Sign", "Sin", "Sinh", "Softmax",
     "Softsign", "SpaceToDepth", "Sqrt", "Squeeze", "Sub", "Sum", "Tanh", "Tile", "TopK", "Transpose",
     "Unsqueeze", "Where", "Xor",
+    "DequantizeLinear", "Einsum", "InstanceNormalization", "LayerNormalization", "RMSNormalization",
+    "SimplifiedLayerNormalization", "Slice", "Split", "Trilu",
+}  # fmt: skip
+# nightlap's own NumPy for these refuses whatever it doesn't implement.
+SOUND_CONTRIB = {
+    "BiasGelu", "FastGelu", "FusedMatMul", "Gelu", "GroupQueryAttention", "MatMulNBits", "MultiHeadAttention",
+    "QuickGelu", "RotaryEmbedding", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization",
 }  # fmt: skip
 
 
@@ -93,4 +103,5 @@ def is_sound(node: onnx.NodeProto) -> bool:
         or attribute(node, "spatial") == 0
         or attribute(node, "training_mode")
     )
-    return node.domain in ("", "ai.onnx") and node.op_type in SOUND and not unusual
+    known = {"": SOUND, "ai.onnx": SOUND, "com.microsoft": SOUND_CONTRIB}.get(node.domain, ())
+    return node.op_type in known and not unusual

@@ -15,7 +15,9 @@ class Expectation:
     """Why no better reference could judge."""
     provisional: bool = False
     """True on the night that outputs are frozen, when agreeing with them proves nothing yet."""
+    own: bool = False
+    """True if they are the target's own, with graph optimisation off."""
 
     @property
     def independent(self) -> bool:
-        return self.reference not in ("frozen", "none")
+        return not self.own and self.reference not in ("frozen", "none")

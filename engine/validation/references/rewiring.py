@@ -1,19 +1,24 @@
-"""Copies of a model that show its inner values, or take them from outside."""
+"""Copies of a model that show its inner values, take them from outside, or round them."""
 
 import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from ....probe.values import Value
-from ...models.graph import inferred_types, names_read, outline
+from ...models.graph import all_graphs, attribute, inferred_types, names_read, outline
 from ...models.model_file import read_model, weight_files
 from ...models.prepared import ModelFile
+from ..traits import Arithmetic, is_int8_product
 
 OWN = "::own"
+LEVELS = "nightlap::levels"
+# What onnxruntime chooses where the weights have no blocks of their own.
+USUAL_BLOCK = 32
 # Enough weights to stir a large model's first layers, whose errors then pass through the rest.
 MOST_LIFTED_VALUES = 2**22
 SHORTEST_WEIGHT = 8
@@ -27,10 +32,10 @@ def copy_weights(model: ModelFile, folder: Path) -> None:
         shutil.copyfile(model.path.parent / location, folder / location)
 
 
-def exposed(model: ModelFile, folder: Path) -> Path:
-    """The model with every tensor that a node makes among its outputs."""
+def exposed(model: ModelFile, folder: Path, hidden: Collection[str] = ()) -> Path:
+    """The model with every tensor that a node makes among its outputs, but for the `hidden` ones."""
     proto, types = read_model(model.path), inferred_types(outline(model))
-    shown = {output.name for output in proto.graph.output}
+    shown = {*hidden, *(output.name for output in proto.graph.output)}
     for node in proto.graph.node:
         for name in node.output:
             kind = types.get(name, onnx.TypeProto())
@@ -80,6 +85,55 @@ def weights_as_inputs(model: ModelFile, folder: Path) -> tuple[Path, dict[str, V
                 )
             del graph.initializer[index]
     return _save(proto, folder / "nightlap-lifted.onnx"), lifted
+
+
+def with_rounded_activations(model: ModelFile, folder: Path) -> Path:
+    """The model with each product of quantised weights reading activations that are rounded block by block.
+
+    A new input, `LEVELS`, says how finely. The products themselves round nothing.
+    """
+    proto, light = read_model(model.path), outline(model)
+    arithmetic, types = Arithmetic(light), inferred_types(light)
+    copy_weights(model, folder)
+    for graph in list(all_graphs(proto.graph)):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if is_int8_product(node):
+                source, scales, length = node, node.input[2], attribute(node, "K")
+                next(each for each in node.attribute if each.name == "accuracy_level").i = 1
+            elif arithmetic.is_fusable_product(node) and node.input[1] in types:
+                source, scales = arithmetic.dequantised_weights[node.input[1]], node.input[1]
+                dims = [dim.dim_value for dim in types[scales].tensor_type.shape.dim]
+                length = dims[-1 if attribute(node, "transB") or len(dims) < 2 else -2] if dims else 1
+            else:
+                continue
+            block = attribute(source, "block_size") or USUAL_BLOCK
+            element = types.get(scales, onnx.TypeProto()).tensor_type.elem_type or onnx.TensorProto.FLOAT
+            steps = _rounding(node.input[0], f"{node.output[0]}::", length or 1, block, element)
+            node.input[0] = steps[-1].output[0]
+            for step in reversed(steps):
+                graph.node.insert(index, step)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(LEVELS, onnx.TensorProto.FLOAT, []))
+    return _save(proto, folder / "nightlap-rounded.onnx")
+
+
+def _rounding(name: str, prefix: str, length: int, block: int, element: int) -> list[onnx.NodeProto]:
+    """Nodes that round rows of `length` values. They mean the same in every opset from 11 on."""
+    nodes: list[onnx.NodeProto] = []
+
+    def add(op_type: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(onnx.helper.make_node(op_type, inputs, [f"{prefix}{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def constant(value: Value) -> str:
+        return add("Constant", value=onnx.numpy_helper.from_array(np.asarray(value)))
+
+    size = block if length % block == 0 else length
+    blocks = add("Reshape", add("Cast", name, to=onnx.TensorProto.FLOAT), constant([-1, 1, size]))
+    peaks = add("Max", add("GlobalMaxPool", add("Abs", blocks)), constant(np.float32(1e-20)))
+    step = add("Div", peaks, LEVELS)
+    rounded = add("Mul", add("Round", add("Div", blocks, step)), step)
+    add("Cast", add("Reshape", rounded, add("Shape", name)), to=element)
+    return nodes
 
 
 def _may_be_tensor(kind: onnx.TypeProto) -> bool:

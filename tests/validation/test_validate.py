@@ -1,3 +1,4 @@
+import platform
 from itertools import pairwise
 
 import numpy as np
@@ -5,9 +6,11 @@ import pytest
 from onnx import TensorProto as T
 
 from nightlap.engine.suite.target import Target
-from nightlap.engine.validation.fitting import target_precision
+from nightlap.engine.validation.tolerances import target_precision
 from support.judging import faulty_onnxruntime, judged, node, normal, refusal, store_data_set
 from support.models import dense, save_model, tensor
+
+X86 = platform.machine() == "x86_64"
 
 
 def two_outputs(folder):
@@ -24,10 +27,10 @@ def five_percent_off(tmp_path):
 
 
 def test_one_wrong_element_of_the_second_output_is_a_mismatch(five_percent_off):
-    judgement = judged(five_percent_off)
-    assert (judgement.status, judgement.validation.reference) == ("mismatch", "stored")
-    assert 'Output "b" differs in 1 of 100 values; at [99] it is 1.0, not 1.05' in judgement.reason
-    assert [check.passed for check in judgement.validation.outputs] == [True, False]
+    result = judged(five_percent_off)
+    assert (result.status, result.validation.reference) == ("mismatch", "stored")
+    assert 'Output "b" differs in 1 of 100 values; at [99] it is 1.0, not 1.05' in result.reason
+    assert [check.passed for check in result.validation.outputs] == [True, False]
 
 
 def test_every_data_set_is_judged_and_the_wrong_one_is_named(tmp_path):
@@ -99,20 +102,23 @@ def test_expected_outputs_come_from_files(tmp_path):
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
 def test_a_right_runtime_is_ok_with_its_errors_and_outputs_on_record(tmp_path, runtime):
-    judgement = judged(dense(tmp_path / "m.onnx", width=64), target={"runtime": runtime})
-    assert (judgement.status, judgement.reason, judgement.warnings) == ("ok", None, [])
-    assert 0 < judgement.validation.outputs[0].max_abs_error < 1e-5
-    assert [(info.name, info.type, info.shape) for info in judgement.outputs] == [("y", "float32", [1, 64])]
+    result = judged(dense(tmp_path / "m.onnx", width=64), target={"runtime": runtime})
+    assert (result.status, result.reason, result.warnings) == ("ok", None, [])
+    assert 0 < result.validation.outputs[0].max_abs_error < 1e-5
+    assert [(info.name, info.type, info.shape) for info in result.outputs] == [("y", "float32", [1, 64])]
 
 
 def test_half_precision_inside_a_float32_model_sets_the_tolerance(tmp_path):
     nodes = [node("Cast", "x", "h", to=T.FLOAT16), node("MatMul", "hw", "m"), node("Tanh", "m", "t")]
     nodes += [node("MatMul", "tw", "n"), node("Cast", "n", "y", to=T.FLOAT)]
     weights = {"w": normal(64, 64, dtype=np.float16) / 4}
-    judgement = judged(
+    result = judged(
         save_model(tmp_path / "m.onnx", nodes, [tensor("x", [8, 64])], [tensor("y", None)], weights)
     )
-    assert (judgement.status, judgement.validation.outputs[0].tolerance[:9]) == ("ok", "rtol 0.01")
+    assert (result.status, result.validation.outputs[0].tolerance[:10]) == (
+        "ok",
+        "rtol 0.005" if X86 else "rtol 0.01,",
+    )
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
@@ -125,9 +131,9 @@ def test_a_network_that_amplifies_rounding_blames_no_runtime(tmp_path, runtime):
     ]
     ends = [tensor("x", [4, 64])], [tensor("y", None)]
     model = save_model(tmp_path / "m.onnx", nodes, *ends, {"w": normal(64, 64) * 0.6})
-    judgement = judged(model, target={"runtime": runtime})
-    assert (judgement.status, judgement.validation.reference) == ("ok", "onnx.reference")
-    assert judgement.validation.outputs[0].max_abs_error > 0.005
+    result = judged(model, target={"runtime": runtime})
+    assert (result.status, result.validation.reference) == ("ok", "onnx.reference")
+    assert result.validation.outputs[0].max_abs_error > 0.005
 
 
 def test_a_near_tie_may_go_either_way_but_an_exact_one_may_not(tmp_path):
@@ -150,9 +156,9 @@ def test_a_step_that_rounding_tips_over_is_forgiven_once_every_node_is_found_rig
         node("Floor", "e", "y"),
     ]
     model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [500], T.INT64)], [tensor("y", None)])
-    judgement = judged(model, inputs={"x": {"low": 1, "high": 200}})
-    assert judgement.status == "ok"
-    assert "amplifies rounding" in judgement.warnings[0]
+    result = judged(model, inputs={"x": {"low": 1, "high": 200}})
+    assert result.status == "ok"
+    assert "amplifies rounding" in result.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -166,10 +172,10 @@ def test_a_step_that_rounding_tips_over_is_forgiven_once_every_node_is_found_rig
     ],
 )
 def test_a_runtime_with_a_small_fault_is_a_mismatch(tmp_path, fault):
-    judgement = judged(
+    result = judged(
         dense(tmp_path / "m.onnx", layers=4), environment=faulty_onnxruntime(tmp_path, after_run=fault)
     )
-    assert (judgement.status, judgement.validation.reference) == ("mismatch", "onnx.reference")
+    assert (result.status, result.validation.reference) == ("mismatch", "onnx.reference")
 
 
 def test_a_runtime_that_segfaults_is_a_status(tmp_path):
@@ -190,10 +196,8 @@ def test_a_runtime_that_segfaults_is_a_status(tmp_path):
 )
 def test_outputs_that_would_hide_a_fault_get_a_warning(tmp_path, nodes, said):
     weights = {"w": np.full(4, 50.5, np.float32)}
-    judgement = judged(
-        save_model(tmp_path / "m.onnx", nodes, [tensor("x", [4])], [tensor("y", None)], weights)
-    )
-    assert said in judgement.warnings[0]
+    result = judged(save_model(tmp_path / "m.onnx", nodes, [tensor("x", [4])], [tensor("y", None)], weights))
+    assert said in result.warnings[0]
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
