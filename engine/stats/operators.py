@@ -10,6 +10,8 @@ from ..core.records.timing import OperatorTime
 _NODES_NAMED = 5
 
 Profile = Sequence[OperatorTime]
+NodeTimes = dict[str, dict[str, float]]
+"""Milliseconds by operator type, then by node."""
 
 
 def operator_changes(
@@ -20,8 +22,23 @@ def operator_changes(
     A profile's total is off by the profiler's cost and by the luck of its process, often by more than
     the change itself. So only the nodes' shares are used (the median over a side's profiles), scaled to
     the times that the race found. Builds are lined up by type, since fusion renames nodes.
+
+    The profiles come in pairs. A change that is worth showing must be there in each pair, at half its size
+    or more, or it is left out. Without the leading one, nothing is left that could be trusted.
     """
-    before, after = _scaled(old, old_ms), _scaled(new, new_ms)
+    changes = _changes(_scaled(old, old_ms), _scaled(new, new_ms))
+    in_pairs = [
+        {each.op_type: each.delta_ms for each in _changes(_scaled([a], old_ms), _scaled([b], new_ms))}
+        for a, b in zip(old, new, strict=True)
+    ]
+    leading = leading_changes(changes, most=len(changes))
+    unsteady = [c for c in leading if any(pair.get(c.op_type, 0) / c.delta_ms < 0.5 for pair in in_pairs)]
+    if unsteady and unsteady[0] == leading[0]:
+        return []
+    return [change for change in changes if change not in unsteady]
+
+
+def _changes(before: NodeTimes, after: NodeTimes) -> list[OperatorChange]:
     if not before or not after:
         return []
     changes = [_change(kind, before.get(kind, {}), after.get(kind, {})) for kind in {*before, *after}]
@@ -36,13 +53,13 @@ def leading_changes(changes: Sequence[OperatorChange], most: int = 5) -> list[Op
     return sorted(shown, key=lambda change: -direction * change.delta_ms)
 
 
-def _scaled(profiles: Sequence[Profile], total_ms: float) -> dict[str, dict[str, float]]:
-    """Times by operator type and node that add up to `total_ms`; empty if nothing was profiled."""
+def _scaled(profiles: Sequence[Profile], total_ms: float) -> NodeTimes:
+    """Times that add up to `total_ms`; empty if nothing was profiled."""
     shares = [found for profile in profiles if (found := _shares(profile))]
     nodes = {node for found in shares for node in found}
     typical = {node: median(found.get(node, 0) for found in shares) for node in nodes}
     whole = sum(typical.values())
-    times: dict[str, dict[str, float]] = defaultdict(dict)
+    times: NodeTimes = defaultdict(dict)
     for (op_type, name), share in typical.items():
         if share:
             times[op_type][name] = total_ms * share / whole

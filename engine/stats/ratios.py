@@ -1,9 +1,10 @@
-"""From pairs of processes to a ratio, its interval, a verdict, and the moment to stop."""
+"""From pairs of processes to a ratio, its interval, a verdict, and how to spend the time that is left."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -12,10 +13,11 @@ from ..core.records.metrics import Metric, MetricChange, MetricVerdict
 from ..core.records.race import Verdict
 
 ERROR_RATE = 0.05
-PRECISION = 0.007
+PRECISION = 0.006
+"""The reach of an interval at which a ratio is as precise as anyone needs."""
 
 FEWEST_PAIRS = 2
-"""No interval can be had from fewer, so these run whatever the budget."""
+"""No interval can be had from fewer, so these run whatever the time limit."""
 _PAIRS_FOR_LARGE_CHANGE = 3
 _PAIRS_FOR_SMALL_CHANGE = 5
 
@@ -24,8 +26,16 @@ _PAIRS_FOR_SMALL_CHANGE = 5
 _PAIRS_FOR_TRIMMING = 8
 _TRIMMED_SHARE = 0.15
 
-_PAIR_ERROR = 0.003
-"""About what two identical processes differ by in any case."""
+_USUAL_LUCK = 0.005
+"""What two identical processes differ by however long they run, until a race has measured it."""
+_WORST_LUCK = 0.08
+"""Several times the most that was seen between two identical processes that took turns."""
+_UNSEEN_SCATTER = 0.25
+"""What a pair may be off by where no rounds vouch for it, as for a load time."""
+_PRIOR_PAIRS = 3
+"""An assumed scatter weighs as much as this many pairs do."""
+
+FEWEST_ROUNDS = 3
 _MAD_TO_STDEV = 1.4826
 
 _NEXT_TO_NOTHING = 1e-3
@@ -34,6 +44,22 @@ _NEXT_TO_NOTHING = 1e-3
 _LARGE_CHANGE = 1.05
 _LARGE_CHANGE_PRECISION = 0.15
 """How far a large change's interval may reach, as a share of the change."""
+
+
+@dataclass(frozen=True)
+class PairRatio:
+    """What one pair of processes says."""
+
+    ratio: float
+    rounds: int = 0
+    """None, where the two sides didn't take turns."""
+    round_scatter: float = 0
+    """The standard deviation of the logarithm of one round's ratio."""
+
+    @property
+    def variance(self) -> float:
+        """The part of the error in the ratio's logarithm that more rounds would remove."""
+        return self.round_scatter**2 / self.rounds if self.rounds else 0
 
 
 @dataclass(frozen=True)
@@ -49,34 +75,79 @@ class Estimate:
 
     def verdict(self, min_change: float) -> Verdict:
         """Swapping old and new swaps `slower` and `faster`, and changes nothing else."""
-        return _verdict(
-            math.log(self.ratio), math.log(self.low), math.log(self.high), math.log(1 + min_change)
-        )
+        return _verdict(*(math.log(each) for each in (self.ratio, self.low, self.high, 1 + min_change)))
 
 
-def pair_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> float:
-    """One pair's ratio: the Hodges-Lehmann estimate over its rounds.
+def pair_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> PairRatio:
+    """The Hodges-Lehmann estimate over a pair's rounds, each of two turns a side.
 
     Like the median it passes over the rounds that a burst of other work spoilt, and it wastes fewer.
     """
-    logs = np.log(new_turns_ms) - np.log(old_turns_ms)
-    return math.exp(np.median(np.add.outer(logs, logs)[np.triu_indices(len(logs))]) / 2)
+    turns = np.log(new_turns_ms) - np.log(old_turns_ms)
+    # In each round a side runs once on its own caches and once on the other's, which cancels only over both.
+    rounds = turns.reshape(-1, 2).mean(axis=1)
+    centre = np.median(np.add.outer(rounds, rounds)[np.triu_indices(len(rounds))]) / 2
+    if len(rounds) > 2 * FEWEST_ROUNDS:
+        scatter = _MAD_TO_STDEV * np.median(abs(rounds - centre))
+    else:
+        scatter = rounds.std(ddof=1) if len(rounds) > 1 else turns.std(ddof=1)
+    return PairRatio(math.exp(centre), len(rounds), float(scatter))
 
 
-def pair_is_steady(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> bool:
-    """Whether the time would be better spent on a fresh pair than on more rounds of this one."""
-    logs = np.log(new_turns_ms) - np.log(old_turns_ms)
-    centre = np.median(logs)
-    error = _MAD_TO_STDEV * np.median(abs(logs - centre)) / math.sqrt(len(logs))
-    return bool(error <= max(_PAIR_ERROR, abs(centre) * _LARGE_CHANGE_PRECISION / 5))
+def variance_split(pairs: Sequence[PairRatio]) -> tuple[float, float]:
+    """The variance of the logarithm of a ratio: from one pair to the next, and from one round to the next."""
+    per_round = statistics.median(pair.round_scatter for pair in pairs) ** 2
+    count = len(pairs)
+    if count < FEWEST_PAIRS:
+        return _USUAL_LUCK**2, per_round
+    whole = _centre([math.log(pair.ratio) for pair in pairs])[1] ** 2 * count
+    seen = max(0, whole - statistics.median(pair.variance for pair in pairs))
+    return ((count - 1) * seen + _PRIOR_PAIRS * _USUAL_LUCK**2) / (count - 1 + _PRIOR_PAIRS), per_round
 
 
-def estimate(pair_ratios: Sequence[float], comparisons: int = 1) -> Estimate:
-    """The ratio, in an interval that holds at 95% for `comparisons` races together (Bonferroni)."""
-    centre, reach = _interval([math.log(ratio) for ratio in pair_ratios], comparisons)
-    # Two pairs that disagree give a reach that exp() can't hold; e^30 says "unknown" just as well.
-    reach = min(reach, 30)
+def best_rounds(pairs: Sequence[PairRatio], start_seconds: float, round_seconds: float) -> int:
+    """The rounds in a pair that give the least error for the time (Kalibera and Jones, 2013)."""
+    per_pair, per_round = variance_split(pairs)
+    # Beside a large change, errors far below it aren't worth any time.
+    slight = statistics.median(math.log(pair.ratio) for pair in pairs) * _LARGE_CHANGE_PRECISION / 5
+    best = math.sqrt(start_seconds / round_seconds * per_round / max(per_pair, slight**2))
+    return max(FEWEST_ROUNDS, round(best))
+
+
+def estimate(pairs: Sequence[PairRatio], comparisons: int = 1) -> Estimate:
+    """The ratio, in an interval that holds at 95% for `comparisons` races together (Bonferroni).
+
+    A few pairs say little of their own scatter. They may agree by chance, and their t-interval then
+    claims a change that isn't there; or its factor is so large that it hides a fivefold one. So a second
+    interval assumes the worst luck for a process, on top of the scatter seen in the rounds (a moderated
+    t, Smyth 2004). Two pairs get only that one, and more get the narrower.
+    """
+    logs, count = [math.log(pair.ratio) for pair in pairs], len(pairs)
+    centre, error, freedom = _centre(logs)
+    within = statistics.median(pair.variance for pair in pairs)
+    assumed = _WORST_LUCK**2 + within if all(pair.rounds for pair in pairs) else _UNSEEN_SCATTER**2
+    moderated = (freedom * error**2 + _PRIOR_PAIRS * assumed / count) / (freedom + _PRIOR_PAIRS)
+    reach = _t_factor(freedom + _PRIOR_PAIRS, count, comparisons) * math.sqrt(moderated)
+    if count > FEWEST_PAIRS:
+        # Pairs that agree better than their rounds allow did so by chance.
+        error = max(error, math.sqrt(within / count))
+        reach = min(reach, _t_factor(freedom, count, comparisons) * error)
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+
+
+def settled(
+    pairs: Sequence[PairRatio], min_change: float, comparisons: int = 1, precise: bool = True
+) -> bool:
+    """Whether more pairs would tell nothing that matters. Unless `precise`, a clear verdict is enough."""
+    count = len(pairs)
+    if count < _PAIRS_FOR_LARGE_CHANGE or estimate(pairs, comparisons).verdict(min_change) == "inconclusive":
+        return False
+    alone = estimate(pairs)
+    is_large = max(alone.low, 1 / alone.high) >= max(_LARGE_CHANGE, 1 + min_change)
+    is_close = math.log1p(alone.reach) <= _LARGE_CHANGE_PRECISION * abs(math.log(alone.ratio))
+    if is_large and (is_close or not precise):
+        return True
+    return count >= _PAIRS_FOR_SMALL_CHANGE and (alone.reach <= PRECISION or not precise)
 
 
 def metric_change(
@@ -88,22 +159,21 @@ def metric_change(
     """
     if metric.compare == "difference":
         before = statistics.median(old)
-        centre, reach = _interval([b - a for a, b in zip(old, new, strict=True)], comparisons)
-        least = min_change * abs(before) if metric.min_change is None else metric.min_change
-        verdict = _verdict(centre, centre - reach, centre + reach, max(least, metric.min_amount))
+        centre, error, freedom = _centre([b - a for a, b in zip(old, new, strict=True)])
+        reach = _t_factor(freedom, len(old), comparisons) * error
         after, low, high = before + centre, centre - reach, centre + reach
+        least = min_change * abs(before) if metric.min_change is None else metric.min_change
+        verdict = _verdict(centre, low, high, max(least, metric.min_amount))
     else:
         floor = max(*old, *new) * _NEXT_TO_NOTHING or _NEXT_TO_NOTHING
         old, new = ([value if value > 0 else floor for value in side] for side in (old, new))
-        found = estimate([b / a for a, b in zip(old, new, strict=True)], comparisons)
+        found = estimate([PairRatio(b / a) for a, b in zip(old, new, strict=True)], comparisons)
         before = statistics.median(old)
         after, low, high = before * found.ratio, found.low, found.high
         verdict = found.verdict(max(metric.min_change or min_change, metric.min_amount / min(before, after)))
     rise, fall = ("worse", "better") if metric.better == "lower" else ("better", "worse")
-    named = {"slower": rise, "faster": fall}.get(verdict, verdict)
-    return MetricChange(
-        metric=metric, verdict=cast(MetricVerdict, named), old=before, new=after, low=low, high=high
-    )
+    named = cast(MetricVerdict, {"slower": rise, "faster": fall}.get(verdict, verdict))
+    return MetricChange(metric=metric, verdict=named, old=before, new=after, low=low, high=high)
 
 
 def _verdict(centre: float, low: float, high: float, least: float) -> Verdict:
@@ -114,45 +184,28 @@ def _verdict(centre: float, low: float, high: float, least: float) -> Verdict:
     return "same" if low == high == 0 or -least < low <= high < least else "inconclusive"
 
 
-def _interval(values: Sequence[float], comparisons: int) -> tuple[float, float]:
-    """The centre of the pairs' values, and how far its interval reaches on either side."""
-    from scipy.special import stdtrit  # Takes 0.2 s, which a night without a race needn't pay.
-
+def _centre(values: Sequence[float]) -> tuple[float, float, int]:
+    """The trimmed mean of the pairs' values, its standard error, and that error's degrees of freedom."""
     count = len(values)
     cut = int(count * _TRIMMED_SHARE) if count >= _PAIRS_FOR_TRIMMING else 0
     kept = sorted(values)[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     mean = statistics.fmean(winsorised)
     squares = sum((value - mean) ** 2 for value in winsorised)
-    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
-    level = ERROR_RATE / comparisons / _peeking_factor(count)
-    return statistics.fmean(kept), -float(stdtrit(len(kept) - 1, level / 2)) * error
+    return statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept) - 1
 
 
-def settled(
-    pair_ratios: Sequence[float], min_change: float, comparisons: int = 1, precise: bool = True
-) -> bool:
-    """Whether more pairs would tell nothing that matters. Unless `precise`, a clear verdict is enough."""
-    count = len(pair_ratios)
-    if count < _PAIRS_FOR_LARGE_CHANGE:
-        return False
-    if estimate(pair_ratios, comparisons).verdict(min_change) == "inconclusive":
-        return False
-    alone = estimate(pair_ratios)
-    if not precise or _is_large(alone, min_change):
-        return True
-    return count >= _PAIRS_FOR_SMALL_CHANGE and alone.reach <= PRECISION
+@cache
+def _t_factor(freedom: int, count: int, comparisons: int) -> float:
+    from scipy.special import stdtrit  # Takes 0.2 s, which a night without a race needn't pay.
+
+    return -float(stdtrit(freedom, ERROR_RATE / comparisons / _peeking_factor(count) / 2))
 
 
 def _peeking_factor(count: int) -> float:
     """How much stricter each look must be, as in a group-sequential test, the more so the more were taken.
 
-    Stopping at the first narrow interval picks out runs of luck: the usual t-interval then misses up to
-    14% of the time. The constants come from simulation, which tests/races/test_interval.py repeats.
+    Stopping at the first clear verdict picks out runs of luck: the usual t-interval then misses up to
+    three times too often. The constants come from simulation, which tests/races/test_interval.py repeats.
     """
-    return 2.5 + count / 4 if count > FEWEST_PAIRS else 1
-
-
-def _is_large(found: Estimate, min_change: float) -> bool:
-    beyond = max(found.low, 1 / found.high) >= max(_LARGE_CHANGE, 1 + min_change)
-    return beyond and math.log1p(found.reach) <= _LARGE_CHANGE_PRECISION * abs(math.log(found.ratio))
+    return 1.5 + math.log(count) + count / 8

@@ -51,7 +51,7 @@ def test_only_slower_exits_with_1(simulated, models):
     results = [nightlap("compare", *pair) for pair in ((old, new), (new, old), (old, old))]
     assert [(r.code, r.out.split(":")[0]) for r in results] == [(1, "slower"), (0, "faster"), (0, "same")]
     for words in (
-        "% slower than old.",
+        "x slower than old.",
         "95% interval",
         "load (ms)",
         "first run (ms)",

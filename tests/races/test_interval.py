@@ -4,23 +4,36 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 from nightlap.engine.stats import ratios
-from nightlap.engine.stats.ratios import Estimate, estimate, pair_is_steady, pair_ratio, settled
+from nightlap.engine.stats.ratios import Estimate, PairRatio, best_rounds, pair_ratio
 
 MIRRORED = {"slower": "faster", "faster": "slower", "same": "same", "inconclusive": "inconclusive"}
 pair_ratios = st.lists(st.floats(1e-3, 1e3), min_size=2, max_size=30)
 
 
-def simulated_races(truth, noise, count, *, tails=None, comparisons=1, most_pairs=30):
+def pairs_of(values, round_scatter=0):
+    return [PairRatio(value, 4, round_scatter) for value in values]
+
+
+def estimate(values, comparisons=1):
+    return ratios.estimate(pairs_of(values), comparisons)
+
+
+def settled(values, *terms, **options):
+    return ratios.settled(pairs_of(values), *terms, **options)
+
+
+def simulated_races(truth, noise, count, *, tails=None, comparisons=1, most_pairs=30, precise=True):
     """Each race's last estimate, stopped by the real rule."""
     random = np.random.default_rng(0)
     for _ in range(count):
         errors = random.standard_t(tails, most_pairs) if tails else random.standard_normal(most_pairs)
         pairs = (truth * np.exp(noise * errors)).tolist()
-        stop = next((n for n in range(most_pairs) if settled(pairs[:n], 0.02, comparisons)), most_pairs)
-        yield estimate(pairs[:stop], comparisons)
+        pairs = pairs_of(pairs)
+        ends = (n for n in range(most_pairs) if ratios.settled(pairs[:n], 0.02, comparisons, precise))
+        yield ratios.estimate(pairs[: next(ends, most_pairs)], comparisons)
 
 
 def misses(truth, noise, count=1000, **options):
@@ -40,8 +53,13 @@ def test_the_interval_holds_95_percent_although_the_race_stops_early(truth, nois
     assert not too_many(misses(truth, noise, tails=tails))
 
 
+@pytest.mark.parametrize(("truth", "noise"), [(1.02, 0.012), (1, 0.04), (1.3, 0.1)])
+def test_the_interval_holds_when_the_race_stops_at_its_first_clear_verdict(truth, noise):
+    assert not too_many(misses(truth, noise, 500, precise=False), 500)
+
+
 def test_the_usual_interval_would_miss_too_often(monkeypatch):
-    monkeypatch.setattr(ratios, "_peeking_factor", lambda count: 1)
+    monkeypatch.setattr(ratios, "_t_factor", lambda freedom, *_: -special.stdtrit(freedom, 0.025))
     assert too_many(misses(1.02, 0.005))
 
 
@@ -59,11 +77,20 @@ def test_a_3_percent_slowdown_is_found_among_a_thousand_series():
     assert all(race.verdict(0.02) == "slower" for race in races)
 
 
-def test_two_pairs_give_the_textbook_interval():
-    logs = np.log([1.04, 1.06])
-    low, high = np.exp(stats.t.interval(0.95, 1, logs.mean(), stats.sem(logs)))
-    found = estimate([1.04, 1.06])
-    assert (found.low, found.high) == pytest.approx((low, high))
+@pytest.mark.parametrize("ratio", [1.0, 1.03, 0.9])
+def test_two_pairs_that_agree_exactly_prove_no_small_change_and_no_lack_of_one(ratio):
+    assert estimate([ratio, ratio]).verdict(0.02) == "inconclusive"
+
+
+@pytest.mark.parametrize("values", [[1.8, 2.2], [3.0, 3.9, 5.4], [3.0, 5.4], [400, 900]])
+def test_a_large_change_is_decided_from_the_fewest_pairs(values):
+    assert estimate(values).verdict(0.02) == "slower"
+    assert estimate(values).high < 3 * max(values)
+
+
+def test_pairs_whose_own_rounds_disagree_prove_nothing_by_agreeing():
+    assert ratios.estimate(pairs_of([1.3, 1.3, 1.301], round_scatter=0.6)).verdict(0.02) == "inconclusive"
+    assert ratios.estimate(pairs_of([1.3, 1.3, 1.301], round_scatter=0.01)).verdict(0.02) == "slower"
 
 
 def test_one_unlucky_process_among_many_hardly_moves_the_result():
@@ -117,9 +144,15 @@ def test_a_large_change_is_settled_after_three_pairs():
 def test_rounds_spoilt_by_a_burst_leave_the_pair_s_ratio_alone():
     old, new = [2.0] * 20, [2.06] * 20
     new[3] = new[4] = new[11] = 9.0
-    assert pair_ratio(old, new) == pytest.approx(1.03)
+    assert pair_ratio(old, new).ratio == pytest.approx(1.03)
 
 
-def test_a_pair_is_steady_once_its_rounds_agree():
-    assert pair_is_steady([2.0] * 8, [2.0, 2.002] * 4)
-    assert not pair_is_steady([2.0] * 8, [1.8, 2.2] * 4)
+def test_what_going_first_gains_is_no_scatter_between_rounds():
+    assert pair_ratio([1.8, 2.2] * 8, [2.2, 1.8] * 8).round_scatter == pytest.approx(0)
+
+
+def test_costly_starts_and_noisy_rounds_call_for_more_rounds_and_a_large_change_for_few():
+    quiet, noisy = pairs_of([1.0, 1.001], 0.01), pairs_of([1.0, 1.001], 0.04)
+    assert best_rounds(noisy, 1, 0.01) == pytest.approx(4 * best_rounds(quiet, 1, 0.01), rel=0.05)
+    assert best_rounds(noisy, 4, 0.01) == pytest.approx(2 * best_rounds(noisy, 1, 0.01), rel=0.05)
+    assert best_rounds(pairs_of([5.0, 5.005], 0.04), 1, 0.01) < best_rounds(quiet, 1, 0.01)

@@ -20,10 +20,11 @@ def test_a_slow_profiling_process_doesnt_shift_the_blame_to_the_biggest_operator
     assert deltas(operator_changes([old], [new], 10, 10.3)) == [("Relu", 0.3), ("Conv", 0)]
 
 
-def test_one_odd_profile_among_three_is_outvoted():
-    usual, odd = profile(Conv_0=9, Relu_0=1), profile(Conv_0=9, Relu_0=5)
-    slower = profile(Conv_0=10, Relu_0=1)
+def test_a_slightly_odd_profile_among_three_is_outvoted_and_one_that_contradicts_them_is_not():
+    usual, slower = profile(Conv_0=9, Relu_0=1), profile(Conv_0=10, Relu_0=1)
+    odd, contrary = profile(Conv_0=10, Relu_0=1.3), profile(Conv_0=9, Relu_0=5)
     assert deltas(operator_changes([usual] * 3, [slower, odd, slower], 10, 11)) == [("Conv", 1), ("Relu", 0)]
+    assert operator_changes([usual] * 3, [slower, contrary, slower], 10, 11) == []
 
 
 def test_builds_are_lined_up_by_type_when_fusion_renames_nodes():
@@ -38,7 +39,7 @@ def test_the_nodes_that_changed_most_are_named_first():
     assert operator_changes([old], [new], 7, 11)[0].nodes == ["Conv_2", "Conv_1"]
 
 
-@pytest.mark.parametrize("blank", [[], [[]], [profile(Relu_0=0)]])
+@pytest.mark.parametrize("blank", [[[]], [profile(Relu_0=0)]])
 def test_no_operator_is_named_when_one_side_has_no_profile(blank):
     assert operator_changes([profile(Relu_0=1)], blank, 1, 2) == []
 

@@ -1,10 +1,12 @@
 import math
 import os
 
+import numpy as np
 import pytest
 
 from nightlap.engine.core.errors import NotMeasured
-from nightlap.engine.measure.races.pair import run_pair, runs_per_turn, shared_cores
+from nightlap.engine.core.records.timing import OperatorTime
+from nightlap.engine.measure.races.pair import Pairs, runs_per_turn, shared_cores
 from nightlap.engine.measure.races.race import Effort, race
 from support.models import dense
 from support.track import ready
@@ -63,7 +65,7 @@ def test_two_pairs_run_even_where_the_budget_is_too_small_for_one(track, builds)
 
 
 def test_the_sides_take_turns_in_swapped_order_on_the_same_core(track, builds):
-    run_pair(*builds, new_first=False, most_seconds=5, warmup=0)
+    Pairs(*builds, warmup=0).run(lambda pair: 5, most_seconds=5, last=True)
     order = "".join(probe.version[0] for probe, _ in track.turns[2:])
     assert order == "1221" * (len(order) // 4) != ""
     old, new = track.probes
@@ -72,7 +74,8 @@ def test_the_sides_take_turns_in_swapped_order_on_the_same_core(track, builds):
 
 def test_every_pair_is_fresh_and_the_sides_take_turns_to_start_first(track, builds):
     pairs = len(raced(builds).pair_ratios)
-    assert "".join(probe.version[0] for probe in track.probes) == ("1221" * pairs)[: 2 * pairs]
+    used = [probe for probe in track.probes if probe.runs]
+    assert "".join(probe.version[0] for probe in used) == ("1221" * pairs)[: 2 * pairs]
     assert all(probe.closed for probe in track.probes)
 
 
@@ -107,7 +110,7 @@ def test_a_race_goes_on_until_the_runs_asked_for_are_done(track, builds):
 def test_load_time_and_first_run_are_reported_for_each_side(track, builds):
     track.costs = costing({"Gemm": 1}, {"Gemm": 3})
     result = raced(builds)
-    assert (result.old.load_ms, result.new.load_ms) == (10, 30)
+    assert (result.old.load_ms, result.new.load_ms) == pytest.approx((10, 30))
     assert result.new.first_run_ms == pytest.approx(3, rel=0.05)
 
 
@@ -123,3 +126,83 @@ def test_both_sides_get_the_cores_of_the_one_with_more_threads_unless_a_device_w
     allowed = sorted(os.sched_getaffinity(0))
     assert shared_cores(ready(model), ready(model, threads=4096)) == allowed
     assert shared_cores(ready(model), ready(model, device="webgpu")) == []
+
+
+def crowded(track):
+    """Eight busy processes: after each 3 ms on a core, a turn waits for about four others."""
+    track.wait = lambda turn_ms: 12 * track.random.poisson(turn_ms / 3)
+
+
+@pytest.mark.parametrize("run_ms", [0.3, 2, 40])
+def test_waiting_for_a_core_moves_no_ratio_and_is_warned_of(track, builds, run_ms):
+    track.costs = costing({"Gemm": run_ms}, {"Gemm": 2 * run_ms})
+    assert raced(builds).warnings == []
+    crowded(track)
+    result = raced(builds, budget_seconds=1)
+    assert result.verdict == "slower"
+    assert (result.ratio, result.metrics["load_ms"].ratio) == pytest.approx((2, 2), rel=0.05)
+    assert result.busy_share > 0.5
+    assert "The machine was busy" in result.warnings[0]
+
+
+def test_threads_that_were_interrupted_leave_their_rounds_out(track, tmp_path, monkeypatch):
+    monkeypatch.setattr("nightlap.engine.measure.races.pair.usable_cores", lambda: 2)
+    model = dense(tmp_path / "model.onnx")
+    track.wait = lambda turn_ms: 20 * (turn_ms > 2.1 and track.random.random() < 0.3)
+    track.costs = costing({"Gemm": 2}, {"Gemm": 2.2})
+    source = Pairs(ready(model, "1.0", threads=2), ready(model, "2.0", threads=2))
+    assert source.run(lambda pair: 40, most_seconds=60).found.ratio == pytest.approx(1.1, rel=0.015)
+
+
+def test_the_time_goes_to_rounds_or_to_pairs_as_the_variance_does(track, builds):
+    def rounds_in_a_pair(process_noise, run_noise):
+        track.process_noise, track.run_noise = process_noise, run_noise
+        result = raced(builds)
+        assert result.round_scatter == pytest.approx(run_noise, rel=0.4)
+        return result.rounds / len(result.pair_ratios)
+
+    assert rounds_in_a_pair(0.001, 0.06) > 8 * rounds_in_a_pair(0.02, 0.005)
+
+
+def test_the_default_time_limit_follows_the_model_s_cost_and_a_given_one_is_kept(track, builds):
+    track.process_noise = 0.2
+    assert raced(builds, budget_seconds=None).limit_seconds == 30
+    track.start_seconds, track.costs = 2, costing({"Gemm": 200}, {"Gemm": 200})
+    assert 90 < raced(builds, budget_seconds=None).seconds < 115
+    assert raced(builds).seconds <= 30
+
+
+def test_a_slow_load_is_worse_although_the_runs_are_faster(track, builds):
+    track.costs = costing({"Gemm": 2}, {"Gemm": 1})
+    track.load_ms = lambda model, version: 10 if version == "1.0" else 1000
+    result = raced(builds, budget_seconds=0.001)
+    verdicts = {name: change.verdict for name, change in result.metrics.items()}
+    assert (result.verdict, verdicts["load_ms"]) == ("faster", "worse")
+    assert raced(builds).metrics["peak_memory_mb"].verdict == "same"
+
+
+def test_no_operator_is_blamed_on_profiles_that_disagree(track, builds, monkeypatch):
+    shares = iter(np.tile([[1, 1], [1, 9], [1, 1], [9, 1]], (2, 1)))
+
+    def erratic(self, skipped_runs):
+        return [
+            OperatorTime(name=op, op_type=op, time_ms=ms) for op, ms in zip("AB", next(shares), strict=True)
+        ]
+
+    monkeypatch.setattr("support.track.SimulatedProbe.operator_times", erratic)
+    track.costs = costing({"Gemm": 1}, {"Gemm": 1.3})
+    assert (raced(builds).operators, next(shares).tolist()) == ([], [1, 1])
+
+
+def test_builds_that_a_device_cant_hold_together_take_turns_by_process(track, tmp_path):
+    def costs(model, version, target):
+        if any(probe.costs and not probe.closed for probe in track.probes):
+            raise NotMeasured("crashed", "The device ran out of memory.")
+        return {"Gemm": 1 if version == "1.0" else 1.5}
+
+    track.costs, model = costs, dense(tmp_path / "model.onnx")
+    result = raced([ready(model, version, device="cuda") for version in ("1.0", "2.0")])
+    assert (result.verdict, result.by_process) == ("slower", True)
+    assert result.ratio == pytest.approx(1.5, rel=0.02)
+    assert "by process" in result.warnings[0]
+    assert all(probe.closed for probe in track.probes)

@@ -32,6 +32,10 @@ class Track:
     run_noise: float = 0.01
     slowness: object = lambda seconds: 1.0
     """How slow the whole machine is at that moment."""
+    wait: object = lambda turn_ms: 0
+    """How long other work keeps a turn of this length from its core."""
+    load_ms: object = None
+    """`load_ms(model, version)`; by default ten runs' time."""
     start_seconds: float = 0.15
     seconds: float = 0
     probes: list = field(default_factory=list)
@@ -52,12 +56,11 @@ class SimulatedProbe:
         self.track, self.version = track, environment.runtime_version
         self.luck = np.exp(track.random.normal(0, track.process_noise))
         self.cores, self.closed, self.runs = None, False, 0
+        self.cpu_ms = self.waited_ms = 0
+        self.costs = None
         track.probes.append(self)
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def close(self):
         self.closed = True
 
     def start(self, runtime):
@@ -68,7 +71,11 @@ class SimulatedProbe:
 
     def load(self, model, target, *, racing, profiling):
         self.costs, self.profiling = self.track.costs(model, self.version, target), profiling
-        return Loaded(10 * sum(self.costs.values()), None, None)
+        self.cpu_ms = (
+            self.track.load_ms(model, self.version) if self.track.load_ms else 10 * sum(self.costs.values())
+        )
+        self.waited_ms = self.track.wait(self.cpu_ms)
+        return Loaded(self.cpu_ms + self.waited_ms, None, None)
 
     def feed(self, inputs, chunk_rows):
         self.inputs = inputs
@@ -77,6 +84,9 @@ class SimulatedProbe:
         track = self.track
         run_ms = sum(self.costs.values()) * self.luck * track.slowness(track.seconds)
         samples_ms = run_ms * np.exp(track.random.normal(0, track.run_noise, runs))
+        self.cpu_ms = samples_ms.sum()
+        self.waited_ms = track.wait(self.cpu_ms)
+        samples_ms[track.random.integers(runs)] += self.waited_ms
         track.seconds += samples_ms.sum() / 1e3
         track.turns.append((self, runs))
         self.runs += runs

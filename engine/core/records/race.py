@@ -43,10 +43,26 @@ class Race(Record):
     pair_ratios: list[float]
     """One ratio for each fresh pair of processes."""
     seconds: float
+    limit_seconds: float | None = None
+    rounds: int | None = None
+    pair_scatter: float | None = None
+    round_scatter: float | None = None
+    """With `pair_scatter`, how much the ratio varies from one round, and one pair, to the next."""
+    busy_share: float | None = None
+    """The share of the turns' time that other work held their cores."""
+    by_process: bool = False
+    """Whether only one side was loaded at a time, since the device couldn't hold both."""
+    warnings: list[str] = []
     operators: list[OperatorChange] = []
-    """The largest slowdown first. Empty where the verdict is `same`, or the interval holds 1."""
+    """The largest slowdown first. Empty unless the verdict is a change and the profiles agree on it."""
     metrics: dict[str, MetricChange] = {}
     """Every metric but steady latency, by name."""
+
+    @property
+    def changed(self) -> bool:
+        """Whether latency or any other metric clearly moved."""
+        others = any(each.verdict in ("worse", "better") for each in self.metrics.values())
+        return others or self.verdict in ("slower", "faster")
 
 
 class BaselineRace(Record):

@@ -1,92 +1,173 @@
-"""One fresh pair of processes taking turns. A pair is one sample: its two processes have their own luck."""
+"""Fresh pairs of processes taking turns. A pair is one sample: its two processes have their own luck."""
 
-import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median_low
 from time import monotonic
 
+from ...core.errors import NotMeasured
 from ...core.records.timing import OperatorTime
 from ...models.prepared import ReadyBuild
 from ...runtimes.probes import Probe
-from ...stats.ratios import pair_is_steady, pair_ratio
+from ...stats.ratios import FEWEST_ROUNDS, PairRatio, pair_ratio
+from ..machine import usable_cores
 
 _TURN_MS = 1.0
-"""Short, so that both turns of a round meet the machine in the same state."""
+"""Short, so that all turns of a round meet the machine in the same state."""
 _TURN_RUNS = 2
 """A turn's first run finds the caches full of the other side's data. The lower median leaves it out."""
 _LONG_RUN_MS = 25.0
 """Beside a run this long cold caches are nothing, and a turn is one run."""
-
-_PAIR_ROUNDS = 8
-_QUIET_PAIR_SECONDS = 0.2
-_NOISY_PAIR_SECONDS = 0.4
-"""About what a fresh pair costs to start. After that, one tells more than further rounds would."""
-_PROFILE_SECONDS = 0.4
-_PROFILE_ROUNDS = 16
 _WARM_TURNS = 3
+_INTERRUPTED_SHARE = 0.03
+"""Below this share of a turn, a wait for a core is only that of threads waking up."""
+
+_PROFILE_SECONDS = 0.4
+_PROFILE_ROUNDS = 8
 
 
 @dataclass
 class Lane:
-    """What one process of a pair measured."""
+    """What one process of a pair measured. No time includes the wait for a core that other work held."""
 
     load_ms: float = 0
     first_run_ms: float = 0
     peak_memory_mb: float = 0
     turns_ms: list[float] = field(default_factory=list)
     """Each turn's median run."""
+    doubtful: set[int] = field(default_factory=set)
+    """The interrupted rounds whose wait can't be taken out exactly, since other threads went on working."""
     runs: int = 0
     seconds: float = 0
+    lost_seconds: float = 0
+    """The part of `seconds` that went to other work."""
 
 
 @dataclass(frozen=True)
 class ProcessPair:
     old: Lane
     new: Lane
+    start_seconds: float
+    """From asking for the pair to its first turn."""
+    round_seconds: float
+    by_process: bool = False
 
-    @property
-    def ratio(self) -> float:
-        return pair_ratio(self.old.turns_ms, self.new.turns_ms)
+    @cached_property
+    def found(self) -> PairRatio:
+        old, new = self.old.turns_ms, self.new.turns_ms
+        if self.by_process:
+            return PairRatio(median_low(new) / median_low(old))
+        doubtful = self.old.doubtful | self.new.doubtful
+        if len(old) // 2 - len(doubtful) >= FEWEST_ROUNDS:
+            old, new = ([ms for i, ms in enumerate(side) if i // 2 not in doubtful] for side in (old, new))
+        return pair_ratio(old, new)
 
-    @property
-    def steady(self) -> bool:
-        return pair_is_steady(self.old.turns_ms, self.new.turns_ms)
+
+RoundsWanted = Callable[[ProcessPair], int]
+"""How many rounds a pair should have in all, given what it has measured so far."""
 
 
-def run_pair(
-    old: ReadyBuild, new: ReadyBuild, *, new_first: bool, most_seconds: float, warmup: int | None = None
-) -> ProcessPair:
-    """Start both builds, warm them, and have them take turns for at most `most_seconds`, or two rounds."""
-    began = monotonic()
-    with _started(old, new, new_first) as runners:
-        pair = ProcessPair(*(runner.lane for runner in runners))
-        order = runners[::-1] if new_first else runners
-        runs = _warm(order, warmup)
-        # A pair that was costly to start earns its keep with more rounds.
-        noisy_seconds = max(_NOISY_PAIR_SECONDS, monotonic() - began)
-        for rounds, spent in _take_turns(order, runs, most_seconds):
-            long_enough = rounds >= _PAIR_ROUNDS and spent >= _QUIET_PAIR_SECONDS
-            if long_enough and (spent >= noisy_seconds or pair.steady):
-                break
-        for runner in runners:
+class Pairs:
+    """Runs one fresh pair after another. The sides take turns to start first."""
+
+    def __init__(self, old: ReadyBuild, new: ReadyBuild, warmup: int | None = None) -> None:
+        self.by_process = False
+        """Whether only one side is loaded at a time, since the device can't hold both."""
+        self._builds, self._warmup = (old, new), warmup
+        self._cores = shared_cores(old, new)
+        self._started = 0
+        self._next: list[_Runner] = []
+
+    def close(self) -> None:
+        for runner in self._next:
+            runner.close()
+
+    def run(self, rounds_wanted: RoundsWanted, most_seconds: float, last: bool = False) -> ProcessPair:
+        """A pair's turns last for at most `most_seconds`, or one round."""
+        if not self.by_process:
+            began = monotonic()
+            try:
+                with self._loaded(start_next=not last) as order:
+                    return self._in_turns(order, rounds_wanted, most_seconds, began)
+            except NotMeasured:
+                # Each side has run alone, in validation. If one is at fault, it will fail alone too.
+                if self._started > 1 or any(build.target.device == "cpu" for build in self._builds):
+                    raise
+                self.by_process = True
+        return self._one_at_a_time(most_seconds)
+
+    def profile(self) -> list[list[OperatorTime]]:
+        """The old build's profile and the new one's, taken in turns so that they met the same machine."""
+        with self._loaded(profiling=True) as order:
+            # The profiler writes an event for each node of each run, so the runs are few.
+            runs = [min(count, _TURN_RUNS) for count in runs_per_turn([each.time(1) for each in order])]
+            _take_turns(order, runs, lambda *_: _PROFILE_ROUNDS, _PROFILE_SECONDS)
+            return [each.probe.operator_times(skipped_runs=2) for each in _old_first(order)]
+
+    def _in_turns(
+        self, order: Sequence["_Runner"], rounds_wanted: RoundsWanted, most_seconds: float, began: float
+    ) -> ProcessPair:
+        runs = _warm(order, self._warmup)
+        old, new = (runner.lane for runner in _old_first(order))
+        start_seconds = monotonic() - began
+
+        def wanted(round_seconds: float) -> int:
+            return rounds_wanted(ProcessPair(old, new, start_seconds, round_seconds))
+
+        round_seconds = _take_turns(order, runs, wanted, most_seconds)
+        for runner in order:
             runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
-        return pair
+        return ProcessPair(old, new, start_seconds, round_seconds)
 
+    def _one_at_a_time(self, most_seconds: float) -> ProcessPair:
+        """With no turns to cancel the machine's drift, each side runs about as long as it took to start."""
+        lanes, start_seconds, round_seconds = {}, 0.0, 0.0
+        for side in self._order(self._started):
+            began = monotonic()
+            with closing(_Runner(side, self._builds[side])) as runner:
+                runner.load([], profiling=False)
+                runs, spent = _warm([runner], self._warmup), monotonic() - began
+                seconds = min(spent, most_seconds / 2)
+                round_seconds += _take_turns([runner], runs, lambda _: 2**31, seconds)
+                runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
+            lanes[side], start_seconds = runner.lane, start_seconds + spent
+        self._started += 1
+        return ProcessPair(lanes[0], lanes[1], start_seconds, round_seconds, by_process=True)
 
-def profile_pair(old: ReadyBuild, new: ReadyBuild, *, new_first: bool) -> list[list[OperatorTime]]:
-    """The old build's profile and the new one's, taken in turns so that they met the same machine."""
-    with _started(old, new, new_first, profiling=True) as runners:
-        run_ms = [runner.probe.time(1)[0] for runner in runners]
-        # The profiler writes an event for each node of each run, so the runs are few.
-        runs = [min(count, _TURN_RUNS) for count in runs_per_turn(run_ms)]
-        for rounds, _ in _take_turns(runners, runs, _PROFILE_SECONDS):
-            if rounds >= _PROFILE_ROUNDS:
-                break
-        return [runner.probe.operator_times(skipped_runs=2) for runner in runners]
+    @contextmanager
+    def _loaded(self, start_next: bool = False, profiling: bool = False) -> Iterator[list["_Runner"]]:
+        """Both sides in this pair's order, each loaded and run once."""
+        with ExitStack() as stack:
+            if not self._next:
+                self._start([])
+            order, self._next = [stack.enter_context(closing(each)) for each in self._next], []
+            self._started += 1
+            # Both import their runtimes at once, on any core; nothing is timed until both are idle.
+            for runner in order if self._cores else ():
+                runner.probe.pin(os.sched_getaffinity(0))
+            for runner in order:
+                runner.probe.start(runner.ready.target.runtime)
+            # Importing is most of a start, so the next pair does it now, on the cores that are spare.
+            # Runtimes size their thread pools as they are imported, so this is for one thread only.
+            if start_next and len(self._cores) == 1 and (spare := os.sched_getaffinity(0) - {*self._cores}):
+                self._start(sorted(spare))
+            for runner in order:
+                runner.load(self._cores, profiling)
+            yield order
+
+    def _start(self, cores: list[int]) -> None:
+        for side in self._order(self._started):
+            self._next.append(_Runner(side, self._builds[side]))
+            if cores:
+                self._next[-1].probe.pin(cores)
+
+    @staticmethod
+    def _order(index: int) -> tuple[int, int]:
+        return (1, 0) if index % 2 else (0, 1)
 
 
 def shared_cores(old: ReadyBuild, new: ReadyBuild) -> list[int]:
@@ -109,67 +190,82 @@ def runs_per_turn(run_ms: Sequence[float]) -> list[int]:
 
 
 class _Runner:
-    def __init__(self, ready: ReadyBuild, stack: ExitStack) -> None:
-        self.ready, self.lane = ready, Lane()
-        timeout_seconds = ready.prepared.workload.timing.timeout_seconds
-        self.probe = stack.enter_context(Probe(ready.environment, timeout_seconds))
+    def __init__(self, side: int, ready: ReadyBuild) -> None:
+        self.side, self.ready, self.lane = side, ready, Lane()
+        self.probe = Probe(ready.environment, ready.prepared.workload.timing.timeout_seconds)
+        self._on_cpu = ready.target.device == "cpu"
+        self._cores = min(ready.target.threads, usable_cores()) if self._on_cpu else usable_cores()
+
+    def close(self) -> None:
+        self.probe.close()
 
     def load(self, cores: list[int], profiling: bool) -> None:
         prepared = self.ready.prepared
         if cores:
             self.probe.pin(cores)
         loaded = self.probe.load(prepared.model.path, self.ready.target, racing=True, profiling=profiling)
-        self.lane.load_ms = loaded.load_ms
+        self.lane.load_ms = loaded.load_ms - self._lost_ms(loaded.load_ms, cores=1)
         self.probe.feed(prepared.timed_inputs, prepared.workload.chunk_rows)
-        self.lane.first_run_ms = self.probe.time(1)[0]
+        self.lane.first_run_ms = self.time(1)
+
+    def time(self, runs: int) -> float:
+        """The milliseconds of a typical one of these runs."""
+        return self._typical_ms(self.probe.time(runs))
 
     def turn(self, runs: int) -> None:
-        samples_ms = self.probe.time(runs)
-        self.lane.turns_ms.append(median_low(samples_ms))
-        self.lane.runs += runs
-        self.lane.seconds += sum(samples_ms) / 1e3
+        lane, samples_ms = self.lane, self.probe.time(runs)
+        if lost_ms := self._lost_ms(sum(samples_ms), self._cores):
+            lane.lost_seconds += lost_ms / 1e3
+            if self._cores > 1 or not self._on_cpu:
+                lane.doubtful.add(len(lane.turns_ms) // 2)
+        lane.turns_ms.append(self._typical_ms(samples_ms))
+        lane.runs += runs
+        lane.seconds += sum(samples_ms) / 1e3
+
+    def _typical_ms(self, samples_ms: list[float]) -> float:
+        """The median passes over a few interrupted runs. Where most were, the wait has to be taken out."""
+        whole_ms, typical_ms = sum(samples_ms), median_low(samples_ms)
+        # A device goes on working while the host's thread waits.
+        lost_ms = self._lost_ms(whole_ms, self._cores) if self._on_cpu else 0
+        return min(typical_ms, (whole_ms - lost_ms) / len(samples_ms)) if lost_ms else typical_ms
+
+    def _lost_ms(self, elapsed_ms: float, cores: int) -> float:
+        """How much of the latest request went to other work. Waiting for one's own threads doesn't count."""
+        lost_ms = min(self.probe.waited_ms, elapsed_ms * cores - self.probe.cpu_ms) / cores
+        return lost_ms if _INTERRUPTED_SHARE * elapsed_ms < lost_ms < elapsed_ms else 0
 
 
-@contextmanager
-def _started(
-    old: ReadyBuild, new: ReadyBuild, new_first: bool, profiling: bool = False
-) -> Iterator[list[_Runner]]:
-    """The old and the new runner, each loaded and run once."""
-    step = -1 if new_first else 1
-    with ExitStack() as stack:
-        runners = [_Runner(ready, stack) for ready in (old, new)[::step]]
-        # Both import their runtimes at once, on any core; nothing is timed until both are idle.
-        for runner in runners:
-            runner.probe.start(runner.ready.target.runtime)
-        for runner in runners:
-            runner.load(shared_cores(old, new), profiling)
-        yield runners[::step]
+def _old_first(order: Sequence[_Runner]) -> list[_Runner]:
+    return sorted(order, key=lambda runner: runner.side)
 
 
 def _warm(runners: Sequence[_Runner], warmup: int | None) -> list[int]:
-    """Warm both sides, and return the runs in each one's turn."""
+    """Warm the sides, and return the runs in each one's turn."""
     if warmup == 0:
         return runs_per_turn([runner.lane.first_run_ms for runner in runners])
-    run_ms = [min(runner.probe.time(warmup or 1)) for runner in runners]
-    for _ in range(0 if warmup or min(run_ms) > _LONG_RUN_MS else _WARM_TURNS):
+    run_ms = [runner.time(warmup or 1) for runner in runners]
+    for _ in range(0 if warmup or min(run_ms) > _LONG_RUN_MS / 2 else _WARM_TURNS):
         turns = zip(runners, runs_per_turn(run_ms), run_ms, strict=True)
-        run_ms = [ms if ms > _LONG_RUN_MS else min(runner.probe.time(runs)) for runner, runs, ms in turns]
+        run_ms = [ms if ms > _LONG_RUN_MS else runner.time(runs) for runner, runs, ms in turns]
     return runs_per_turn(run_ms)
 
 
 def _take_turns(
-    runners: Sequence[_Runner], runs: Sequence[int], most_seconds: float
-) -> Iterator[tuple[int, float]]:
-    """Yield the rounds and the seconds so far, for as long as there is time for more.
+    runners: Sequence[_Runner], runs: Sequence[int], wanted: Callable[[float], int], most_seconds: float
+) -> float:
+    """Run as many rounds as are `wanted` at their cost in seconds, and return that cost.
 
-    Rounds come in twos, A B then B A, which cancels any steady drift and any gain from going first.
+    A round is A B B A, which cancels any steady drift and any gain from going first.
     """
     turns = list(zip(runners, runs, strict=True))
-    began = monotonic()
-    for rounds in itertools.count(2, 2):
+    began, rounds, goal = monotonic(), 0, FEWEST_ROUNDS
+    while True:
         for runner, count in (*turns, *reversed(turns)):
             runner.turn(count)
-        spent = monotonic() - began
-        if spent * (rounds + 2) / rounds > most_seconds:
-            return
-        yield rounds, spent
+        rounds += 1
+        round_seconds = (monotonic() - began) / rounds
+        if rounds == goal:
+            # The scatter of a few rounds is a rough guide, so the goal at most doubles.
+            goal = min(wanted(round_seconds), 2 * rounds)
+        if rounds >= goal or round_seconds * (rounds + 1) > most_seconds:
+            return round_seconds

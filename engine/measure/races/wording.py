@@ -1,5 +1,6 @@
 """A ratio and a bisection in words, the same for a terminal and for a flow run."""
 
+import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -7,12 +8,14 @@ if TYPE_CHECKING:
 
 
 def change_words(ratio: float) -> str:
-    """`3.1% slower`, or from twice the time on, `5.60x slower`."""
-    word = "slower" if ratio >= 1 else "faster"
-    factor = max(ratio, 1 / ratio)
-    if factor >= 2:
-        return f"{factor:,.{2 if factor < 10 else 0}f}x {word}"
-    return f"{abs(ratio - 1):.1%} {word}"
+    """`1.031x slower` or `5.60x faster`: always the larger time over the smaller."""
+    return f"{factor_words(max(ratio, 1 / ratio))} {'slower' if ratio >= 1 else 'faster'}"
+
+
+def factor_words(factor: float) -> str:
+    """Enough digits to show the change, and no more."""
+    digits = 3 if abs(factor - 1) < 0.1 else max(0, 2 - math.floor(math.log10(factor)))
+    return f"{factor:,.{digits}f}x"
 
 
 def conclusion(bisection: "Bisection") -> list[str]:
