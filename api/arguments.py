@@ -26,6 +26,9 @@ class Flags(TypedDict, total=False):
     min_seconds: float | None
     data_set: int | None
     only: str | Sequence[str]
+    data: Source | None
+    labels: str | None
+    metric: str | None
 
 
 def overrides_of(flags: Mapping[str, Any]) -> Overrides:

@@ -48,6 +48,13 @@ class Measuring:
         tuple[str, ...],
         Parameter(help="Only workloads that match this pattern. Repeatable.", show_default=False),
     ] = ()
+    data: Annotated[
+        str | None, Parameter(help="Examples to judge answers on: .npz, .parquet or FILE.py:FUNCTION.")
+    ] = None
+    labels: Annotated[str | None, Parameter(help="The array of --data that holds the right answers.")] = None
+    metric: Annotated[
+        str | None, Parameter(help="How quality is scored, such as f1 or top_5 (accuracy).")
+    ] = None
 
     def flags(self) -> "Flags":
         """As the Python interface takes them."""
@@ -60,6 +67,9 @@ class Measuring:
             "min_seconds": self.min_seconds,
             "data_set": self.data_set,
             "only": self.only,
+            "data": self.data,
+            "labels": self.labels,
+            "metric": self.metric,
         }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..core.errors import UserError
+from .answers import Quality
 from .errors import checked
 from .loading import BUILTIN, parse_suite, read_toml
 from .names import matches, source_names
@@ -29,12 +30,16 @@ class Overrides(BaseModel, frozen=True, defer_build=True):
     min_seconds: float | None = None
     data_set: int | None = None
     only: list[str] = []
+    data: Path | None = None
+    labels: str | None = None
+    metric: str | None = None
 
     def given(self, *keys: str) -> dict[str, Any]:
         return self.model_dump(include=set(keys), exclude_defaults=True)
 
 
 _TIMING = ("runs", "warmup", "min_seconds")
+_QUALITY = ("data", "labels", "metric")
 
 
 def suite_from_sources(sources: Sequence[str], overrides: Overrides | None = None) -> Suite:
@@ -71,7 +76,7 @@ def _from_file(path: Path, overrides: Overrides) -> Suite:
     suite = parse_suite(data, root, str(path))
     if overrides.dims or overrides.threads:
         suite = parse_suite(_with_sweeps_replaced(data, overrides), root, str(path))
-    suite = replace(suite, ad_hoc=bool(overrides.given(*_TIMING, "threads", "dims", "data_set")))
+    suite = replace(suite, ad_hoc=bool(overrides.given(*_TIMING, *_QUALITY, "threads", "dims", "data_set")))
     own = {text: [t for t in suite.targets if matches(text, t.name)] for text in overrides.targets}
     if all(own.values()):
         return suite.narrow(targets=overrides.targets)
@@ -160,6 +165,7 @@ def _with_workload_flags(suite: Suite, overrides: Overrides) -> Suite:
                 "dims": workload.dims | overrides.dims,
                 "spare_dims": [name for name in overrides.dims if shared and name not in workload.dims],
                 "timing": workload.timing.model_copy(update=overrides.given(*_TIMING)),
+                "quality": _quality(workload, overrides),
                 **overrides.given("data_set"),
             }
         )
@@ -168,3 +174,14 @@ def _with_workload_flags(suite: Suite, overrides: Overrides) -> Suite:
     return replace(
         suite, chosen=tuple((changed[workload.name], target) for workload, target in suite.pairs())
     )
+
+
+def _quality(workload: Workload, overrides: Overrides) -> Quality | None:
+    if not (flags := overrides.given(*_QUALITY)):
+        return workload.quality
+    if "data" in flags:
+        flags["data"] = str(flags["data"])
+    elif workload.quality is None:
+        raise UserError(f"--{next(iter(flags))} needs examples to work on. Add --data FILE.")
+    own = workload.quality.model_dump() if workload.quality else {}
+    return checked(Quality, own | flags, "The flags").located(Path.cwd(), workload.name)

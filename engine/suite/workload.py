@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from .answers import AnswerLimits, Quality
 from .settings import Table, Timing, Tolerance
 
 
@@ -60,6 +61,8 @@ class Workload(Table):
     callers: int | None = Field(None, ge=1, le=1024)
     threshold: float | None = Field(None, gt=0, lt=1)
     budget_ms: float | None = Field(None, gt=0)
+    answers: AnswerLimits = AnswerLimits()
+    quality: Quality | None = None
     timing: Timing = Timing()
     """The suite's `[timing]`, overlaid with the workload's own and the command line's."""
 

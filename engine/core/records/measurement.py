@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field
 
 from ..statuses import Status
+from .answers import AnswerCheck
 from .base import Record, new_id, utc_now
 from .build import Build
 from .machine import Device, Machine, Placement
@@ -47,6 +48,7 @@ class Measurement(Record):
     processes: list[ProcessSamples] = []
     operators: list[OperatorTime] = []
     baseline_race: BaselineRace | None = None
+    answers: AnswerCheck | None = None
 
     def summary(self) -> dict[str, Any]:
         """The flat row that `--json`, `--csv` and the `measurements` view share. Its keys never vary."""

@@ -22,6 +22,8 @@ class Metric(Record):
     """A change must also come to this much in `unit`, so that 0.2 ms turning into 0.3 ms is no news."""
     title: str = ""
     """What a sentence calls it, such as "load time"."""
+    watched: bool = True
+    """False where history can't judge it: quality moves with its data, and has a paired test instead."""
 
 
 class Reading(Record):

@@ -78,23 +78,43 @@ def write_baseline(home: Home, baseline: Baseline, model: ModelFile | None, form
 
     A model that was overwritten since it was measured can't be kept, and then nothing changes.
     """
-    with FileLock(home.create().root / "baselines" / ".lock"):
-        if model and not _keep_model(home, model, baseline.build):
+    with baselines_lock(home):
+        if not keep_model(home, model, baseline.build, baseline.series.key):
             return
-        mark = _mark(home, baseline)
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
         with replacing(_series_file(home, baseline.series)) as draft:
             # A package's URL may hold credentials.
             draft.touch(mode=0o600)
             draft.write_text(baseline.model_dump_json(indent=1), encoding="utf-8")
         if former and former.series != baseline.series:
             _series_file(home, former.series).unlink(missing_ok=True)
-        if former and _mark(home, former) != mark:
-            _release_model(_mark(home, former))
+        held = baseline.build.model_sha256, baseline.series.key
+        if former and (former.build.model_sha256, former.series.key) != held:
+            release_model(home, former.build, former.series.key)
 
 
-def _keep_model(home: Home, model: ModelFile, build: Build) -> bool:
+def baselines_lock(home: Home) -> FileLock:
+    """Hold it to keep or release a model."""
+    return FileLock(home.create().root / "baselines" / ".lock")
+
+
+def keep_model(home: Home, model: ModelFile | None, build: Build, holder: str) -> bool:
+    """Mark the build's model as needed by `holder`, and copy it in if it is given. False if that fails."""
+    if model and not _copy_model(home, model, build):
+        return False
+    mark = _mark(home, build, holder)
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    return True
+
+
+def release_model(home: Home, build: Build, holder: str) -> None:
+    mark = _mark(home, build, holder)
+    mark.unlink(missing_ok=True)
+    if not any(mark.parent.glob("*")):
+        shutil.rmtree(mark.parent.parent, ignore_errors=True)
+
+
+def _copy_model(home: Home, model: ModelFile, build: Build) -> bool:
     kept = _model_path(home, build.model_sha256)
     if _intact(kept, build):
         return True
@@ -109,12 +129,6 @@ def _keep_model(home: Home, model: ModelFile, build: Build) -> bool:
         return True
     shutil.rmtree(kept.parent, ignore_errors=True)
     return False
-
-
-def _release_model(mark: Path) -> None:
-    mark.unlink(missing_ok=True)
-    if not any(mark.parent.glob("*")):
-        shutil.rmtree(mark.parent.parent, ignore_errors=True)
 
 
 def _intact(path: Path, build: Build) -> ModelFile | None:
@@ -133,5 +147,5 @@ def _model_path(home: Home, sha256: str) -> Path:
     return home.root / "baselines" / "models" / sha256 / "files" / "model.onnx"
 
 
-def _mark(home: Home, baseline: Baseline) -> Path:
-    return _model_path(home, baseline.build.model_sha256).parents[1] / "series" / baseline.series.key
+def _mark(home: Home, build: Build, holder: str) -> Path:
+    return _model_path(home, build.model_sha256).parents[1] / "series" / holder

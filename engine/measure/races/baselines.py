@@ -58,7 +58,7 @@ def race_baseline(
         comparisons=max(series_count, 1),
     )
     try:
-        return _raced(baseline.build, _revived(baseline, ready, home), ready, racer)
+        return _raced(baseline.build, revived(baseline, ready, home), ready, racer)
     except DamagedBaseline as error:
         return _unraced(baseline.build, ready.build, str(error), moved=True)
     except NotMeasured as error:
@@ -71,7 +71,7 @@ def settle_baseline(ready: ReadyBuild, measurement: Measurement, home: Home) -> 
     """Bring the series' baseline up to date with a stored measurement. Doing so twice changes nothing."""
     if not _takes_part(measurement):
         return
-    series = next(_names(ready, measurement))
+    series = next(series_names(ready, measurement))
     former, outcome = _baseline_of(ready, measurement, home), measurement.baseline_race
     if former is None or (outcome and outcome.moved and outcome.baseline.id == former.build.id):
         baseline = Baseline(
@@ -94,7 +94,7 @@ def _takes_part(measurement: Measurement) -> bool:
     return measurement.status in TIMED and not measurement.ad_hoc
 
 
-def _names(ready: ReadyBuild, measurement: Measurement) -> Iterator[SeriesName]:
+def series_names(ready: ReadyBuild, measurement: Measurement) -> Iterator[SeriesName]:
     """The series under its present name, then under those that it had."""
     for workload in filter(None, (measurement.workload, ready.prepared.workload.was)):
         for target in filter(None, (measurement.target, ready.target.was)):
@@ -102,7 +102,7 @@ def _names(ready: ReadyBuild, measurement: Measurement) -> Iterator[SeriesName]:
 
 
 def _baseline_of(ready: ReadyBuild, measurement: Measurement, home: Home) -> Baseline | None:
-    for series in _names(ready, measurement):
+    for series in series_names(ready, measurement):
         try:
             if baseline := read_baseline(home, series):
                 return baseline
@@ -111,7 +111,7 @@ def _baseline_of(ready: ReadyBuild, measurement: Measurement, home: Home) -> Bas
     return None
 
 
-def _revived(baseline: Baseline, ready: ReadyBuild, home: Home) -> ReadyBuild:
+def revived(baseline: Baseline, ready: ReadyBuild, home: Home) -> ReadyBuild:
     """The old build, on tonight's inputs. Whatever hasn't changed is taken from tonight's build."""
     changed = baseline.build.differences(ready.build)
     prepared = replace(

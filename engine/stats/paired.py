@@ -1,0 +1,74 @@
+"""Two builds on the same examples. Most examples score alike on both, so pairing is far surer than two totals."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.records.metrics import MetricVerdict
+
+Rows = NDArray[Any]
+"""One row of numbers for each example."""
+Statistic = Callable[[Rows], float]
+
+# The resamples only estimate a standard error, which 400 do to within 4%.
+RESAMPLES = 400
+_Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A 95% interval of new minus old."""
+
+    low: float
+    high: float
+    p_value: float | None = None
+
+    def verdict(self, margin: float, higher_is_better: bool) -> MetricVerdict:
+        if -margin <= self.low and self.high <= margin:
+            return "same"
+        if (self.low <= 0 <= self.high) or (self.p_value or 0) > 0.05 or math.isnan(self.low + self.high):
+            return "inconclusive"
+        return "better" if (self.low > 0) == higher_is_better else "worse"
+
+
+def share_difference(fell: int, rose: int, examples: int) -> Difference:
+    """For scores of 0 or 1: Bonett and Price's adjusted Wald interval, and exact McNemar's p."""
+    from scipy.special import bdtr  # scipy.stats.binomtest gives the same, and takes a second to import.
+
+    down, up = (fell + 1) / (examples + 2), (rose + 1) / (examples + 2)
+    reach = _Z * math.sqrt((down + up - (up - down) ** 2) / (examples + 2))
+    p_value = min(1.0, 2 * float(bdtr(min(fell, rose), fell + rose, 0.5))) if fell + rose else 1.0
+    return Difference(max(-1.0, up - down - reach), min(1.0, up - down + reach), p_value)
+
+
+def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float = 0) -> Difference:
+    """A t-interval on the paired bootstrap's standard error.
+
+    `step` is how far one example moves a statistic that counts. Resampling can't see a flip that the sample
+    happens to lack, so one is added each way, as Bonett and Price do.
+    """
+    from scipy.special import stdtrit
+
+    count, random = len(old), np.random.default_rng(0)
+    if count < 2:
+        return Difference(-math.inf, math.inf)
+    draws = (random.integers(0, count, count) for _ in range(RESAMPLES))
+    # A resample may lack a class, and then has no AUC.
+    differences = [
+        found for rows in draws if math.isfinite(found := statistic(new[rows]) - statistic(old[rows]))
+    ]
+    if len(differences) < RESAMPLES // 2:
+        return Difference(-math.inf, math.inf)
+    error = math.sqrt(np.var(differences, ddof=1) * count / (count - 1) + 2 * step**2)
+    centre, reach = statistic(new) - statistic(old), float(stdtrit(count - 1, 0.975)) * error
+    return Difference(centre - reach, centre + reach)
+
+
+def least_excess(values: NDArray[Any], noise: NDArray[Any]) -> float:
+    """How far the mean of `values` surely lies above that of the `noise` paired with it: by 3 standard errors."""
+    excess = values - noise
+    return float(excess.mean() - 3 * excess.std(ddof=1) / math.sqrt(len(excess))) if len(excess) > 1 else 0.0

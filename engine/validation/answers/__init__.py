@@ -1,0 +1,1 @@
+"""Whether two builds give the same answers, and which gives the better ones."""
