@@ -1,4 +1,4 @@
-"""Two builds on the same examples. Most examples score alike on both, so pairing is far surer than two totals."""
+"""Two builds on the same examples. Most score alike on both, so pairs are far surer than two totals."""
 
 import math
 from collections.abc import Callable
@@ -69,6 +69,6 @@ def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float
 
 
 def least_excess(values: NDArray[Any], noise: NDArray[Any]) -> float:
-    """How far the mean of `values` surely lies above that of the `noise` paired with it: by 3 standard errors."""
+    """How far the mean of `values` lies above that of the `noise` paired with it, less 3 standard errors."""
     excess = values - noise
     return float(excess.mean() - 3 * excess.std(ddof=1) / math.sqrt(len(excess))) if len(excess) > 1 else 0.0

@@ -1,7 +1,8 @@
 """Input sets for a model that brings none, or whose own the suite overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,11 @@ from ...core.errors import NotMeasured, suggest
 from ...core.files import sha256_of
 from ...suite.workload import Recipe, Workload
 from ..graph import fed_inputs, outline
-from ..prepared import ModelFile
+from ..prepared import ModelFile, Prepared
 from ..value_cache import digest, keep_values, recall, remember
 from .dims import dim_names
 from .files import existing
-from .plans import plans
+from .plans import InputPlan, plans
 from .recipes import Given, check_recipe, given_value
 from .signature import Input
 from .trial import first_that_runs
@@ -45,14 +46,7 @@ def make_inputs(model: ModelFile, workload: Workload, stored: Mapping[str, Value
     if cached := recall(key):
         return Made(cached[1], cached[0]["dims"])
 
-    inputs = _inputs(model, recipes)
-    values = {name: value for name, value in stored.items() if name not in recipes}
-    for spec in inputs:
-        if recipe := recipes.get(spec.name):
-            check_recipe(spec, recipe)
-            if recipe.file is not None or recipe.values is not None:
-                values[spec.name] = given_value(spec, recipe, asked)
-    candidates = plans(outline(model), inputs, Given(recipes, values), asked)
+    candidates = _plans(model, recipes, asked, stored)
     plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload)
 
     files = list(
@@ -60,6 +54,32 @@ def make_inputs(model: ModelFile, workload: Workload, stored: Mapping[str, Value
     )
     remember(key, {"dims": plan.dims}, files)
     return Made(files, plan.dims)
+
+
+def input_sets(prepared: Prepared) -> Callable[[int], dict[str, Value]] | None:
+    """Any number of sets like the timed ones, by number. None if those weren't drawn for this model."""
+    model, workload = prepared.model, prepared.workload
+    if model.data_set_folders and not workload.inputs:
+        return None
+    # The plan that ran is known by its values, which saves trying each on a runtime again.
+    for plan in _plans(model, _recipes(model, workload), prepared.dims, {}):
+        for variant in (plan, plan.with_positive_floats()):
+            if digest(variant.values(workload.seed, 0)) == prepared.timed_inputs[0].stem:
+                return partial(variant.values, workload.seed)
+    return None
+
+
+def _plans(
+    model: ModelFile, recipes: Mapping[str, Recipe], asked: Mapping[str, int], stored: Mapping[str, Value]
+) -> Iterator[InputPlan]:
+    inputs = _inputs(model, recipes)
+    values = {name: value for name, value in stored.items() if name not in recipes}
+    for spec in inputs:
+        if recipe := recipes.get(spec.name):
+            check_recipe(spec, recipe)
+            if recipe.file is not None or recipe.values is not None:
+                values[spec.name] = given_value(spec, recipe, asked)
+    return plans(outline(model), inputs, Given(recipes, values), asked)
 
 
 def _recipes(model: ModelFile, workload: Workload) -> dict[str, Recipe]:
