@@ -26,6 +26,16 @@ class Metric(Record):
     """False where history can't judge it: quality moves with its data, and has a paired test instead."""
 
 
+class Curve(Record):
+    """The measurements that a value was read from, such as latency against load."""
+
+    x_label: str
+    y_label: str
+    points: list[tuple[float, float]]
+    limit: float | None = None
+    """A level of y to draw."""
+
+
 class Reading(Record):
     """A value with its metric, so that the warehouse can watch it without the code that measured it."""
 
@@ -34,6 +44,7 @@ class Reading(Record):
     low: float | None = None
     high: float | None = None
     """With `low`, a 95% interval."""
+    curve: Curve | None = None
 
 
 class MetricChange(Record):
@@ -56,3 +67,23 @@ LATENCY = Metric(name="median_ms", unit="ms", title="latency")
 LOAD_TIME = Metric(name="load_ms", unit="ms", min_change=0.2, min_amount=2, title="load time")
 FIRST_RUN = Metric(name="first_run_ms", unit="ms", min_change=0.25, min_amount=2, title="first run")
 PEAK_MEMORY = Metric(name="peak_memory_mb", unit="MB", min_change=0.1, min_amount=5, title="peak memory")
+THROUGHPUT = Metric(
+    name="calls_per_second", unit="calls/s", better="higher", min_change=0.1, title="throughput"
+)
+# The statistics that are metrics too, by name.
+STATISTICS = {
+    metric.name: metric
+    for metric in (
+        LATENCY,
+        Metric(name="p95_ms", unit="ms", min_change=0.1, title="p95 latency"),
+        Metric(name="p99_ms", unit="ms", title="p99 latency", watched=False),
+        Metric(name="mean_ms", unit="ms", title="mean latency", watched=False),
+        Metric(name="device_median_ms", unit="ms", title="latency on the device"),
+        Metric(name="cpu_ms", unit="ms", title="CPU time", watched=False),
+        LOAD_TIME,
+        FIRST_RUN,
+        PEAK_MEMORY,
+        THROUGHPUT,
+        Metric(name="rows_per_second", unit="rows/s", better="higher", title="row throughput"),
+    )
+}
