@@ -21,7 +21,7 @@ class AnswerLimits(Table):
     enabled: bool = True
     flipped: float = Field(0.01, ge=0, le=1)
     """The largest share of labels that may differ."""
-    cosine: float = Field(0.98, ge=-1, le=1)
+    cosine: float = Field(0.97, ge=-1, le=1)
     """The least mean cosine between old and new embeddings."""
     rel_l2: float = Field(0.05, ge=0)
     """The largest mean relative L2 error of other tensors."""

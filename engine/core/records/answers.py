@@ -96,7 +96,7 @@ class QualityChange(Record):
     gained_rows: list[int] = []
     """With `lost_rows`, positions in the data from 0: those that moved furthest, up to a hundred."""
     worst_class: ClassChange | None = None
-    """The class whose recall fell most."""
+    """The class whose recall fell most, allowing for how few examples some classes have."""
 
     @property
     def no_worse(self) -> bool:

@@ -1,0 +1,80 @@
+"""Running a build on batches of examples."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ....probe.values import Value, write_values
+from ...core.errors import NotMeasured
+from ...models.dtypes import is_float, is_integer
+from ...models.inputs.signature import Input
+from ...models.prepared import ReadyBuild
+from ...runtimes.probes import shared_probe
+from .examples import Batch, model_inputs
+
+Outputs = dict[str, Value]
+
+
+@contextmanager
+def running(
+    ready: ReadyBuild, copy: Path | None = None, optimise: bool = True
+) -> Iterator[Callable[[Batch], Outputs]]:
+    """A function from a batch to its outputs. `copy` is run in place of the build's model."""
+    prepared, specs = ready.prepared, model_inputs(ready.prepared.model)
+    with (
+        shared_probe(ready.environment, prepared.workload.timing.timeout_seconds) as probe,
+        tempfile.TemporaryDirectory(prefix="nightlap-") as folder,
+    ):
+        probe.load(copy or prepared.model.path, ready.target, optimise=optimise)
+
+        def run(batch: Batch) -> Outputs:
+            inputs = _for_model(batch.inputs, specs)
+            fixed, chunk_rows = _fixed_rows(specs), prepared.workload.chunk_rows
+            spare = 0
+            if fixed and not all(spec.fits(np.shape(inputs[spec.name])) for spec in specs if spec.is_tensor):
+                spare, chunk_rows = -batch.rows % fixed, fixed
+                inputs = take_rows(inputs, batch.rows, [*range(batch.rows), *[batch.rows - 1] * spare])
+            write_values(Path(folder, "inputs"), inputs)
+            outputs = probe.run(Path(folder, "inputs"), chunk_rows)
+            return take_rows(outputs, batch.rows + spare, range(batch.rows)) if spare else outputs
+
+        yield run
+
+
+def _fixed_rows(specs: Sequence[Input]) -> int | None:
+    """The batch size that a model was exported with, if it takes no other."""
+    firsts = [spec.dims[0] for spec in specs if spec.dims]
+    return int(firsts[0]) if firsts and all(isinstance(first, int) for first in firsts) else None
+
+
+def take_rows(values: Mapping[str, Value], rows: int, picked: Sequence[int]) -> dict[str, Value]:
+    """Values that don't have `rows` rows stay whole."""
+
+    def take(value: Value) -> Value:
+        if isinstance(value, list) and len(value) == rows:
+            return [value[row] for row in picked]
+        return value[list(picked)] if isinstance(value, np.ndarray) and value.shape[:1] == (rows,) else value
+
+    return {name: take(value) for name, value in values.items()}
+
+
+def _for_model(inputs: Mapping[str, Value], specs: Sequence[Input]) -> dict[str, Value]:
+    """The other side may name its inputs otherwise, need fewer, or take them in half precision."""
+    if {spec.name for spec in specs} <= inputs.keys():
+        values = [inputs[spec.name] for spec in specs]
+    elif len(specs) == len(inputs):
+        values = list(inputs.values())
+    else:
+        theirs, ours = ", ".join(inputs), ", ".join(spec.name for spec in specs)
+        raise NotMeasured("invalid", f"The models take different inputs: {theirs or 'none'}, and {ours}.")
+    return {spec.name: _cast(value, spec) for spec, value in zip(specs, values, strict=True)}
+
+
+def _cast(value: Value, spec: Input) -> Value:
+    alike = isinstance(value, np.ndarray) and any(
+        is_(value.dtype) and is_(spec.dtype) for is_ in (is_float, is_integer)
+    )
+    return value.astype(spec.dtype, copy=False) if alike else value
