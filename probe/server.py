@@ -8,6 +8,7 @@ from io import BufferedIOBase
 from typing import Any
 
 from .adapter import Refusal
+from .device_errors import device_refusal
 from .values import dump_values
 from .worker import Worker
 
@@ -15,11 +16,13 @@ from .worker import Worker
 def serve(channel: int) -> None:
     with socket.socket(fileno=channel).makefile("rwb") as stream:
         worker = Worker(heartbeat=lambda: _send(stream, {"working": True}))
-        for line in stream:
-            _answer(stream, worker, json.loads(line))
+        device = "cpu"
+        for request in map(json.loads, stream):
+            device = request["settings"]["device"] if request["method"] == "load" else device
+            _answer(stream, worker, request, on_device=device != "cpu")
 
 
-def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any]) -> None:
+def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any], on_device: bool) -> None:
     method = request.pop("method")
     try:
         result = getattr(worker, method)(**request)
@@ -29,7 +32,9 @@ def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any]) -> 
         _send(stream, {"status": "crashed", "reason": "The process ran out of memory."})
     except Exception as error:
         # Each runtime has error classes of its own, and they change between releases.
-        _send(stream, {"status": "unsupported", "reason": str(error) or type(error).__name__})
+        said = str(error) or type(error).__name__
+        meant = (device_refusal(said) if on_device else None) or Refusal("unsupported", said)
+        _send(stream, {"status": meant.status, "reason": str(meant)})
     else:
         if method == "run":
             _send(stream, {"values": True})

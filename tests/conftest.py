@@ -1,6 +1,7 @@
 import os
 
 import hypothesis
+import platformdirs
 import pytest
 
 from nightlap.engine.core.home import Home
@@ -29,6 +30,8 @@ def own_folders(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("NIGHTLAP_HOME", str(root / "home"))
         patch.setenv("NIGHTLAP_CACHE", str(root / "cache"))
+        # Downloads are shared with the user's, or each worker would fetch every wheel again.
+        patch.setenv("UV_CACHE_DIR", os.environ.get("UV_CACHE_DIR") or platformdirs.user_cache_dir("uv"))
         patch.setenv("NIGHTLAP_HOST_LOCK", str(root / "host.lock"))
         patch.setenv("PREFECT_HOME", str(root / "prefect"))
         yield

@@ -17,6 +17,8 @@ _NOISE = re.compile(
     | ONNX\ Runtime\ only\ \*guarantees\*[^.]*\.
     | The\ operator\ schemas\ and\ or\ other\ functionality[^.]*\.
     | Exception\ from\ \S+:\d+:
+    | /\S+\.(?:cc|h):\d+\ [^\n]{0,400}?\)(?:\ const)?\ \[with\ [^\]]*\]
+    | ;\ GPU=-?\d+\ ;\ hostname=[^\n]*
     | /\S+\.(?:cc|cpp|h|hpp):\d+\ (?:[^()]{0,200}::\w+\((?:[^()]|\([^()]*\))*\)(?:\ const)?)?
     | ^>[ ]
     """,

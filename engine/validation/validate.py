@@ -1,7 +1,7 @@
 """Running a build on every data set, and checking whether its outputs are right."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import get_args
 
@@ -77,6 +77,7 @@ def validate(
         validation, reason = validation.model_copy(update={"divergence": divergence}), f"{reason} {sentence}"
     timed = next((outputs for s, outputs in sets if s.inputs == prepared.timed_inputs[0]), sets[0][1])
     warnings = [
+        *_mixed(observed.loaded.placement),
         *prepared.warnings,
         *_notes(results, status),
         *_widenings(validation),
@@ -91,6 +92,12 @@ def validate(
         placement=observed.loaded.placement,
         device=observed.loaded.device,
     )
+
+
+def _mixed(placement: Placement | None) -> list[str]:
+    if not placement or not placement.mixed:
+        return []
+    return [f"Mixed: {placement.cpu_share:.0%} of the nodes ran on the CPU, as allow_cpu_nodes permits."]
 
 
 def _observe_twice_if_crashed(ready: ReadyBuild) -> Observed:
@@ -112,6 +119,8 @@ def _observe(ready: ReadyBuild) -> Observed:
             probe.run(prepared.timed_inputs[1], workload.chunk_rows) if prepared.timed_inputs[1:] else None
         )
         outputs = [probe.run(data_set.inputs, workload.chunk_rows) for data_set in prepared.data_sets]
+        # Only a run shows whether the CPU's nodes did real work.
+        loaded = replace(loaded, placement=probe.placement())
     return Observed(loaded, outputs, other)
 
 

@@ -42,6 +42,8 @@ def test_a_model_is_validated_and_timed_both_ways_with_its_device_and_options_on
         "provider_options": {"preferredLayout": "NCHW"},
         "device_nodes": 4,
         "cpu_nodes": {},
+        "mixed": False,
+        "cpu_share": None,
     }
     assert (row["device_name"], row["device_software"]) == (adapter.name, adapter.software)
     assert adapter.software == ("llvmpipe" in adapter.name)

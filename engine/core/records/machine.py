@@ -1,6 +1,17 @@
 """The machine and the device that a measurement ran on."""
 
 from .base import Record
+from .metrics import Metric
+
+THROTTLED = {
+    cause: Metric(
+        name=f"throttled_{cause}_share", compare="difference", watched=False, title=f"throttled by {by}"
+    )
+    for cause, by in {"power": "its power limit", "heat": "heat", "hardware": "a hardware slowdown"}.items()
+}
+"""For each cause, the share of the timed runs in which the card held its clocks down."""
+THROTTLED_SHARE = 0.2
+"""From here on, a measurement counts as throttled."""
 
 
 class Machine(Record):
@@ -38,3 +49,7 @@ class Placement(Record):
     device_nodes: int | None = None
     cpu_nodes: dict[str, int] = {}
     """Operator types left on the CPU, with their counts."""
+    mixed: bool = False
+    """True where the target allowed real work on the CPU, and some ran there."""
+    cpu_share: float | None = None
+    """If it is mixed, the share of all nodes that ran on the CPU."""

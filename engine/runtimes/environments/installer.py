@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from uv import find_uv_bin
 
@@ -50,6 +52,10 @@ def _uv(*arguments: str, requirements: Sequence[str] = ()) -> str:
     for line in requirements:
         if line.lstrip().startswith("-") or not line.isprintable() or " --" in line:
             raise Unsatisfiable(f'"{redact(line)}" is not a requirement')
+    # uv's own choice is in the home, which a service may lack. Beside the environments, they can link to it.
+    own_cache = {"UV_CACHE_DIR": str(cache_folder("") / "uv")}
+    if _pip_has_no_index() and not _uv_names_an_index():
+        arguments = (*arguments, "--no-index")
     try:
         done = subprocess.run(
             [find_uv_bin(), "--quiet", "--color", "never", "--no-python-downloads", *arguments],
@@ -59,7 +65,7 @@ def _uv(*arguments: str, requirements: Sequence[str] = ()) -> str:
             timeout=TIMEOUT_SECONDS,
             # Away from any project whose settings uv would pick up.
             cwd=cache_folder("environments"),
-            env=os.environ | index_variables() | {"GIT_TERMINAL_PROMPT": "0"},
+            env=own_cache | os.environ | index_variables() | {"GIT_TERMINAL_PROMPT": "0"},
         )
     except subprocess.TimeoutExpired:
         raise InstallerError(f"uv was still working after {TIMEOUT_SECONDS} s") from None
@@ -74,18 +80,47 @@ _UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONFIG_FILE
 
 
 def index_variables() -> dict[str, str]:
-    """uv ignores pip's settings, which are often all that points a machine at its company's mirror."""
-    if any(os.environ.get(name) for name in _UV_VARIABLES) or _uv_file_names_an_index():
-        return {}
-    url = os.environ.get("PIP_INDEX_URL") or _pip_file_index()
-    return {"UV_DEFAULT_INDEX": url} if url else {}
+    """pip's settings as uv's. uv ignores them, and they are often all that names a company's mirror."""
+    pip = _pip_settings()
+    variables = {
+        "SSL_CERT_FILE": _local(pip.get("cert", "")),
+        "SSL_CLIENT_CERT": _local(pip.get("client-cert", "")),
+        "UV_INSECURE_HOST": " ".join(pip.get("trusted-host", "").split()),
+    }
+    if not _uv_names_an_index():
+        extra = [] if _pip_has_no_index() else _locations(pip.get("extra-index-url", ""))
+        variables |= {
+            "UV_DEFAULT_INDEX": pip.get("index-url", ""),
+            "UV_INDEX": " ".join(extra),
+            # pip takes the best release of any index. uv would let an extra index hide the main one's.
+            "UV_INDEX_STRATEGY": "unsafe-best-match" if extra else "",
+            "UV_FIND_LINKS": ",".join(_locations(pip.get("find-links", ""))),
+        }
+    return {name: value for name, value in variables.items() if value and not os.environ.get(name)}
+
+
+def _pip_has_no_index() -> bool:
+    return _pip_settings().get("no-index", "").lower() in ("1", "true", "yes", "on")
+
+
+def _locations(words: str) -> list[str]:
+    """pip passes over a folder that isn't there, where uv stops."""
+    places = [_local(unquote(word[7:])) if word.startswith("file://") else word for word in words.split()]
+    places = [place if "://" in place else _local(place) for place in places]
+    return [place if "://" in place else Path(place).as_uri() for place in places if place]
+
+
+def _local(path: str) -> str:
+    return str(place) if path and (place := Path(path).expanduser().absolute()).exists() else ""
 
 
 def _user_config() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
 
 
-def _uv_file_names_an_index() -> bool:
+def _uv_names_an_index() -> bool:
+    if any(os.environ.get(name) for name in _UV_VARIABLES):
+        return True
     for path in (_user_config() / "uv/uv.toml", Path("/etc/uv/uv.toml")):
         try:
             settings = tomllib.loads(path.read_text())
@@ -96,7 +131,8 @@ def _uv_file_names_an_index() -> bool:
     return False
 
 
-def _pip_file_index() -> str | None:
+def _pip_settings() -> dict[str, str]:
+    """What `pip install` would use: its files' sections, and above them its variables."""
     lowest_first = [
         Path("/etc/xdg/pip/pip.conf"),
         Path("/etc/pip.conf"),
@@ -106,9 +142,8 @@ def _pip_file_index() -> str | None:
         Path(os.environ.get("PIP_CONFIG_FILE") or os.devnull),
     ]
     parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read(lowest_first)
-    except (configparser.Error, UnicodeDecodeError):
-        return None
-    places = [(section, key) for section in ("install", "global") for key in ("index-url", "index_url")]
-    return next((parser.get(*place) for place in places if parser.has_option(*place)), None)
+    with suppress(configparser.Error, UnicodeDecodeError):
+        parser.read([] if os.environ.get("PIP_CONFIG_FILE") == os.devnull else lowest_first)
+    found = [item for name in ("global", "install") if name in parser for item in parser.items(name)]
+    found += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_") and value]
+    return {key.lower().replace("_", "-"): value for key, value in found}
