@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.errors import UserError
+from ..core.plugins import load_plugin
 from .errors import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
 from .target import DEFAULT_TARGET, Target, check_target
@@ -102,11 +103,8 @@ def _check_source(workload: Workload, where: str) -> None:
     if bool(workload.model) == bool(workload.generate):
         raise UserError(f'{where}: set exactly one of  model = "path or URL"  and  generate = "generator".')
     if workload.generate:
-        # Generators import onnx, which a suite of model files needn't wait for.
-        from ..models.generators import check_params
-
         try:
-            check_params(workload.generate, workload.params)
+            load_plugin("generator", workload.generate).check(workload.params)
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
     elif workload.params:

@@ -53,8 +53,9 @@ def test_a_tree_gives_its_test_folders_models_and_archives_in_natural_order(tmp_
 
 def test_finding_models_and_checking_params_import_no_onnx():
     code = (
-        "import sys, nightlap.engine.suite.folders, nightlap.engine.models.generators as generators;"
-        "generators.check_params('rnn', {}); sys.exit('onnx' in sys.modules)"
+        "import sys, nightlap.engine.suite.folders, nightlap.engine.core.plugins as plugins;"
+        "[plugins.load_plugin('generator', name).check({}) for name in ('rnn', 'dense', 'topk')];"
+        "sys.exit('onnx' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from nightlap.engine.core.errors import UserError
-from nightlap.engine.models.generators import check_params
+from nightlap.engine.core.plugins import load_plugin
 from nightlap.engine.models.graph import all_nodes
 from support.sources import generated
 
@@ -147,5 +147,5 @@ def test_the_default_lengths_follow_the_dims_and_are_short_of_the_sequence():
 )
 def test_a_mistake_in_params_names_the_key_and_the_fix(generator, params, message):
     with pytest.raises(UserError) as raised:
-        check_params(generator, params)
+        load_plugin("generator", generator).check(params)
     assert message in str(raised.value)

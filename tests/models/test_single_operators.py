@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from nightlap.engine.core.errors import NotMeasured, UserError
-from nightlap.engine.models.generators import check_params
+from nightlap.engine.core.plugins import load_plugin
 from support.sources import generated
 
 X = np.array([[3, -1, 2], [0, 5, -4]], np.float32)
@@ -163,7 +163,7 @@ def test_the_opset_is_one_that_has_the_operator(params, opset):
 )
 def test_a_mistake_is_caught_as_the_suite_loads(params, message):
     with pytest.raises(UserError) as raised:
-        check_params("op", params)
+        load_plugin("generator", "op").check(params)
     assert message in str(raised.value)
 
 

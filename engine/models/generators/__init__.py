@@ -1,5 +1,1 @@
-"""Models made from a few parameters. A generator is a table of params and a module with `design`."""
-
-from .params import check_params
-
-__all__ = ["check_params"]
+"""Models made from a few parameters. Each is a `Generator` in the entry-point group `nightlap.generators`."""

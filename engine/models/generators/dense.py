@@ -1,21 +1,44 @@
 """A small dense network on a big batch."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
+from pydantic import AfterValidator, model_validator
 
+from ...suite.settings import Table
 from ...suite.workload import Recipe
-from .design import Array, Design, floats, make_model, sigmoid, weights
-from .params import Dense
+from .design import Array, Design, Generator, sigmoid, weights
+from .params import Shape, Size, refuse_many_weights
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "relu": partial(np.maximum, 0),
     "sigmoid": sigmoid,
 }
+
+
+def _has_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if len(widths) < 2:
+        raise ValueError("give the input's width and then each layer's, like \"39x22x22x2\"")
+    return widths
+
+
+class Dense(Table):
+    widths: Annotated[Shape, AfterValidator(_has_layers)] = (39, 22, 22, 2)
+    activation: Literal["tanh", "relu", "sigmoid"] = "tanh"
+    rows: Size = 100_000
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        refuse_many_weights(sum(map(math.prod, pairwise(self.widths))))
+        return self
 
 
 def design(params: Dense, seed: int) -> Design:
@@ -32,7 +55,11 @@ def _layers(params: Dense, seed: int) -> Iterator[tuple[Array, Array]]:
         yield weights((seed, index, 1), (before, after), before), weights((seed, index, 2), (after,), before)
 
 
-def _build(params: Dense, seed: int) -> ModelProto:
+def _build(params: Dense, seed: int) -> "ModelProto":
+    from onnx import helper, numpy_helper
+
+    from .graph import floats, make_model
+
     inputs, outputs = [floats("x", ["rows", params.widths[0]])], [floats("y", ["rows", params.widths[-1]])]
     graph, value = helper.make_graph([], "dense", inputs, outputs), "x"
     for index, (matrix, bias) in enumerate(_layers(params, seed)):
@@ -50,3 +77,6 @@ def _oracle(params: Dense, seed: int, inputs: Mapping[str, Array]) -> dict[str, 
     for matrix, bias in _layers(params, seed):
         value = _ACTIVATIONS[params.activation](value @ matrix + bias)
     return {"y": value.astype(np.float32)}
+
+
+GENERATOR = Generator("dense", Dense, design)

@@ -1,27 +1,28 @@
-"""What a generator returns, and the parts that all of them build with."""
+"""What a generator is, what it returns, and the arithmetic that several share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from pydantic import ValidationError
 
-from ...suite.settings import Tolerance
+from ...core.errors import UserError, suggest
+from ...suite.settings import Table, Tolerance
 from ...suite.workload import Recipe
 from ..prepared import Oracle
-from .params import OPSET
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 Array = NDArray[Any]
-
-_IR_VERSION = 9
-"""The newest that onnxruntime 1.16 loads."""
+Params = TypeVar("Params", bound=Table)
 
 
 @dataclass(frozen=True)
 class Design:
-    build: Callable[[], ModelProto]
+    build: Callable[[], "ModelProto"]
     """Called only if the model isn't in the cache."""
     oracle: Oracle | None = None
     recipes: Mapping[str, Recipe] = field(default_factory=dict)
@@ -30,15 +31,42 @@ class Design:
     tolerance: Tolerance | None = None
 
 
-def make_model(graph: GraphProto, opset: int = OPSET, domain: str = "") -> ModelProto:
-    """It names no release of nightlap or ONNX: an upgrade must not look like a change of model."""
-    opsets = [helper.make_opsetid(domain, opset), *([helper.make_opsetid("", OPSET)] if domain else [])]
-    ir_version = max(_IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
-    return ModelProto(ir_version=ir_version, producer_name="nightlap", graph=graph, opset_import=opsets)
+@dataclass(frozen=True)
+class Generator(Generic[Params]):
+    name: str
+    params: type[Params]
+    design: Callable[[Params, int], Design]
+    """From the params and a seed. It builds nothing yet, and may raise `UserError`."""
 
+    def check(self, params: Mapping[str, Any]) -> None:
+        """Raise `UserError` unless one point of a sweep is valid."""
+        self.design(self.parse(params), 0)
 
-def floats(name: str, shape: Sequence[int | str]) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    def parse(self, params: Mapping[str, Any]) -> Params:
+        try:
+            return self.params.model_validate(dict(params))
+        except ValidationError as error:
+            # A misspelt key is also a missing one, and the spelling is what needs fixing.
+            problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise UserError(self._explain(problem)) from None
+
+    def _explain(self, problem: Mapping[str, Any]) -> str:
+        fields = self.params.model_fields
+        key, typed = str(problem["loc"][0]) if problem["loc"] else "", problem["input"]
+        match problem["type"]:
+            case "extra_forbidden":
+                meant = "op" if key in ("op_type", "operator") else key
+                cause = f'the generator "{self.name}" has no such param. {suggest(meant, fields)}'
+            case "literal_error":
+                cause = f'"{typed}" is not a choice. {suggest(str(typed), get_args(fields[key].annotation))}'
+            case "missing":
+                cause = f'the generator "{self.name}" needs this param.'
+            case "value_error":
+                cause = f"{problem['ctx']['error']}".rstrip(".")
+                cause += "" if cause.endswith("?") else "."
+            case _:
+                cause = f"{problem['msg'].removeprefix('Input ')}, not {typed!r}."
+        return f"params{key and '.'}{key}: {cause}"
 
 
 def weights(seed: Sequence[int], shape: Sequence[int], fan_in: int) -> NDArray[np.float32]:

@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from ...core.errors import NotMeasured, UserError
 from ...core.files import sha256_of
+from ...core.plugins import load_plugin
 from ...core.records.base import fingerprint
 from ...suite.workload import Workload
 from ..model_cache import cached_entry
 from ..model_file import describe_model
 from ..prepared import ModelFile
-from .design import Design
-from .params import parse_params
+from .design import Generator
 
 
 def generate(workload: Workload) -> ModelFile:
@@ -24,11 +24,11 @@ def generate(workload: Workload) -> ModelFile:
 
 
 def _generate(name: str, workload: Workload) -> ModelFile:
-    params = parse_params(name, workload.params)
-    make_design = import_module(f".{name}", __package__).design
-    design: Design = make_design(params, workload.seed)
+    generator: Generator[Any] = load_plugin("generator", name)
+    params = generator.parse(workload.params)
+    design = generator.design(params, workload.seed)
     if resized := {dim: size for dim, size in workload.dims.items() if dim in design.dims}:
-        design = make_design(parse_params(name, {**workload.params, **resized}), workload.seed)
+        design = generator.design(generator.parse({**workload.params, **resized}), workload.seed)
 
     def save(folder: Path) -> None:
         (folder / "model.onnx").write_bytes(design.build().SerializeToString(deterministic=True))

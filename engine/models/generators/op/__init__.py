@@ -6,8 +6,9 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper, shape_inference
 from onnx.checker import ValidationError
 
 from ....core.errors import UserError
-from ..design import Design, make_model
-from ..params import Op
+from ..design import Design, Generator
+from ..graph import make_model
+from .params import Op
 from .plan import NodeInput, NodePlan, plan_node
 from .tensors import make_constant
 
@@ -56,3 +57,6 @@ def _declare(given: NodeInput, data_type: int) -> ValueInfoProto:
         helper.make_tensor_sequence_value_info if given.formal.sequence else helper.make_tensor_value_info
     )
     return declare(given.name, data_type, given.tensor.shape)
+
+
+GENERATOR = Generator("op", Op, design)

@@ -8,7 +8,7 @@ from typing import Any
 from onnx import AttributeProto, GraphProto, TensorProto, helper, parser
 
 from ....core.errors import UserError, suggest
-from ..params import Op
+from .params import Op
 from .signature import Formal, Signature, signature_of
 from .tensors import DATA_TYPES, Tensor, make_constant, parse_constant, parse_data_type, parse_typed_shape
 

@@ -6,7 +6,8 @@ from functools import cache
 from onnx import TensorProto, defs
 
 from ....core.errors import UserError, suggest
-from ..params import OPSET, Op
+from ..graph import OPSET
+from .params import Op
 from .tensors import DATA_TYPES
 
 _DEFAULT_OPSETS = {"": OPSET, "ai.onnx.ml": 3}
