@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import gc
 import resource
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import cycle
 from pathlib import Path
 
 from .adapter import Call
@@ -75,35 +72,3 @@ def time_calls(
     finally:
         gc.enable()
     return [sample / 1e6 for sample in samples_ns]
-
-
-def calls_per_second(
-    callers: Sequence[Sequence[Call]], runs: int, min_seconds: float, heartbeat: Callable[[], None]
-) -> float:
-    """Throughput with one thread for each caller, until each has made `runs` calls and the time is up."""
-    counts = [0] * len(callers)
-    go, stop = threading.Event(), threading.Event()
-
-    def keep_calling(index: int) -> None:
-        calls = cycle(callers[index])
-        go.wait()
-        while not stop.is_set():
-            next(calls)()
-            counts[index] += 1
-
-    with ThreadPoolExecutor(len(callers)) as pool:
-        threads = [pool.submit(keep_calling, index) for index in range(len(callers))]
-        start, seen = time.perf_counter(), 0
-        go.set()
-        while min(counts) < runs or time.perf_counter() - start < min_seconds:
-            if wait(threads, timeout=0.05, return_when=FIRST_EXCEPTION).done:
-                break
-            if min(counts) > seen:
-                seen = min(counts)
-                heartbeat()
-        stop.set()
-    # The calls under way at the stop are counted, and so is the time that they took to end.
-    seconds = time.perf_counter() - start
-    for thread in threads:
-        thread.result()
-    return sum(counts) / seconds

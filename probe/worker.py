@@ -6,12 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import chunks, clock, lending, profiles, vulkan
+from . import chunks, clock, lending, profiles, scenarios, vulkan
 from .adapter import Adapter, Call, Refusal, Settings
 from .values import Value, read_values
 
@@ -23,6 +23,7 @@ class Worker:
         self._loaded: Adapter | None = None
         self._fed: list[list[Mapping[str, Value]]] = []
         self._calls: Iterator[Call] = iter(())
+        self._yielded: Iterator[Any] = iter(())
 
     def start(self, runtime: str, module: str, adapter: list[str], borrowed: dict[str, str]) -> None:
         try:
@@ -40,7 +41,7 @@ class Worker:
         stopwatch, start = clock.Stopwatch(), time.perf_counter()
         adapter: Adapter = self._runtimes[runtime].load(Path(model), Settings(**settings))
         load_ms = (time.perf_counter() - start) * 1e3
-        self._loaded = adapter
+        self._loaded, self._loaded_with = adapter, (runtime, settings)
         return {
             "load_ms": load_ms,
             **stopwatch.read(),
@@ -49,7 +50,7 @@ class Worker:
         }
 
     def unload(self) -> None:
-        self._loaded, self._fed, self._calls = None, [], iter(())
+        self._loaded, self._fed, self._calls, self._yielded = None, [], iter(()), iter(())
 
     def run(self, inputs: str, chunk_rows: int | None) -> dict[str, Value]:
         parts = chunks.split(read_values(Path(inputs)), chunk_rows)
@@ -75,14 +76,16 @@ class Worker:
         clock.time_calls(cycle(calls), warmup, 0, self._heartbeat)
         return clock.time_calls(cycle(calls), runs, min_seconds, self._heartbeat)
 
-    def throughput(self, callers: int, runs: int, min_seconds: float) -> float:
-        bound = []
-        for _ in range(callers):
-            bound.append(self._bind(self._adapter.caller()))
-            bound[-1][0]()
-            self._heartbeat()
-        clock.calls_per_second(bound, 1, 0, self._heartbeat)
-        return clock.calls_per_second(bound, runs, min_seconds, self._heartbeat)
+    def call(self, source: str, name: str, arguments: dict[str, Any]) -> Any:
+        model = scenarios.Model(self._adapter, self._fed, self._load_another, self._heartbeat)
+        return scenarios.defined(source, name)(model, **arguments)
+
+    def iterate(self, source: str, name: str, arguments: dict[str, Any]) -> None:
+        self._yielded = self.call(source, name, arguments)
+
+    def advance(self) -> list[Any]:
+        """The next value of the latest `iterate`, in a list that is empty at its end."""
+        return list(islice(self._yielded, 1))
 
     def operator_times(self, skipped_runs: int) -> list[dict[str, Any]]:
         calls_per_run = len(self._fed[0])
@@ -106,6 +109,11 @@ class Worker:
         if self._loaded is None:
             raise Refusal("crashed", "No model is loaded.")
         return self._loaded
+
+    def _load_another(self, model: Path) -> Adapter:
+        runtime, settings = self._loaded_with
+        adapter: Adapter = self._runtimes[runtime].load(model, Settings(**settings))
+        return adapter
 
     def _bind(self, adapter: Adapter) -> list[Call]:
         return [chunks.in_turn([adapter.bind(part) for part in parts]) for parts in self._fed]

@@ -8,10 +8,19 @@ from pathlib import Path
 import psutil
 
 from ..core.records.machine import Machine
+from ..suite.target import Target
 
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 _FEWEST_CORE_SECONDS = 0.4
 """The kernel counts in hundredths of a second, so a shorter span gives a share that is mostly rounding."""
+
+
+def shared_cores(*targets: Target) -> list[int]:
+    """The cores that a race's sides are held to; none where a device's driver needs threads of its own."""
+    if any(target.device != "cpu" for target in targets):
+        return []
+    # The first core serves the most interrupts.
+    return sorted(os.sched_getaffinity(0))[-max(target.threads for target in targets) :]
 
 
 def describe_machine() -> Machine:

@@ -74,7 +74,6 @@ class _TimingSession:
     machine: Machine = field(default_factory=describe_machine)
     meter: LoadMeter = field(default_factory=LoadMeter)
     processes: list[ProcessSamples] = field(default_factory=list)
-    calls_per_second: list[float] = field(default_factory=list)
     operators: list[OperatorTime] = field(default_factory=list)
     device: Device | None = None
     placement: Placement | None = None
@@ -104,9 +103,6 @@ class _TimingSession:
                 device_samples_ms=self._time_on_device(probe, runs),
             )
         )
-        if workload.callers:
-            each = -(-runs // workload.callers)
-            self.calls_per_second.append(probe.throughput(workload.callers, each, self.seconds_each))
 
     def inspect(self, probe: Probe) -> None:
         """Use the last process, now that its samples are in, for what would have disturbed them."""
@@ -123,13 +119,7 @@ class _TimingSession:
 
     def result(self, kept: int) -> Timed:
         workload = self.ready.prepared.workload
-        statistics = summarise(
-            self.processes,
-            workload.timing.top_n,
-            self.ready.prepared.rows,
-            workload.callers,
-            self.calls_per_second,
-        )
+        statistics = summarise(self.processes, workload.timing.top_n, self.ready.prepared.rows)
         machine = self.machine.model_copy(update={"other_cpu_share": self.meter.share})
         warnings = timing_warnings(self.ready, statistics, machine, self.device)
         warnings += [f"There are no {what}. {why}" for what, why in self.left_out.items()]

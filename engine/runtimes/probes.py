@@ -3,11 +3,11 @@
 import atexit
 import os
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 from ...probe.clock import HEARTBEAT_SECONDS
 from ...probe.lending import locate
@@ -19,7 +19,11 @@ from ..suite.target import Target, runtime_spec
 from . import tensorrt
 from .child import Child
 from .environment import Environment
+from .excerpts import excerpt
 
+T = TypeVar("T")
+
+_IN_SCENARIO = "in one step of the scenario"
 START_SECONDS = 120.0
 """Importing a runtime from a cold disk can take longer than a model's own time-out."""
 
@@ -124,10 +128,15 @@ class Probe:
         doing = "running with tensors on the device"
         return list(self._ask(doing, "time_on_device", warmup=warmup, runs=runs, min_seconds=min_seconds))
 
-    def throughput(self, callers: int, runs: int, min_seconds: float) -> float:
-        """Runs per second, with `callers` threads that each make at least `runs`."""
-        doing = f"serving {callers} callers"
-        return float(self._ask(doing, "throughput", callers=callers, runs=runs, min_seconds=min_seconds))
+    def call(self, function: Callable[..., T], **arguments: Any) -> T:
+        """Run `function(model, **arguments)` in the probe. Its arguments and result travel as JSON."""
+        return cast(T, self._ask(_IN_SCENARIO, "call", **_request(function, arguments)))
+
+    def iterate(self, function: Callable[..., Iterator[T]], **arguments: Any) -> Iterator[T]:
+        """Like `call`, for a generator. The probe is idle from each yield until the next is asked for."""
+        self._ask(_IN_SCENARIO, "iterate", **_request(function, arguments))
+        while values := self._ask(_IN_SCENARIO, "advance"):
+            yield values[0]
 
     def operator_times(self, skipped_runs: int) -> list[OperatorTime]:
         """End a load with `profiling`: each node's time per run, slowest first, less the first runs."""
@@ -191,7 +200,7 @@ class Probe:
     def _ask(self, doing: str, method: str, **arguments: Any) -> Any:
         self._finish_starting()
         self._child.send(method, **arguments)
-        grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "throughput") else 0
+        grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "call", "advance") else 0
         seconds = max(self.timeout_seconds, self._build_seconds if method in ("load", "run") else 0)
         try:
             return self._child.receive(seconds + grace)
@@ -203,6 +212,10 @@ class Probe:
             ) from error
         except ChildProcessError as error:
             raise NotMeasured("crashed", f"{self._runtime} {error} while {doing}.") from error
+
+
+def _request(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    return {"source": excerpt(function), "name": function.__name__, "arguments": arguments}
 
 
 MAX_SHARED_PROBES = 4

@@ -14,13 +14,7 @@ TRIMMED_SHARE = 0.1
 """What the trimmed mean drops at each end."""
 
 
-def summarise(
-    processes: Sequence[ProcessSamples],
-    top_n: int,
-    rows: int | None = None,
-    callers: int | None = None,
-    calls_per_second: Sequence[float] = (),
-) -> Statistics:
+def summarise(processes: Sequence[ProcessSamples], top_n: int, rows: int | None = None) -> Statistics:
     samples = [np.asarray(process.samples_ms) for process in processes]
     ordered = np.sort(np.concatenate(samples))
     medians = [float(np.median(each)) for each in samples]
@@ -54,21 +48,22 @@ def summarise(
         peak_memory_mb=median(each.peak_memory_mb for each in processes),
         rows=rows,
         rows_per_second=rows / median_ms * 1e3 if rows else None,
-        callers=callers if calls_per_second else None,
-        calls_per_second=median(calls_per_second) if calls_per_second else None,
         device_median_ms=median(on_device) if on_device else None,
     )
 
 
-def median_interval(medians: Sequence[float]) -> tuple[float, float] | tuple[None, None]:
-    """Student's 95% interval for the logarithms of the processes' medians, stretched to hold their median."""
+def median_interval(
+    medians: Sequence[float], logarithmic: bool = True
+) -> tuple[float, float] | tuple[None, None]:
+    """Student's 95% interval for the processes' medians or their logarithms, stretched to hold the median."""
     if len(medians) < 2:
         return None, None
     from scipy.special import stdtrit  # Takes 0.2 s, which `validate` needn't pay.
 
-    logs = np.log(medians)
-    reach = stdtrit(len(logs) - 1, 0.975) * logs.std(ddof=1) / np.sqrt(len(logs))
-    low, high = np.exp([logs.mean() - reach, logs.mean() + reach])
+    values = np.log(medians) if logarithmic else np.array(medians)
+    reach = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / np.sqrt(len(values))
+    ends = [values.mean() - reach, values.mean() + reach]
+    low, high = np.exp(ends) if logarithmic else ends
     return min(float(low), median(medians)), max(float(high), median(medians))
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.errors import UserError
-from ..core.plugins import load_plugin
+from ..core.plugins import load_plugin, registered
 from .errors import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
+from .scenarios import scenario_settings
 from .target import DEFAULT_TARGET, Target, check_target
 from .workload import Expected, Recipe, Workload
 
@@ -22,13 +23,17 @@ _WithFile = TypeVar("_WithFile", Recipe, Expected)
 
 
 def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterator[Workload]:
-    refuse_unknown_keys(table, set(Workload.model_fields) - INTERNAL_KEYS, where)
+    scenarios = [key for key in registered("scenario") if key in table]
+    refuse_unknown_keys(table, {*Workload.model_fields, *registered("scenario")} - INTERNAL_KEYS, where)
     _refuse_swept_sizes(table.get("params"), where)
-    keys: list[_Key] = [("chunk_rows",), ("callers",)]
-    for group in ("dims", "params"):
+    keys: list[_Key] = [("chunk_rows",), *((key,) for key in scenarios if not isinstance(table[key], dict))]
+    for group in ("dims", "params", *scenarios):
         keys += [(group, key) for key in table[group]] if isinstance(table.get(group), dict) else []
     for point, _ in _points(table, keys, where):
-        workload = checked(Workload, point, where)
+        given = {key: point.pop(key) for key in scenarios}
+        for key in (key for key in given if given[key] is not False):
+            scenario_settings(key, given[key], where)
+        workload = checked(Workload, {**point, "scenarios": given}, where)
         _check_source(workload, where)
         paths = {
             "model": workload.model and locate(workload.model, root),

@@ -3,7 +3,8 @@ from itertools import cycle
 
 import pytest
 
-from nightlap.probe.clock import calls_per_second, time_calls
+from nightlap.engine.measure.scenarios.callers import calls_per_second
+from nightlap.probe.clock import time_calls
 from nightlap.probe.ort.trace import call_profiles
 from nightlap.probe.profiles import per_run
 

@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from nightlap.engine.measure.scenarios.callers import throughputs
 from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.runtimes.probes import shared_probe
 from support.models import dense
@@ -45,7 +46,7 @@ def test_every_runtime_is_timed_alone_and_under_callers(tmp_path, on):
         samples = probe.time(7)
         assert len(samples) == 7
         assert min(samples) > 0
-        assert probe.throughput(callers=3, runs=2, min_seconds=0) > 0
+        assert min(probe.iterate(throughputs, callers=3, runs=2, min_seconds=0)) > 0
 
 
 @pytest.mark.parametrize("on", COMPILED)

@@ -37,10 +37,9 @@ def test_a_quick_process_with_many_runs_has_one_vote():
     assert (found.median_ms, found.p95_ms, found.runs, found.noise) == (2, 3, 1020, 0.5)
 
 
-def test_device_times_and_throughput_are_medians_over_processes():
+def test_device_times_are_medians_over_processes():
     processes = [process([9], device_samples_ms=[ms]) for ms in (1, 2, 7)]
-    found = summarise(processes, top_n=1, callers=4, calls_per_second=[10, 30, 20])
-    assert (found.device_median_ms, found.callers, found.calls_per_second) == (2, 4, 20)
+    assert summarise(processes, top_n=1).device_median_ms == 2
 
 
 @given(SAMPLES)

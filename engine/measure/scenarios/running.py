@@ -1,0 +1,240 @@
+"""Validating, measuring and racing the scenarios of a build. Nothing here names one."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from statistics import median
+from time import monotonic
+from typing import Any
+
+from ...core.errors import NotMeasured, UserError
+from ...core.plugins import load_plugin, registered
+from ...core.records.measurement import Measurement
+from ...core.records.metrics import Metric, MetricChange, Reading
+from ...core.records.timing import Statistics
+from ...core.statuses import TIMED
+from ...models.prepared import ReadyBuild
+from ...runtimes.probes import Probe, shared_probe
+from ...stats.ratios import FEWEST_PAIRS, metric_change, pair_ratio
+from ...stats.summary import median_interval
+from ...suite.scenarios import scenario_settings
+from ...validation.validate import ValidationResult
+from ..host_lock import host_lock
+from ..machine import shared_cores
+from .scenario import Scenario
+
+_PAIRS_FOR_A_VERDICT = 3
+_PAIRS_FOR_A_SUSPICION = 6
+"""While a metric looks worse but isn't proven so, a race goes past its budget, up to this many pairs."""
+
+Yielded = dict[str, list[Reading]]
+"""What one process yielded, by the metric's name."""
+
+
+def scenarios_of(ready: ReadyBuild) -> dict[str, Scenario[Any]]:
+    """By key: those that the workload asks for, and those that suit it unasked."""
+    given, found = ready.prepared.workload.scenarios, {}
+    for key in registered("scenario"):
+        if key not in given:
+            # A broken plug-in troubles only the workloads that ask for it.
+            with suppress(UserError):
+                if (kind := load_plugin("scenario", key)).suits(ready.prepared):
+                    found[key] = kind(ready, scenario_settings(key, True), asked=False)
+        elif given[key] is not False:
+            found[key] = load_plugin("scenario", key)(ready, scenario_settings(key, given[key]))
+    return found
+
+
+def scenario_metrics(ready: ReadyBuild) -> dict[str, Metric]:
+    return {metric.name: metric for scenario in scenarios_of(ready).values() for metric in scenario.metrics}
+
+
+def validate_scenarios(ready: ReadyBuild, validated: ValidationResult) -> ValidationResult:
+    """`validated`, with what the scenarios' own checks found. Never raises `NotMeasured`."""
+    if validated.status not in TIMED or validated.validation is None:
+        return validated
+    warnings, passed = list(validated.warnings), []
+    for key, scenario in scenarios_of(ready).items():
+        try:
+            with shared_probe(ready.environment, scenario.workload.timing.timeout_seconds) as probe:
+                _load(ready, probe)
+                scenario.validate(probe)
+        except NotMeasured as error:
+            if scenario.asked or error.status == "mismatch":
+                return replace(validated, status=_failure(error).status, reason=f"{key}: {error.reason}")
+            warnings.append(f"{key} was left out. {error.reason} Set  {key} = false  to stop trying it.")
+        else:
+            passed.append(key)
+            warnings += scenario.warnings
+    validation = validated.validation.model_copy(update={"scenarios": passed})
+    return replace(validated, validation=validation, warnings=warnings)
+
+
+def measure_scenarios(
+    ready: ReadyBuild, timed: Measurement, listener: Callable[[str], None] = lambda doing: None
+) -> Measurement:
+    """`timed`, with the readings of the scenarios that passed their checks. Raises `NotMeasured`."""
+    passed = timed.validation.scenarios if timed.validation else []
+    readings, warnings = list(timed.readings), list(timed.warnings)
+    for key, scenario in scenarios_of(ready).items():
+        if scenario.metrics and key in passed:
+            listener(f"measuring {key}")
+            wanted = scenario.workload.timing.processes
+            with host_lock(listener), _blaming(key):
+                processes = [_alone(scenario) for _ in range(min(wanted, scenario.most_processes or wanted))]
+            readings += [_over_processes(processes, name) for name in processes[0]]
+            warnings += scenario.warnings
+    statistics = timed.statistics and _with_columns(timed.statistics, ready, readings)
+    update = {"readings": readings, "statistics": statistics, "warnings": list(dict.fromkeys(warnings))}
+    return timed.model_copy(update=update)
+
+
+def race_scenarios(
+    old: ReadyBuild,
+    new: ReadyBuild,
+    *,
+    min_change: float,
+    budget_seconds: float,
+    comparisons: int = 1,
+    only: Collection[str] | None = None,
+    listener: Callable[[str], None] = lambda doing: None,
+) -> dict[str, MetricChange]:
+    """Race each scenario that both builds have, for `budget_seconds`. Raises `NotMeasured`.
+
+    With `only`, the metrics of those names alone are raced.
+    """
+    before, changes = scenarios_of(old), dict[str, MetricChange]()
+    for key, scenario in scenarios_of(new).items():
+        names = [metric.name for metric in scenario.metrics if only is None or metric.name in only]
+        if names and key in before:
+            listener(f"racing {key}")
+            try:
+                with host_lock(listener), _blaming(key):
+                    changes |= _race(before[key], scenario, names, min_change, budget_seconds, comparisons)
+            except NotMeasured:
+                # Validation has said why a scenario that nobody asked for is left out.
+                if scenario.asked:
+                    raise
+    return changes
+
+
+def _race(
+    old: Scenario[Any],
+    new: Scenario[Any],
+    names: Sequence[str],
+    min_change: float,
+    budget_seconds: float,
+    comparisons: int,
+) -> dict[str, MetricChange]:
+    began, values = monotonic(), dict[Metric, list[tuple[float, float]]]()
+    for pairs in count(1):
+        before, after = _in_turns(old, new) if pairs % 2 else _in_turns(new, old)[::-1]
+        for name in (name for name in names if name in before and name in after):
+            values.setdefault(after[name][0].metric, []).append(_paired(before[name], after[name]))
+        if pairs < FEWEST_PAIRS:
+            continue
+        changes = {
+            metric.name: metric_change(
+                metric, *zip(*each, strict=True), min_change=min_change, comparisons=comparisons
+            )
+            for metric, each in values.items()
+            if len(each) >= FEWEST_PAIRS
+        }
+        undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
+        suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(_looks_worse(c, min_change) for c in undecided)
+        has_time = (monotonic() - began) * (pairs + 1) / pairs <= budget_seconds
+        if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
+            break
+    return changes
+
+
+def _looks_worse(change: MetricChange, min_change: float) -> bool:
+    """Whether it would be `worse` if every further pair agreed with those so far."""
+    sure = metric_change(change.metric, [change.old] * 2, [change.new] * 2, min_change=min_change)
+    return sure.verdict == "worse"
+
+
+def _paired(old: Sequence[Reading], new: Sequence[Reading]) -> tuple[float, float]:
+    """One pair's two values. Turns that were taken side by side met the machine in the same state."""
+    before, after = ([reading.value for reading in side] for side in (old, new))
+    turns = min(len(before), len(after))
+    if old[0].metric.compare == "ratio" and min(*before, *after) > 0:
+        return median(before), median(before) * pair_ratio(before[:turns], after[:turns])
+    return median(before), median(after)
+
+
+def _alone(scenario: Scenario[Any]) -> Yielded:
+    with Probe(scenario.ready.environment, scenario.workload.timing.timeout_seconds) as probe:
+        _load(scenario.ready, probe)
+        probe.time(1 + scenario.workload.timing.warmup)
+        return _by_name([reading for turn in scenario.measure(probe) for reading in turn])
+
+
+def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:
+    """Both sides in fresh processes on the same cores: A B, then B A, which cancels a steady drift."""
+    cores, readings = shared_cores(*(side.ready.target for side in sides)), [list[Reading]() for _ in sides]
+    with ExitStack() as stack:
+        probes = [
+            stack.enter_context(Probe(side.ready.environment, side.workload.timing.timeout_seconds))
+            for side in sides
+        ]
+        for side, probe in zip(sides, probes, strict=True):
+            _load(side.ready, probe, racing=True)
+            if cores:
+                probe.pin(cores)
+            probe.time(1 + side.workload.timing.warmup)
+        going = [(side.measure(p), own) for side, p, own in zip(sides, probes, readings, strict=True)]
+        while going:
+            turns = [(lane, next(lane[0], None)) for lane in going]
+            for (_, own), turn in turns:
+                own.extend(turn or ())
+            going = [lane for lane, turn in reversed(turns) if turn is not None]
+    return [_by_name(own) for own in readings]
+
+
+def _load(ready: ReadyBuild, probe: Probe, racing: bool = False) -> None:
+    probe.load(ready.prepared.model.path, ready.target, racing=racing)
+    probe.feed(ready.prepared.timed_inputs, ready.prepared.workload.chunk_rows)
+
+
+def _by_name(readings: Sequence[Reading]) -> Yielded:
+    found: Yielded = {}
+    for reading in readings:
+        found.setdefault(reading.metric.name, []).append(reading)
+    return found
+
+
+def _over_processes(processes: Sequence[Yielded], name: str) -> Reading:
+    """The median process's reading. With several, the interval is over them: the process is the sample."""
+    each = [_middle(process[name]) for process in processes if name in process]
+    values = [reading.value for reading in each]
+    if len(each) == 1:
+        return each[0]
+    low, high = median_interval(values, logarithmic=each[0].metric.compare == "ratio" and min(values) > 0)
+    return _middle(each).model_copy(update={"low": low, "high": high})
+
+
+def _middle(readings: Sequence[Reading]) -> Reading:
+    ordered = sorted(readings, key=lambda reading: reading.value)
+    return ordered[len(ordered) // 2].model_copy(update={"value": median(each.value for each in ordered)})
+
+
+def _with_columns(statistics: Statistics, ready: ReadyBuild, readings: Sequence[Reading]) -> Statistics:
+    """A setting or a metric that has a column of its own name fills it."""
+    known: Mapping[str, Any] = ready.prepared.workload.scenarios | {r.metric.name: r.value for r in readings}
+    empty = [name for name, value in statistics if value is None]
+    return statistics.model_copy(update={name: known[name] for name in empty if known.get(name)})
+
+
+def _failure(error: NotMeasured) -> NotMeasured:
+    """The runtime has just run this model, so a refusal now is a failure and not a missing feature."""
+    return NotMeasured("crashed", error.reason) if error.status == "unsupported" else error
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except NotMeasured as error:
+        raise NotMeasured(_failure(error).status, f"{key}: {error.reason}") from error
