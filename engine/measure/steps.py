@@ -31,6 +31,7 @@ from .host_lock import host_lock
 from .listener import Listener
 from .machine import describe_machine
 from .races.baselines import race_baseline, settle_baseline
+from .scenarios.running import measure_scenarios, validate_scenarios
 from .timing import time_build
 
 Fetched = TypeVar("Fetched")
@@ -47,6 +48,10 @@ def _time(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> 
     return measurement.model_copy(update={**vars(found), "warnings": measurement.warnings + found.warnings})
 
 
+def _scenarios(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
+    return measure_scenarios(build, measurement, pipeline.listener.step)
+
+
 def _race(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
     if not pipeline.store:
         return measurement
@@ -57,6 +62,7 @@ def _race(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> 
 
 STAGES: tuple[Callable[["Pipeline", ReadyBuild, Measurement], Measurement], ...] = (
     _time,
+    _scenarios,
     _race,
 )
 """What `benchmark` does, in order. Each adds to the measurement, and one that fails it is the last."""
@@ -136,7 +142,8 @@ class Pipeline:
     def validate(self, build: ReadyBuild) -> ValidationResult:
         with self._turn():
             self.listener.step("validating")
-            return validate(build, self.home, diagnose=self.diagnose, run_id=self.run_id)
+            validated = validate(build, self.home, diagnose=self.diagnose, run_id=self.run_id)
+            return validate_scenarios(build, validated)
 
     def benchmark(self, build: ReadyBuild, validation: ValidationResult) -> Measurement:
         """A build that failed its validation is only recorded: a wrong answer has no latency."""

@@ -25,9 +25,7 @@ def excerpt(function: Callable[..., Any]) -> str:
     statements = list(_statements(sys.modules[function.__module__]))
     names = [_names(statement) for statement in statements]
     if function.__qualname__ != function.__name__ or not inspect.isfunction(function):
-        raise NotMeasured(
-            "invalid", f"{function.__qualname__} runs in the probe, so define it at the top level."
-        )
+        raise NotMeasured("invalid", f"{function.__qualname__} must be a top-level function.")
     needed = {function.__name__}
     while more := {name for defined, used in names if defined & needed for name in used} - needed:
         needed |= more

@@ -12,7 +12,7 @@ from .settings import Table, Timing
 
 T = TypeVar("T", bound=Table)
 
-INTERNAL_KEYS = {"spare_dims"}
+INTERNAL_KEYS = {"spare_dims", "scenarios"}
 _WANTED = {
     "bool_type": "true or false",
     "dict_type": "a table, written { key = value }",

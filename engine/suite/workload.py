@@ -58,7 +58,8 @@ class Workload(Table):
     data_set: int = Field(0, ge=0)
     chunk_rows: int | None = Field(None, ge=1)
     """Feed the first axis this many rows at a time; one run covers all of the rows."""
-    callers: int | None = Field(None, ge=1, le=1024)
+    scenarios: dict[str, Any] = {}
+    """The keys that scenarios add, such as `callers`, with their values as they were typed."""
     threshold: float | None = Field(None, gt=0, lt=1)
     budget_ms: float | None = Field(None, gt=0)
     answers: AnswerLimits = AnswerLimits()
@@ -69,5 +70,20 @@ class Workload(Table):
     @property
     def named_params(self) -> dict[str, Any]:
         """All that the name spells out in brackets."""
-        feeding = self.model_dump(include={"chunk_rows", "callers"}, exclude_none=True)
-        return {**self.dims, **self.params, **feeding}
+        feeding = self.model_dump(include={"chunk_rows"}, exclude_none=True)
+        # A scenario's figures follow its settings, so other settings make another series.
+        settings = {key: value for key, value in self.scenarios.items() if not isinstance(value, bool)}
+        return {**self.dims, **self.params, **feeding, **_dotted(settings)}
+
+    @property
+    def callers(self) -> int | None:
+        return self.scenarios.get("callers")
+
+
+def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= (
+            {f"{key}.{own}": item for own, item in value.items()} if isinstance(value, dict) else {key: value}
+        )
+    return flat

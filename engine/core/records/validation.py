@@ -45,3 +45,5 @@ class Validation(Record):
     data_sets: int
     outputs: list[OutputCheck] = []
     divergence: Divergence | None = None
+    scenarios: list[str] = []
+    """The keys of the scenarios that passed their own checks, and so may be measured."""

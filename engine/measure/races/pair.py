@@ -14,7 +14,7 @@ from ...core.records.timing import OperatorTime
 from ...models.prepared import ReadyBuild
 from ...runtimes.probes import Probe
 from ...stats.ratios import FEWEST_ROUNDS, PairRatio, pair_ratio
-from ..machine import usable_cores
+from ..machine import shared_cores, usable_cores
 
 _TURN_MS = 1.0
 """Short, so that all turns of a round meet the machine in the same state."""
@@ -78,7 +78,7 @@ class Pairs:
         self.by_process = False
         """Whether only one side is loaded at a time, since the device can't hold both."""
         self._builds, self._warmup = (old, new), warmup
-        self._cores = shared_cores(old, new)
+        self._cores = shared_cores(old.target, new.target)
         self._started = 0
         self._next: list[_Runner] = []
 
@@ -168,14 +168,6 @@ class Pairs:
     @staticmethod
     def _order(index: int) -> tuple[int, int]:
         return (1, 0) if index % 2 else (0, 1)
-
-
-def shared_cores(old: ReadyBuild, new: ReadyBuild) -> list[int]:
-    """The cores that both sides are held to; none where a device's driver needs threads of its own."""
-    if not hasattr(os, "sched_getaffinity") or {old.target.device, new.target.device} != {"cpu"}:
-        return []
-    # The first core serves the most interrupts.
-    return sorted(os.sched_getaffinity(0))[-max(old.target.threads, new.target.threads) :]
 
 
 def runs_per_turn(run_ms: Sequence[float]) -> list[int]:

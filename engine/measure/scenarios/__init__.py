@@ -1,1 +1,1 @@
-"""Ways to measure a model beyond one call at a time. Each is a `Scenario` in the group `nightlap.scenarios`."""
+"""Ways to measure a model beyond one call at a time. Each is an entry point in `nightlap.scenarios`."""

@@ -12,9 +12,11 @@ from pydantic import Field
 
 from ....probe.adapter import Adapter, Call, Refusal
 from ....probe.scenarios import Model
-from ...core.records.metrics import CALLS_PER_SECOND, Reading
+from ...core.records.metrics import Metric, Reading
 from ...runtimes.probes import Probe
 from .scenario import Scenario
+
+CALLS_PER_SECOND = Metric(name="calls_per_second", unit="calls/s", better="higher", title="throughput")
 
 _TURNS = 4
 _CHECKED_CALLERS, _CHECKED_ROUNDS = 4, 2

@@ -1,7 +1,7 @@
 """Validating, measuring and racing the scenarios of a build. Nothing here names one."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import count
 from statistics import median
@@ -62,8 +62,8 @@ def validate_scenarios(ready: ReadyBuild, validated: ValidationResult) -> Valida
                 scenario.validate(probe)
         except NotMeasured as error:
             if scenario.asked or error.status == "mismatch":
-                return replace(validated, status=_failure(error).status, reason=f"{key}: {error.reason}")
-            warnings.append(f"{key} was left out. {error.reason} Set  {key} = false  to stop trying it.")
+                return replace(validated, **vars(_failure(key, error)))
+            warnings.append(_left_out(key, error))
         else:
             passed.append(key)
             warnings += scenario.warnings
@@ -74,15 +74,25 @@ def validate_scenarios(ready: ReadyBuild, validated: ValidationResult) -> Valida
 def measure_scenarios(
     ready: ReadyBuild, timed: Measurement, listener: Callable[[str], None] = lambda doing: None
 ) -> Measurement:
-    """`timed`, with the readings of the scenarios that passed their checks. Raises `NotMeasured`."""
+    """`timed`, with the readings of the scenarios that passed their checks. Never raises `NotMeasured`."""
     passed = timed.validation.scenarios if timed.validation else []
     readings, warnings = list(timed.readings), list(timed.warnings)
     for key, scenario in scenarios_of(ready).items():
         if scenario.metrics and key in passed:
             listener(f"measuring {key}")
             wanted = scenario.workload.timing.processes
-            with host_lock(listener), _blaming(key):
-                processes = [_alone(scenario) for _ in range(min(wanted, scenario.most_processes or wanted))]
+            try:
+                with host_lock(listener):
+                    processes = [
+                        _alone(scenario) for _ in range(min(wanted, scenario.most_processes or wanted))
+                    ]
+            except NotMeasured as error:
+                if scenario.asked:
+                    return timed.model_copy(
+                        update={**vars(_failure(key, error)), "statistics": None, "processes": []}
+                    )
+                warnings.append(_left_out(key, error))
+                continue
             readings += [_over_processes(processes, name) for name in processes[0]]
             warnings += scenario.warnings
     statistics = timed.statistics and _with_columns(timed.statistics, ready, readings)
@@ -110,12 +120,12 @@ def race_scenarios(
         if names and key in before:
             listener(f"racing {key}")
             try:
-                with host_lock(listener), _blaming(key):
+                with host_lock(listener):
                     changes |= _race(before[key], scenario, names, min_change, budget_seconds, comparisons)
-            except NotMeasured:
+            except NotMeasured as error:
                 # Validation has said why a scenario that nobody asked for is left out.
                 if scenario.asked:
-                    raise
+                    raise _failure(key, error) from error
     return changes
 
 
@@ -227,14 +237,10 @@ def _with_columns(statistics: Statistics, ready: ReadyBuild, readings: Sequence[
     return statistics.model_copy(update={name: known[name] for name in empty if known.get(name)})
 
 
-def _failure(error: NotMeasured) -> NotMeasured:
-    """The runtime has just run this model, so a refusal now is a failure and not a missing feature."""
-    return NotMeasured("crashed", error.reason) if error.status == "unsupported" else error
+def _failure(key: str, error: NotMeasured) -> NotMeasured:
+    # The runtime has just run this model, so a refusal now is a failure and not a missing feature.
+    return NotMeasured("crashed" if error.status == "unsupported" else error.status, f"{key}: {error.reason}")
 
 
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except NotMeasured as error:
-        raise NotMeasured(_failure(error).status, f"{key}: {error.reason}") from error
+def _left_out(key: str, error: NotMeasured) -> str:
+    return f"{key} was left out. {error.reason} To stop trying it, set  {key} = false  in the suite."
