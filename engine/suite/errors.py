@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from types import UnionType
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
@@ -79,6 +80,8 @@ def _follow(kind: type[Table], location: tuple[int | str, ...]) -> tuple[list[st
     siblings: set[str] = set()
     annotation: Any = kind
     for step in location:
+        if len(kinds := set(get_args(annotation)) - {type(None)}) == 1 and isinstance(annotation, UnionType):
+            annotation = kinds.pop()
         if isinstance(annotation, type) and issubclass(annotation, Table):
             siblings = set(annotation.model_fields)
             field = annotation.model_fields.get(str(step))

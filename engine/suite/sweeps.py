@@ -37,6 +37,7 @@ def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterato
         _check_source(workload, where)
         paths = {
             "model": workload.model and locate(workload.model, root),
+            "quality": workload.quality and workload.quality.located(root, where),
             "inputs": _with_files_located(workload.inputs, root),
             "outputs": _with_files_located(workload.outputs, root),
         }

@@ -83,7 +83,8 @@ class Workload(Table):
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= (
-            {f"{key}.{own}": item for own, item in value.items()} if isinstance(value, dict) else {key: value}
-        )
+        if isinstance(value, dict):
+            flat |= {f"{key}.{own}": item for own, item in value.items()}
+        else:
+            flat[key] = value
     return flat

@@ -61,7 +61,8 @@ def test_a_quick_model_runs_for_the_whole_duration_but_keeps_only_some_samples(m
 
 
 def test_chunks_and_callers_are_measured_together(model):
-    found = time_build(ready_build(model, dims={"batch": 10}, chunk_rows=4, callers=2))
+    build = ready_build(model, dims={"batch": 10}, chunk_rows=4, scenarios={"callers": 2})
+    found = benchmark(build, Pipeline(Suite("test", ()), [], Home.locate(), "cpu").validate(build))
     assert {each.calls for each in found.operators} == {3}
     assert (found.statistics.rows, found.statistics.callers) == (10, 2)
     assert found.statistics.calls_per_second > 0

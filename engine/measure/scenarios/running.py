@@ -16,7 +16,7 @@ from ...core.records.timing import Statistics
 from ...core.statuses import TIMED
 from ...models.prepared import ReadyBuild
 from ...runtimes.probes import Probe, shared_probe
-from ...stats.ratios import FEWEST_PAIRS, metric_change, pair_ratio
+from ...stats.ratios import FEWEST_PAIRS, metric_change
 from ...stats.summary import median_interval
 from ...suite.scenarios import scenario_settings
 from ...validation.validate import ValidationResult
@@ -80,17 +80,14 @@ def measure_scenarios(
     for key, scenario in scenarios_of(ready).items():
         if scenario.metrics and key in passed:
             listener(f"measuring {key}")
-            wanted = scenario.workload.timing.processes
+            wanted = min(scenario.workload.timing.processes, scenario.most_processes)
             try:
                 with host_lock(listener):
-                    processes = [
-                        _alone(scenario) for _ in range(min(wanted, scenario.most_processes or wanted))
-                    ]
+                    processes = [_alone(scenario) for _ in range(wanted)]
             except NotMeasured as error:
                 if scenario.asked:
-                    return timed.model_copy(
-                        update={**vars(_failure(key, error)), "statistics": None, "processes": []}
-                    )
+                    untimed: dict[str, Any] = {"statistics": None, "processes": [], "operators": []}
+                    return timed.model_copy(update=vars(_failure(key, error)) | untimed)
                 warnings.append(_left_out(key, error))
                 continue
             readings += [_over_processes(processes, name) for name in processes[0]]
@@ -161,16 +158,15 @@ def _race(
 
 def _looks_worse(change: MetricChange, min_change: float) -> bool:
     """Whether it would be `worse` if every further pair agreed with those so far."""
-    sure = metric_change(change.metric, [change.old] * 2, [change.new] * 2, min_change=min_change)
+    sure = metric_change(change.metric, [change.old] * 3, [change.new] * 3, min_change=min_change)
     return sure.verdict == "worse"
 
 
 def _paired(old: Sequence[Reading], new: Sequence[Reading]) -> tuple[float, float]:
     """One pair's two values. Turns that were taken side by side met the machine in the same state."""
     before, after = ([reading.value for reading in side] for side in (old, new))
-    turns = min(len(before), len(after))
     if old[0].metric.compare == "ratio" and min(*before, *after) > 0:
-        return median(before), median(before) * pair_ratio(before[:turns], after[:turns])
+        return median(before), median(before) * median(b / a for a, b in zip(before, after, strict=False))
     return median(before), median(after)
 
 

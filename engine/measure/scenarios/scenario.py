@@ -1,5 +1,6 @@
 """What a scenario gives: a workload key, its settings, its metrics, and how to measure them."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,7 +20,7 @@ class Scenario(Generic[S]):
     Settings: ClassVar[Any]
     """The type of the key's value: a `Table`, or any other type that pydantic can check."""
     metrics: ClassVar[Sequence[Metric]] = ()
-    most_processes: ClassVar[int | None] = None
+    most_processes: ClassVar[int] = sys.maxsize
     """For a scenario that is too slow to repeat in each of `timing.processes`."""
 
     def __init__(self, ready: ReadyBuild, settings: S, asked: bool = True) -> None:
