@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...engine.core.records.measurement import Measurement
+from ...engine.core.records.metrics import STATISTICS
 from ...engine.core.records.timing import Statistics
 from ...engine.core.records.validation import TensorInfo, Validation
 from ...engine.stats.speedups import speedups
@@ -43,7 +44,23 @@ def print_measurements(measurements: Sequence[Measurement]) -> None:
             each.workload, each.target, status_text(each), *(columns[str(h)][index] for h in shown)
         )
     out.print(listing)
+    _print_readings(measurements)
     print_notes(measurements)
+
+
+def _print_readings(measurements: Sequence[Measurement]) -> None:
+    """A row for each metric that has no column above."""
+    listing = table("workload", "target", "metric", "value", "95% interval", right=("value", "95% interval"))
+    for each in measurements:
+        own = [reading for reading in each.readings if reading.metric.name not in STATISTICS]
+        for position, reading in enumerate(own):
+            names = ("", "") if position else (each.workload, each.target)
+            interval = "" if reading.low is None else f"{figure(reading.low)} to {figure(reading.high)}"
+            listing.add_row(*names, reading.metric.name, figure(reading.value), interval)
+    if listing.row_count:
+        listing.columns[2].no_wrap = True
+        out.print()
+        out.print(listing)
 
 
 def print_notes(measurements: Sequence[Measurement]) -> None:
@@ -70,7 +87,7 @@ def figure(value: float | None) -> str:
     """Three significant figures, and never an exponent."""
     if value is None:
         return ""
-    decimals = 2 - math.floor(math.log10(float(f"{value:.3g}"))) if value > 0 else 0
+    decimals = 2 - math.floor(math.log10(float(f"{abs(value):.3g}"))) if value else 0
     return f"{value:,.{max(0, decimals)}f}"
 
 

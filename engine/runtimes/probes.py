@@ -47,6 +47,8 @@ class Probe:
         self.waited_ms = 0.0
         """How long its threads, together, were kept from a core by other work."""
         self.used_device = False
+        self.device: Device | None = None
+        """What the runtime knew of its device at the latest `load`."""
         self._environment = environment
         self._build_seconds = 0.0
         self._child = Child(environment.python)
@@ -104,6 +106,7 @@ class Probe:
         self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         placement = Placement(**reply["placement"]) if reply["placement"] else None
         device = Device(**reply["device"]) if reply["device"] else None
+        self.device = device
         return Loaded(reply["load_ms"], placement, device)
 
     def unload(self) -> None:

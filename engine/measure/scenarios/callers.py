@@ -12,11 +12,9 @@ from pydantic import Field
 
 from ....probe.adapter import Adapter, Call, Refusal
 from ....probe.scenarios import Model
-from ...core.records.metrics import Metric, Reading
+from ...core.records.metrics import THROUGHPUT, Reading
 from ...runtimes.probes import Probe
 from .scenario import Scenario
-
-CALLS_PER_SECOND = Metric(name="calls_per_second", unit="calls/s", better="higher", title="throughput")
 
 _TURNS = 4
 _CHECKED_CALLERS, _CHECKED_ROUNDS = 4, 2
@@ -24,7 +22,7 @@ _CHECKED_CALLERS, _CHECKED_ROUNDS = 4, 2
 
 class Callers(Scenario[int]):
     Settings = Annotated[int, Field(ge=1, le=1024)]
-    metrics = (CALLS_PER_SECOND,)
+    metrics = (THROUGHPUT,)
 
     def validate(self, probe: Probe) -> None:
         probe.call(check_together, callers=self.settings)
@@ -34,7 +32,7 @@ class Callers(Scenario[int]):
         runs = -(-timing.runs // (timing.processes * self.settings * _TURNS))
         seconds = self.seconds_each / _TURNS
         for rate in probe.iterate(throughputs, callers=self.settings, runs=runs, min_seconds=seconds):
-            yield [Reading(metric=CALLS_PER_SECOND, value=rate)]
+            yield [Reading(metric=THROUGHPUT, value=rate)]
 
 
 def check_together(model: Model, callers: int) -> None:
