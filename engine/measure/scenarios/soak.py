@@ -15,7 +15,7 @@ from ....probe.values import Value
 from ...core.records.metrics import Curve, Metric, Reading
 from ...runtimes.devices import device_under_load
 from ...runtimes.probes import Probe
-from ...stats.growth import BLOCKS, growth
+from ...stats.growth import growth
 from ...suite.settings import Table
 from .scenario import Scenario
 
@@ -27,6 +27,7 @@ DEVICE_MEMORY_GROWTH = Metric.model_validate(
     {"name": "device_memory_growth_kb_per_call", "title": "device memory growth", **_KEPT}
 )
 
+_READINGS = 40
 _LEAST_LEAK_KB = 0.25
 _ROOM_SHARE = 0.25
 """How much of the free memory a soak may take. A race runs two at once."""
@@ -37,7 +38,7 @@ _PR_SET_THP_DISABLE = 41
 
 
 class Length(Table):
-    calls: int = Field(5000, ge=10 * BLOCKS, le=100_000_000)
+    calls: int = Field(5000, ge=5 * _READINGS, le=100_000_000)
 
 
 class Soak(Scenario[Length]):
@@ -112,13 +113,13 @@ def soak(model: Model, calls: int, room_kb: float, seed: int) -> Iterator[tuple[
         return sum(float(sizes[kind]) for kind in ("Anonymous:", "Swap:"))
 
     yield 0, (start_kb := in_use_kb())
-    read_at_kb, step = _resident_kb(), calls // (2 * BLOCKS)
+    read_at_kb, step = _resident_kb(), calls // _READINGS
     for made in range(1, calls + 1):
         own, other = model.inputs[made % len(model.inputs)], model.inputs[random.integers(len(model.inputs))]
         for position, part in enumerate(own):
             model.adapter.run(_blended(part, other[position % len(other)], random))
         model.heartbeat()
-        if (calls - made) % step == 0 or _resident_kb() - read_at_kb > room_kb / (2 * BLOCKS):
+        if (calls - made) % step == 0 or _resident_kb() - read_at_kb > room_kb / _READINGS:
             yield made, (now_kb := in_use_kb())
             if now_kb - start_kb > room_kb:
                 return
