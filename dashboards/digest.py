@@ -3,17 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..warehouse.findings.finding import Finding, Kind
-from ..warehouse.findings.messages import place
-
-_NOUNS: dict[Kind, tuple[str, str]] = {
-    "wrong_output": ("wrong output", "wrong outputs"),
-    "broken": ("broken series", "broken series"),
-    "over_budget": ("series over budget", "series over budget"),
-    "regression": ("regression", "regressions"),
-    "stale": ("stale series", "stale series"),
-    "improvement": ("improvement", "improvements"),
-}
+from ..warehouse.findings.finding import KINDS, Finding, Kind
+from ..warehouse.findings.messages import place, signed_change
 
 
 def tally(findings: Iterable[Finding]) -> str:
@@ -21,7 +12,7 @@ def tally(findings: Iterable[Finding]) -> str:
     counts = Counter(finding.kind for finding in findings)
     return ", ".join(
         f"{counts[kind]:,} {one if counts[kind] == 1 else many}"
-        for kind, (one, many) in _NOUNS.items()
+        for kind, (one, many, *_) in KINDS.items()
         if counts[kind]
     )
 
@@ -37,7 +28,7 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 def companions(group: Sequence[Finding], named: int = 3) -> str:
     """The members after the first, such as `a on ort (+12%), b on ort (+9%) and 4 more`."""
     names = [
-        f"{finding.workload} on {place(finding)}" + (f" ({finding.ratio - 1:+.0%})" if finding.ratio else "")
+        f"{finding.workload} on {place(finding)}" + (f" ({size})" if (size := signed_change(finding)) else "")
         for finding in group[1 : named + 1]
     ]
     left = len(group) - 1 - named

@@ -61,28 +61,33 @@ def test_one_target_on_several_agents_is_told_apart():
 
 
 @pytest.mark.parametrize(
-    ("detail", "why"),
+    ("shares", "why"),
     [
         (
-            "model a to c (+28.7%); ort 1 to 2 (no effect)",
+            [("slower", 1.287), ("same", 1.0)],
             "model a to c, mostly PRelu; ort 1 to 2 had no effect",
         ),
         (
-            "model a to c (+20.0%); ort 1 to 2 (+7.5%)",
+            [("slower", 1.2), ("slower", 1.075)],
             "model a to c (+20.0%) and ort 1 to 2 (+7.5%), mostly PRelu",
         ),
         (
-            "model a to c (+20.0%); ort 1 to 2 (unclear)",
+            [("slower", 1.2), ("inconclusive", 1.02)],
             "model a to c (+20.0%) and ort 1 to 2 (unclear), mostly PRelu",
         ),
         (
-            "model a to c (no effect); ort 1 to 2 (no effect)",
+            [("same", 1.01), ("same", 1.0)],
             "model a to c and ort 1 to 2 together, mostly PRelu; none of them has an effect alone",
         ),
     ],
 )
-def test_where_several_things_changed_the_operator_follows_those_to_blame(detail, why):
-    said = alert_body([finding(detail=detail)], None, 10_000).splitlines()[0]
+def test_where_several_things_changed_the_operator_follows_those_to_blame(shares, why):
+    texts = {"model": "model a to c", "runtime": "ort 1 to 2"}
+    differences = [
+        {"cause": cause, "text": text, "verdict": verdict, "ratio": ratio}
+        for (cause, text), (verdict, ratio) in zip(texts.items(), shares, strict=True)
+    ]
+    said = alert_body([finding(differences=differences)], None, 10_000).splitlines()[0]
     assert said == f"encoder is 29% slower on ort since 12 March: {why}"
 
 

@@ -13,7 +13,7 @@ from support.models import dense
 
 PUBLIC = json.loads(Path(__file__).with_name("public.json").read_text())
 # The keys below these are the user's names, or a runtime's.
-FREE_FORM = {"dims", "options", "packages", "params", "provider_options", "parts"}
+FREE_FORM = {"dims", "metrics", "options", "packages", "params", "provider_options", "parts"}
 
 
 def keys(value, prefix=""):

@@ -21,7 +21,9 @@ def test_every_view_and_column_has_a_comment(home):
     columns = rows(home, "FROM duckdb_columns() WHERE schema_name = 'main' AND NOT internal")
     assert {column["table_name"] for column in columns} == set(migrations.VIEW_NAMES)
     assert [column["column_name"] for column in columns if not column["comment"]] == []
-    assert values(home, "SELECT count(comment) FROM duckdb_views() WHERE NOT internal") == [10]
+    assert values(home, "SELECT count(comment) FROM duckdb_views() WHERE NOT internal") == [
+        len(migrations.VIEW_NAMES)
+    ]
 
 
 def test_the_findings_view_has_every_field_of_a_finding(home):

@@ -1,24 +1,20 @@
 """The warehouse's half of a night: append, detect, check."""
 
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Self
-
-from duckdb import DuckDBPyConnection
 
 from ...engine.core.home import Home
 from ...engine.core.records.base import utc_now
 from ..findings.detect import detect
 from ..findings.finding import Finding
 from ..ingest.append import append
-from ..storage.connection import naive_utc
+from ..ingest.exclusions import clock_problems
 from ..storage.quarantine import QuarantinedFile, list_quarantined
 from ..storage.writer import Warehouse, writing
 from .limits import read_limits
 from .results import Gate, save_gate
 from .verdict import Verdict, judge
-
-_CLOCK_SLACK = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Checked:
 def check(home: Home, now: datetime | None = None) -> Checked:
     """Everything is stored and published whatever the gate says."""
     with writing(home) as warehouse:
-        append(warehouse)
+        append(warehouse, now)
         findings = detect(warehouse, now)
         gate = check_gate(warehouse, now)
     return Checked.of(warehouse, findings, gate)
@@ -60,18 +56,5 @@ def check_gate(warehouse: Warehouse, now: datetime | None = None) -> Gate:
     limits, warnings = read_limits(warehouse.home)
     gate = run_gate(warehouse.db, limits, now)
     save_gate(warehouse, gate)
-    warehouse.warnings += warnings + _clock_warnings(warehouse.db, now)
+    warehouse.warnings += [*warnings, *clock_problems(warehouse.db).values()]
     return gate
-
-
-def _clock_warnings(db: DuckDBPyConnection, now: datetime) -> list[str]:
-    """A measurement dated ahead passes for its series' latest until that date comes."""
-    query = """
-        SELECT agent, max(measured_at), arg_max(run_id, measured_at) FROM measurements
-        WHERE measured_at > ? AND NOT excluded AND NOT ad_hoc GROUP BY agent ORDER BY agent
-    """
-    return [
-        f"Agent {agent} has a measurement dated {moment:%Y-%m-%d %H:%M} UTC, which is ahead of this "
-        f"machine's clock. Check both clocks. If the run's date is wrong:  nightlap exclude {run_id}"
-        for agent, moment, run_id in db.execute(query, [naive_utc(now + _CLOCK_SLACK)]).fetchall()
-    ]

@@ -98,15 +98,15 @@ def _required_values() -> Check:
     keys = ("measurement_id", "measured_at", "workload", "target", "agent", "status")
     return Check(
         "required_values",
-        "Every measurement has its names, time and status, and a latency if and only if it was timed.",
-        """SELECT *, CASE WHEN timed THEN median_ms ELSE 0 END AS timed_ms,
+        "Every measurement has its names, time and status, and metrics if and only if it was timed.",
+        """SELECT *, CASE WHEN timed THEN coalesce(median_ms, nullif(metric_count, 0)) ELSE 0 END AS figure,
            CASE WHEN NOT timed AND NOT imported THEN median_ms END AS untimed_ms FROM recent""",
         [
             *(_present(key, f"it has no {key}") for key in keys),
             gxe.ExpectColumnValuesToBeInSet(
                 column="status", value_set=list(get_args(Status)), description="{status} isn't a status"
             ),
-            _present("timed_ms", "it is {status} but has no median_ms"),
+            _present("figure", "it is {status} but has no median_ms, nor any other metric"),
             gxe.ExpectColumnValuesToBeNull(
                 column="untimed_ms", description="it is {status} but has a latency"
             ),
@@ -118,11 +118,14 @@ def _required_values() -> Check:
 def _positive_statistics() -> Check:
     return Check(
         "positive_statistics",
-        "Latencies are finite and above zero; load time and memory aren't negative.",
+        "Metrics are finite, latencies are above zero, and load time and memory aren't negative.",
         "FROM recent WHERE timed",
         [
             *(_finite(column, strict_min=True) for column in (*_LATENCIES, "mean_ms")),
             *(_finite(column, strict_min=False) for column in ("load_ms", "peak_memory_mb")),
+            gxe.ExpectColumnValuesToBeNull(
+                column="not_finite", description="{not_finite} isn't a finite number"
+            ),
         ],
         _EXCLUDE,
     )
@@ -153,7 +156,8 @@ def _enough_samples(limits: Limits) -> Check:
     return Check(
         "enough_samples",
         f"Each series' latest timing has at least {limits.min_runs} runs. Imported summaries are exempt.",
-        "SELECT series, least(coalesce(runs, 0), coalesce(sample_count, 0)) AS kept FROM latest WHERE timed",
+        "SELECT series, least(coalesce(runs, 0), coalesce(sample_count, 0)) AS kept FROM latest "
+        "WHERE timed AND median_ms IS NOT NULL",
         [_between("kept", "its timed runs number {kept}", min_value=limits.min_runs)],
         "Raise `runs` under [timing] in the suite, or lower min_runs in the home's gate.toml.",
     )

@@ -24,11 +24,14 @@ SELECT
     measurement_id, measured_at, run_id, workload, target, agent, status, reason,
     median_ms, median_low_ms, median_high_ms, mean_ms, min_ms, max_ms, p95_ms, p99_ms,
     load_ms, peak_memory_mb, runs, sample_count, noise,
+    len(figures) AS metric_count,
+    list_filter(readings, lambda reading: isfinite((reading ->> 'value')::DOUBLE) IS NOT true)[1] ->> 'name'
+        AS not_finite,
     imported_at IS NOT NULL AS imported,
     status IN ('ok', 'unvalidated') AS timed,
     row_number() OVER (PARTITION BY workload, target, agent ORDER BY measured_at DESC, measurement_id) AS age
-FROM stored.measurements
-WHERE rowid IN (FROM chosen);
+FROM stored.with_figures
+WHERE position IN (FROM chosen);
 
 -- The last measurement of each series that nightlap still measures.
 CREATE OR REPLACE TEMP TABLE latest AS

@@ -22,6 +22,10 @@ class Concern(Record):
     text: str
     finding_id: str | None = None
     """The finding that it stands for, if any."""
+    agent: str | None = None
+    """Set only where an agent's results are missing, so that its concerns can be told as one."""
+    ad_hoc: bool = False
+    """True if it is about an ad hoc run, which whoever made it has seen, and so needs no alert."""
 
 
 class Verdict(Record):

@@ -5,6 +5,7 @@ from datetime import datetime
 import numpy as np
 
 from ...engine.core.records.build import Cause
+from ...engine.core.records.metrics import LATENCY
 from .causes import build_changes, machine_changes, only_cause
 from .commands import profile_command
 from .context import Context
@@ -52,8 +53,6 @@ def budget_finding(series: SeriesHistory, contexts: dict[str, Context], now: dat
         ratio=latest_ms / budget_ms,
         before=budget_ms,
         after=latest_ms,
-        detail="; ".join(
-            [f"{level(latest_ms, 'median_ms')} against {level(budget_ms, 'median_ms')}", *changes]
-        ),
+        detail="; ".join([f"{level(latest_ms, LATENCY)} against {level(budget_ms, LATENCY)}", *changes]),
         command=profile_command(series, new.build) if new.build else None,
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...engine.core.records.build import Build, Cause
 from .context import MACHINE_FIELDS, Context
+from .finding import Difference
 from .series import Rows, typical
 
 _NAMED_AT_MOST = 3
@@ -23,6 +24,11 @@ def only_cause(old: Build, new: Build) -> Cause:
 def build_changes(old: Build, new: Build) -> dict[Cause, str]:
     describe = {"model": _model, "runtime": _runtime, "settings": _settings}
     return {cause: describe[cause](old, new) for cause in old.differences(new)}
+
+
+def differences(old: Build | None, new: Build | None) -> list[Difference]:
+    changes = build_changes(old, new) if old and new else {}
+    return [Difference(cause=cause, text=text) for cause, text in changes.items()]
 
 
 def machine_changes(old: Context, new: Context) -> list[str]:

@@ -7,11 +7,18 @@ from ...engine.core.records.build import Build
 from .series import SeriesHistory
 
 
-def bisect_command(series: SeriesHistory, old: Build, new: Build) -> str | None:
+def bisect_command(series: SeriesHistory, old: Build, new: Build, *flags: str) -> str | None:
     """The search for the release at fault, where the runtime's version changed."""
     if old.runtime != new.runtime or old.runtime_version == new.runtime_version:
         return None
-    return _command("bisect", series, new, "--good", old.runtime_version, "--bad", new.runtime_version)
+    return _command(
+        "bisect", series, new, "--good", old.runtime_version, "--bad", new.runtime_version, *flags
+    )
+
+
+def commits_command(series: SeriesHistory, old: str, new: str, *flags: str) -> str | None:
+    """The search for the commit at fault, which takes the suite."""
+    return _command("bisect", series, None, "--good", old[:12], "--bad", new[:12], *flags)
 
 
 def profile_command(series: SeriesHistory, build: Build) -> str | None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...engine.core.records.build import Cause
 from ...engine.core.records.validation import Divergence
-from .causes import build_changes, machine_changes, only_cause
+from .causes import build_changes, differences, machine_changes, only_cause
 from .commands import bisect_command, validate_command
 from .context import Context
 from .finding import Finding, Kind
@@ -66,7 +66,8 @@ def failure_finding(
         recovered_at=None if failure.fixed is None else attempts.moment(failure.fixed),
         previous_measurement_id=None if failure.good is None else attempts.id(failure.good),
         evidence="status",
-        detail="; ".join(filter(None, [*changes, _reason(last), _divergence(last)])),
+        differences=differences(old, new),
+        detail="; ".join(filter(None, [*changes, *_reasons(first, last)])),
         command=None if first.imported_at else command or validate_command(series, new or old),
     )
 
@@ -80,6 +81,14 @@ def _blame(good: Context | None, failed: Context) -> tuple[Cause, list[str]]:
     changes = list(build_changes(old, new).values()) or machine_changes(good, failed)
     # With the same build on the same machine, it may as well be a tolerance, a time-out or a flaky runtime.
     return only_cause(old, new) if changes else "unknown", changes
+
+
+def _reasons(first: Context, last: Context) -> list[str]:
+    """Why it fails now. If the build has changed again since, each build is given with its own reason."""
+    since = " and ".join(change.text for change in differences(first.build, last.build))
+    if not since:
+        return [_reason(last), _divergence(last)]
+    return [_reason(first), _divergence(first), f"after {since}: {_reason(last)}", _divergence(last)]
 
 
 def _reason(failed: Context) -> str:

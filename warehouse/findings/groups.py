@@ -33,8 +33,7 @@ def with_groups(findings: list[Finding]) -> list[Finding]:
 def _likeness(finding: Finding) -> tuple[str, ...]:
     """A changed model or runtime is the same on every agent. Anything else belongs to one agent."""
     is_build = finding.cause in ("model", "runtime", "settings") and finding.kind != "over_budget"
-    # The detail opens with what changed, and may go on to this series' own share of the effect.
-    origin = finding.detail.partition(";")[0].partition(" (")[0] if is_build else finding.agent
+    origin = " ".join(change.text for change in finding.differences[:1]) if is_build else finding.agent
     return finding.kind, finding.metric, finding.cause, origin
 
 

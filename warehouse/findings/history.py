@@ -1,20 +1,20 @@
 """Findings from history: who is to blame for a shift that no race found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from ...engine.core.records.build import Cause
 from ..storage.connection import Row
-from .causes import build_changes, imported_changes, load_changes, machine_changes, only_cause
+from .causes import build_changes, differences, imported_changes, load_changes, machine_changes, only_cause
 from .commands import bisect_command, profile_command
 from .context import Context
-from .finding import Finding
-from .races import Raced
+from .finding import Difference, Finding
+from .races import Raced, verdict_of
 from .series import SeriesHistory
-from .shifts import Shift, threshold_of
+from .shifts import Shift
 
 # What a race leaves unexplained is mostly the error of the two estimates. To be a change of its own, it
-# must be a slowdown of this much, and of this many times the race's.
+# must be for the worse by this much, and of this many times the race's.
 _MIN_REMAINDER = 0.1
 _MIN_REMAINDER_OVER_RACE = 1.5
 
@@ -24,6 +24,7 @@ class _Blame:
     cause: Cause
     reasons: list[str]
     command: str | None = None
+    differences: list[Difference] = field(default_factory=list)
 
 
 def evidence_ids(series: SeriesHistory, shift: Shift) -> list[str]:
@@ -36,35 +37,44 @@ def history_finding(
     series: SeriesHistory, shift: Shift, contexts: dict[str, Context], series_count: int, now: datetime
 ) -> Finding:
     blame, change = _blame(series, shift, contexts), shift.change
-    is_large = abs(shift.size) >= threshold_of(series, shift.metric)
+    is_large = abs(shift.size) >= shift.scale.threshold
+    kind = shift.scale.kind(shift.size)
     return series.finding(
         series.nights,
         _first_night(series, shift),
         shift.metric,
-        "regression" if change.ratio > 1 else "improvement",
+        kind,
         blame.cause,
         now,
         state="open" if is_large and shift.is_sure(series_count) else "suspected",
         evidence="history",
-        ratio=change.ratio,
-        before=change.before,
-        after=change.after,
+        definition=shift.scale.metric,
+        ratio=shift.after / shift.before if shift.before else None,
+        before=shift.before,
+        after=shift.after,
+        differences=blame.differences,
         gradual=change.kind == "drift",
         detail="; ".join(blame.reasons),
-        command=blame.command if change.ratio > 1 else None,
+        command=blame.command if kind == "regression" else None,
     )
 
 
 def is_echo(series: SeriesHistory, shift: Shift, races: list[Raced], contexts: dict[str, Context]) -> bool:
     """Whether the shift is only history's disagreement with a race about the size of one change."""
-    if shift.metric != "median_ms" or shift.change.kind != "step":
+    if shift.change.kind != "step":
         return False
-    near = [raced for raced in races if abs(raced.night - shift.change.index) <= shift.slack_nights]
+    near = [
+        raced
+        for raced in races
+        if raced.metric == shift.metric and abs(raced.night - shift.change.index) <= shift.slack_nights
+    ]
     if not near or machine_changes(
         contexts[series.nights.id(shift.left)], contexts[series.nights.id(shift.reached)]
     ):
         return False
-    return shift.size < max(_MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near))
+    return shift.scale.sign * shift.size < max(
+        _MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near)
+    )
 
 
 def _switches(series: SeriesHistory, shift: Shift) -> list[int]:
@@ -93,14 +103,12 @@ def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) ->
             "machine", machine or ["the build is unchanged, and nothing recorded about the machine differs"]
         )
     races = [_race_at(series, night) for night in _switches(series, shift)]
-    if shift.metric == "median_ms" and all(
-        race and race["verdict"] in ("same", "slower", "faster") for race in races
-    ):
+    if all(race and verdict_of(race, shift.metric) in ("same", "worse", "better") for race in races):
         return _Blame("machine", [*machine, f"a race showed that it isn't the new build ({changes})"])
     notes = [f"not raced: {race['note']}" for race in races if race and race["note"] and not race["verdict"]]
     cause = "unknown" if machine_changes(left, reached) else only_cause(old_build, new_build)
     command = bisect_command(series, old_build, new_build) or profile_command(series, new_build)
-    return _Blame(cause, [changes, *machine, *notes[-1:]], command)
+    return _Blame(cause, [changes, *machine, *notes[-1:]], command, differences(old_build, new_build))
 
 
 def _race_at(series: SeriesHistory, night: int) -> Row | None:

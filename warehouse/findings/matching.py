@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from .finding import Finding, finding_id
 from .series import SeriesHistory
-from .shifts import threshold_of
 from .store import Triage
 
 # The detector may move a change by a few nights as it sees more of them.
@@ -35,7 +34,7 @@ class Matcher:
         if known is None:
             return found.but(id=self._free_id(found.id))
         self.matched[known.id] = self.unclaimed.pop(known.id)
-        still_large = abs(found.shift) >= STAYS_OPEN_SHARE * threshold_of(self.series, found.metric)
+        still_large = abs(found.shift) >= STAYS_OPEN_SHARE * self.series.threshold(found)
         stays_open = known.state == "open" and found.state == "suspected" and still_large
         state = "open" if stays_open else found.state
         return found.but(id=known.id, found_at=known.found_at, group=known.group, state=state)
@@ -49,7 +48,7 @@ class Matcher:
         if known.id not in self.triage or found.evidence != "history" or found.gradual:
             return False
         seen = abs(self.triage[known.id].finding.shift)
-        return abs(found.shift) - seen > max(OUTGROWN_SHARE * seen, threshold_of(self.series, found.metric))
+        return abs(found.shift) - seen > max(OUTGROWN_SHARE * seen, self.series.threshold(found))
 
     def _nearest(self, found: Finding, reach_nights: int) -> Finding | None:
         alike = [

@@ -1,23 +1,23 @@
 """A finding in one sentence, and the command to run next."""
 
-import re
 import shlex
 
+from ...engine.core.records.metrics import Metric
 from ...engine.stats.operators import leading_changes
-from .finding import Finding
+from ..storage.connection import literal
+from .finding import KINDS, Difference, Finding
 
-_UNITS = {"median_ms": "ms", "p95_ms": "ms", "load_ms": "ms", "peak_memory_mb": "MB"}
-# How each metric goes up, and down.
-_PHRASES = {
-    "median_ms": ("is {} slower", "is {} faster"),
-    "p95_ms": ("is {} slower at p95", "is {} faster at p95"),
-    "load_ms": ("loads {} slower", "loads {} faster"),
-    "peak_memory_mb": ("uses {} more memory", "uses {} less memory"),
+# A verb as it is now, once it is over, for drift, and in doubt.
+_IS = ("is", "was", "has drifted", "may be")
+_HAS = ("has", "had", "has drifted to", "may have")
+# The usual words for these, for worse and for better. Any other metric is simply higher or lower.
+_IDIOMS = {
+    "median_ms": (_IS, "{} slower", "{} faster"),
+    "p95_ms": (_IS, "{} slower at p95", "{} faster at p95"),
+    "load_ms": (("loads", "loaded", "has drifted to load", "may load"), "{} slower", "{} faster"),
+    "peak_memory_mb": (("uses", "used", "has drifted to use", "may use"), "{} more memory", "{} less memory"),
 }
 _USUAL_AGENTS = ("cpu", "gpu")
-# How a race's detail marks each of several changes that were raced apart.
-_CLEARED = " (no effect)"
-_SHARE = re.compile(r" \([+-][\d.]+%\)$")
 
 
 def sentence(finding: Finding) -> str:
@@ -40,9 +40,12 @@ def next_step(finding: Finding) -> str:
     if finding.is_active and (finding.cause == "machine" or finding.kind == "stale"):
         return "nightlap doctor"
     names = zip(("workload", "target", "agent"), finding.series, strict=True)
-    where = " AND ".join(f"""{column} = '{name.replace("'", "''")}'""" for column, name in names)
-    columns = "status, reason" if finding.metric == "status" else finding.metric
-    query = f"SELECT measured_at, {columns} FROM measurements WHERE {where} ORDER BY 1 DESC LIMIT 30"
+    where = " AND ".join(f"{column} = {literal(name)}" for column, name in names)
+    if finding.definition:
+        source = f"value, unit FROM metrics WHERE metric = {literal(finding.metric)} AND"
+    else:
+        source = "status, reason FROM measurements WHERE"
+    query = f"SELECT measured_at, {source} {where} ORDER BY 1 DESC LIMIT 30"
     is_plain = query.isprintable() and not set(query) & set('"$`\\!')
     return "nightlap sql " + (f'"{query}"' if is_plain else shlex.quote(query))
 
@@ -50,12 +53,33 @@ def next_step(finding: Finding) -> str:
 def evidence_line(finding: Finding) -> str:
     """The cause and the numbers behind the sentence."""
     parts = [f"Cause: {finding.cause}."]
-    if finding.ratio and finding.before and finding.after and finding.evidence in ("race", "history"):
+    metric, before, after = finding.scale.metric, finding.before, finding.after
+    if before is not None and after is not None and finding.evidence in ("race", "history"):
         source = "Raced" if finding.evidence == "race" else "From history"
-        interval = f" (95% interval {finding.low:.3f} to {finding.high:.3f})" if finding.low else ""
-        levels = f"{level(finding.before, finding.metric)} to {level(finding.after, finding.metric)}"
-        parts.append(f"{source}: {finding.ratio:.3f}x{interval}, {levels}.")
+        if finding.scale.by_difference:
+            size, form = f"{after - before:+.3g}", "+.3g"
+        else:
+            size, form = f"{finding.ratio:.3f}x", ".3f"
+        interval = (
+            "" if finding.low is None else f" (95% interval {finding.low:{form}} to {finding.high:{form}})"
+        )
+        parts.append(f"{source}: {size}{interval}, {level(before, metric)} to {level(after, metric)}.")
     return " ".join([*parts, f"Agent: {finding.agent}."])
+
+
+def signed_change(finding: Finding, digits: int = 0) -> str:
+    """Such as +12%, or by difference -0.03. Empty for a finding that isn't about a number."""
+    if finding.scale.by_difference and finding.before is not None and finding.after is not None:
+        return f"{finding.after - finding.before:+.3g} {finding.scale.metric.unit}".rstrip()
+    return f"{finding.ratio - 1:+.{digits}%}" if finding.ratio else ""
+
+
+def with_share(difference: Difference) -> str:
+    """A difference between two builds and, if it was raced by itself, what came of that."""
+    if difference.verdict is None or difference.ratio is None:
+        return difference.text
+    words = {"same": "no effect", "inconclusive": "unclear"}
+    return f"{difference.text} ({words.get(difference.verdict, f'{difference.ratio - 1:+.1%}')})"
 
 
 def amount(ratio: float) -> str:
@@ -66,30 +90,28 @@ def amount(ratio: float) -> str:
     return f"{percent:.0f}%" if percent >= 9.95 else f"{percent:.1f}%"
 
 
-def level(value: float, metric: str) -> str:
-    return f"{value:,.0f} {_UNITS[metric]}" if value >= 999.5 else f"{value:.4g} {_UNITS[metric]}"
+def level(value: float, metric: Metric) -> str:
+    return f"{value:{',.0f' if abs(value) >= 999.5 else '.4g'}} {metric.unit}".rstrip()
 
 
 def _claim(finding: Finding) -> str:
-    past = finding.state == "recovered"
-    match finding.kind:
-        case "wrong_output":
-            return "gave wrong outputs" if past else "gives wrong outputs"
-        case "broken":
-            return "did not run" if past else "has not run"
-        case "stale":
-            return "had no result" if past else "has had no result"
-        case "over_budget":
-            claim = f"is {amount(finding.ratio or 1)} over its budget"
-        case _:
-            claim = _PHRASES[finding.metric][finding.kind == "improvement"].format(amount(finding.ratio or 1))
-    verb, rest = claim.split(" ", 1)
-    present, earlier, drifted = {
-        "is": ("is", "was", "has drifted"),
-        "loads": ("loads", "loaded", "has drifted to load"),
-        "uses": ("uses", "used", "has drifted to use"),
-    }[verb]
-    return f"{earlier if past else drifted if finding.gradual else present} {rest}"
+    past, words, metric = finding.state == "recovered", KINDS[finding.kind], finding.scale.metric
+    if finding.scale.by_difference:
+        size = level(float(f"{abs((finding.after or 0) - (finding.before or 0)):.3g}"), metric)
+    else:
+        size = amount(finding.ratio or 1)
+    if words.present:
+        return (words.past if past else words.present).format(size)
+    is_better = finding.kind == "improvement"
+    if metric.name in _IDIOMS and metric.better == "lower":
+        verbs, *phrases = _IDIOMS[metric.name]
+        rest = phrases[is_better].format(size)
+    else:
+        way = "higher" if is_better == (metric.better == "higher") else "lower"
+        verbs, rest = _HAS, f"{size} {way} {metric.title or metric.name}"
+    if finding.undecided:
+        return f"{verbs[3]} {rest}"
+    return f"{verbs[1 if past else 2 if finding.gradual else 0]} {rest}"
 
 
 def _when(finding: Finding) -> str:
@@ -105,17 +127,19 @@ def _when(finding: Finding) -> str:
 
 def _why(finding: Finding) -> str:
     """What is to blame, then the operator, and last whatever else changed that a race has cleared."""
-    detail = finding.detail.rstrip(".")
-    changes = detail.split("; ") if finding.evidence == "race" else [detail]
-    blamed = [change for change in changes if not change.endswith(_CLEARED)]
-    cleared = " and ".join(change.removesuffix(_CLEARED) for change in changes if change.endswith(_CLEARED))
-    if not blamed:
+    blamed = [change for change in finding.differences if change.verdict != "same"]
+    cleared = " and ".join(change.text for change in finding.differences if change.verdict == "same")
+    if finding.evidence != "race" or not finding.differences:
+        cause, aside = finding.detail.rstrip("."), ""
+    elif not blamed:
         cause, aside = f"{cleared} together", "none of them has an effect alone"
     else:
         # A lone culprit's share would only repeat the claim's figure.
-        cause = _SHARE.sub("", blamed[0]) if cleared and len(blamed) == 1 else " and ".join(blamed)
+        is_alone = cleared and len(blamed) == 1 and blamed[0].verdict != "inconclusive"
+        cause = blamed[0].text if is_alone else " and ".join(map(with_share, blamed))
         aside = cleared and f"{cleared} had no effect"
-    return "; ".join(filter(None, [", ".join(filter(None, [cause, _operator(finding)])), aside]))
+    doubt = "the race ended undecided" if finding.undecided else ""
+    return "; ".join(filter(None, [", ".join(filter(None, [cause, _operator(finding)])), aside, doubt]))
 
 
 def _operator(finding: Finding) -> str:

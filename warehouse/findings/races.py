@@ -1,106 +1,227 @@
-"""Findings from races: a new build that was slower or faster than its baseline."""
+"""Findings from races: a new build that was worse or better than its baseline, or that may be."""
 
-import math
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
 
+from ...engine.core.records.metrics import FIRST_RUN, LATENCY, MetricChange, MetricVerdict
 from ...engine.core.records.race import BaselineRace, Race
 from ...engine.stats.noise import Floats
+from ..storage.connection import Row
 from .causes import build_changes
-from .commands import bisect_command, profile_command
-from .finding import Finding, Kind, finding_id
+from .commands import bisect_command, commits_command, profile_command
+from .finding import Difference, Finding, finding_id
+from .messages import with_share
+from .scales import Scale
 from .series import SeriesHistory
+
+_OF_LATENCY: dict[str | None, MetricVerdict] = {
+    "slower": "worse",
+    "faster": "better",
+    "same": "same",
+    "inconclusive": "inconclusive",
+}
 
 
 @dataclass(frozen=True)
 class Raced:
-    """A race that found a change."""
+    """What one race showed of one metric."""
 
     met: BaselineRace
     race: Race
-    measurement_id: str
-    baseline_build_id: str
+    change: MetricChange
+    row: Row
     night: int
     """The build's first night, which is before the race's own if earlier tries were inconclusive."""
 
     @property
+    def metric(self) -> str:
+        return self.change.metric.name
+
+    @property
+    def scale(self) -> Scale:
+        """With the least change that the race itself went by."""
+        values = np.array([self.change.old, self.change.new])
+        return Scale.fitted(self.change.metric, values, self.race.min_change)
+
+    @property
     def shift(self) -> float:
-        return math.log(self.race.ratio)
+        return self.scale.worsening(self.change.old, self.change.new)
+
+    @property
+    def may_be_worse(self) -> bool:
+        """Whether an inconclusive race leaves a doubt worth telling.
+
+        A race stops when latency is settled. So for another metric, which has a wide interval more often than
+        not, the estimate itself must be worse by enough to count.
+        """
+        if self.metric == LATENCY.name:
+            return self.change.high >= 1 + self.race.min_change
+        return self.shift > 0 and self.scale.counts(self.change.old, self.change.new)
+
+
+def verdict_of(row: Row, metric: str) -> MetricVerdict | None:
+    """What a row of `SeriesHistory.races` says of a metric, if it was raced."""
+    if metric == LATENCY.name:
+        return _OF_LATENCY.get(row["verdict"])
+    verdict: MetricVerdict | None = json.loads(row["metrics"] or "{}").get(metric, {}).get("verdict")
+    return verdict
 
 
 def decisive_races(series: SeriesHistory) -> list[Raced]:
     found: list[Raced] = []
-    last_pair = None
-    builds = series.nights["build_id"]
-    for row in series.races:
-        pair = row["baseline_build_id"], row["build_id"]
+    last: dict[str, Raced] = {}
+    for raced in _raced(series):
+        earlier = last.get(raced.metric)
         # An agent that was killed before it moved the baseline races the same pair again.
-        if row["baseline_race"] is None or pair == last_pair or not len(builds):
-            continue
-        last_pair = pair
-        met = BaselineRace.model_validate_json(row["baseline_race"])
-        night = series.nights.position(row["measured_at"].replace(tzinfo=UTC))
-        while night > (found[-1].night + 1 if found else 0) and builds[night - 1] == builds[night]:
-            night -= 1
-        if met.race:
-            found.append(Raced(met, met.race, row["measurement_id"], row["baseline_build_id"], night))
+        if raced.change.verdict in ("worse", "better") and not (
+            earlier and _pair(earlier.row) == _pair(raced.row)
+        ):
+            night = (
+                max(raced.night, min(earlier.night + 1, _night_of(series, raced.row)))
+                if earlier
+                else raced.night
+            )
+            last[raced.metric] = Raced(raced.met, raced.race, raced.change, raced.row, night)
+            found.append(last[raced.metric])
     return found
 
 
-def race_index(series: SeriesHistory, races: list[Raced]) -> Floats:
-    """For each night, the product of the races' ratios so far."""
-    ratios = np.ones(len(series.nights))
+def undecided_races(series: SeriesHistory) -> list[Raced]:
+    """The doubts that stand: about the latest build, or about one that became the baseline all the same."""
+    last_words = {
+        (_pair(row), row["measurement_id"])
+        for row in {_pair(r): r for r in series.races if r["verdict"]}.values()
+    }
+    return [
+        raced
+        for raced in _raced(series)
+        if raced.change.verdict == "inconclusive" and raced.may_be_worse
+        if (_pair(raced.row), raced.row["measurement_id"]) in last_words
+        if raced.met.moved or raced.row["build_id"] == series.nights["build_id"][-1]
+    ]
+
+
+def race_index(series: SeriesHistory, races: list[Raced], scale: Scale) -> Floats:
+    """For each night, the sum of what races have found so far, on the metric's scale."""
+    rises = np.zeros(len(series.nights))
     for raced in races:
-        ratios[raced.night] *= raced.race.ratio
-    return ratios.cumprod()
+        if raced.metric == scale.metric.name and (scale.by_difference or not raced.scale.by_difference):
+            rises[raced.night] += scale.rise(raced.change.old, raced.change.new)
+    return rises.cumsum()
 
 
-def builds_as_fast(races: list[Raced], raced: Raced) -> list[str]:
-    """The baseline that `raced` left, and the earlier ones that chained ratios put at its level or below."""
-    found, level = [raced.baseline_build_id], 0.0
-    for earlier in reversed([other for other in races if other.night < raced.night]):
+def builds_as_good(races: list[Raced], raced: Raced) -> list[str]:
+    """The baseline that `raced` left, and the earlier ones that chained races put at its level or better."""
+    found, level = [raced.row["baseline_build_id"]], 0.0
+    for earlier in reversed([r for r in races if r.metric == raced.metric and r.night < raced.night]):
         level -= earlier.shift
         if level <= 0:
-            found.append(earlier.baseline_build_id)
+            found.append(earlier.row["baseline_build_id"])
     return found
 
 
 def race_finding(series: SeriesHistory, raced: Raced, now: datetime) -> Finding:
-    race, old, new = raced.race, raced.met.baseline, raced.race.new.build
-    kind: Kind = "regression" if race.verdict == "slower" else "improvement"
-    command = bisect_command(series, old, new) if raced.met.cause != "model" else None
+    change, is_latency = raced.change, raced.metric == LATENCY.name
+    undecided = change.verdict == "inconclusive"
+    kind = raced.scale.kind(change.new - change.old)
+    differences = _differences(raced)
+    if undecided:
+        id_ = finding_id(series.nights.id(raced.night), raced.metric, "undecided")
+    else:
+        id_ = finding_id(raced.row["measurement_id"], "race", *([] if is_latency else [raced.metric]))
+    # A race's interval is of the ratio wherever its own definition says so, though a 0 may have changed ours.
+    has_interval = raced.scale.metric.compare == change.metric.compare
     return series.finding(
         series.nights,
         raced.night,
-        "median_ms",
+        raced.metric,
         kind,
         raced.met.cause,
         now,
-        id=finding_id(raced.measurement_id, "race"),
+        id=id_,
+        definition=raced.scale.metric,
+        state="suspected" if undecided else "open",
         evidence="race",
-        ratio=race.ratio,
-        low=race.low,
-        high=race.high,
-        before=race.old.median_ms,
-        after=race.new.median_ms,
-        operators=race.operators,
-        detail=_detail(raced),
-        command=(command or profile_command(series, new)) if kind == "regression" else None,
+        undecided=undecided,
+        ratio=raced.race.ratio if is_latency else change.ratio,
+        low=change.low if has_interval else None,
+        high=change.high if has_interval else None,
+        before=change.old,
+        after=change.new,
+        operators=raced.race.operators if is_latency else [],
+        differences=differences,
+        detail="; ".join(map(with_share, differences)),
+        command=_command(series, raced) if kind == "regression" or undecided else None,
     )
 
 
-def _detail(raced: Raced) -> str:
-    """What differs and, where the differences were raced apart, each one's share."""
+def _raced(series: SeriesHistory) -> Iterator[Raced]:
+    """Each metric of each race that wasn't `same` throughout, oldest first."""
+    builds = series.nights["build_id"]
+    for row in series.races:
+        met = row["baseline_race"] and BaselineRace.model_validate_json(row["baseline_race"])
+        if not met or not met.race or not len(builds):
+            continue
+        race, night = met.race, _night_of(series, row)
+        while night and builds[night - 1] == builds[night]:
+            night -= 1
+        latency = MetricChange(
+            metric=LATENCY,
+            verdict=_OF_LATENCY[race.verdict],
+            old=race.old.median_ms,
+            new=race.new.median_ms,
+            low=race.low,
+            high=race.high,
+        )
+        for change in ({LATENCY.name: latency} | race.metrics).values():
+            if np.isfinite([change.old, change.new]).all() and not _repeats_latency(change, race):
+                yield Raced(met, race, change, row, night)
+
+
+def _repeats_latency(change: MetricChange, race: Race) -> bool:
+    """The first run is a run like any other, so it is news only where it has moved well beyond the rest."""
+    if change.metric.name != FIRST_RUN.name or race.verdict == "same" or not change.ratio:
+        return False
+    beyond = np.log(change.ratio / race.ratio) * np.sign(change.ratio - 1)
+    return bool(beyond < np.log1p(change.metric.min_change or 0))
+
+
+def _night_of(series: SeriesHistory, row: Row) -> int:
+    return series.nights.position(row["measured_at"].replace(tzinfo=UTC))
+
+
+def _pair(row: Row) -> tuple[str, str]:
+    return row["baseline_build_id"], row["build_id"]
+
+
+def _differences(raced: Raced) -> list[Difference]:
+    """What differs, the cause first. Races of the parts are about latency alone."""
+    parts = raced.met.parts if raced.metric == LATENCY.name else {}
     changes = build_changes(raced.met.baseline, raced.race.new.build)
-    causes = sorted(changes, key=lambda cause: cause != raced.met.cause)
-    return "; ".join(changes[cause] + _share(raced.met.parts.get(cause)) for cause in causes)
+    if "model" in changes and (commits := _commits(raced)):
+        changes["model"] += f" in commits {commits[0][:7]}..{commits[1][:7]}"
+    return [
+        Difference(cause=cause, text=changes[cause], verdict=part.verdict, ratio=part.ratio)
+        if (part := parts.get(cause))
+        else Difference(cause=cause, text=changes[cause])
+        for cause in sorted(changes, key=lambda cause: cause != raced.met.cause)
+    ]
 
 
-def _share(part: Race | None) -> str:
-    if part is None:
-        return ""
-    return {"same": " (no effect)", "inconclusive": " (unclear)"}.get(
-        part.verdict, f" ({part.ratio - 1:+.1%})"
-    )
+def _commits(raced: Raced) -> tuple[str, str] | None:
+    old, new = raced.met.baseline_commit, raced.row["commit"]
+    return (old, new) if old and new and old != new and not raced.row["uncommitted"] else None
+
+
+def _command(series: SeriesHistory, raced: Raced) -> str | None:
+    old, new = raced.met.baseline, raced.race.new.build
+    by = [] if raced.metric == LATENCY.name else ["--by", raced.metric]
+    if raced.met.cause != "model":
+        search = bisect_command(series, old, new, *by)
+    else:
+        search = (commits := _commits(raced)) and commits_command(series, *commits, *by)
+    return search or profile_command(series, new)

@@ -1,4 +1,4 @@
-"""When a regression is over: later speed-ups have regained the level that it left."""
+"""When a regression is over: later improvements have regained the level that it left."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -18,7 +18,7 @@ _LATEST_NIGHTS = 3
 
 @dataclass
 class _Debt:
-    """How far the series still is above the level that a regression left, in logarithms."""
+    """How far the series still is from the level that a regression left, on the metric's scale."""
 
     regression: Finding
     excess: float
@@ -40,7 +40,7 @@ class _Debt:
 
 
 def recover(changes: list[Finding], normal: Collection[str], returns: Mapping[str, Finding]) -> list[Finding]:
-    """One metric's changes, with the regressions that ended marked. A speed-up that ends one isn't listed.
+    """One metric's changes, with the regressions that ended marked. What ends one isn't listed.
 
     `normal` holds the ids of accepted regressions, which never end. `returns` holds, already marked, those
     that ended when the earlier build came back.
@@ -73,21 +73,26 @@ def build_returned(series: SeriesHistory, regression: Finding, build_ids: list[s
 
 def level_returned(series: SeriesHistory, finding: Finding) -> bool:
     """Whether the newest nights are nearer the level before a shift than the one after it."""
-    latest = typical(series.nights[finding.metric][-_LATEST_NIGHTS:])
-    return latest is not None and math.log(latest / (finding.before or latest)) / finding.shift < 0.5
+    trend = series.trends.get(finding.metric)
+    latest = typical(trend.values[np.isfinite(trend.values)][-_LATEST_NIGHTS:]) if trend else None
+    if latest is None or finding.before is None or finding.after is None:
+        return False
+    if finding.scale.by_difference or latest <= 0:
+        return (latest - finding.before) / (finding.after - finding.before) < 0.5
+    return finding.scale.worsening(finding.before, latest) / finding.shift < 0.5
 
 
-def _ended_by(speed_up: Finding, debts: list[_Debt], returns: Mapping[str, Finding]) -> list[_Debt]:
+def _ended_by(improvement: Finding, debts: list[_Debt], returns: Mapping[str, Finding]) -> list[_Debt]:
     undone = [
         debt
         for debt in debts
-        if _returned_by(debt, speed_up, returns)
-        or (debt.regression.cause == speed_up.cause and debt.covers(debt.own_excess))
+        if _returned_by(debt, improvement, returns)
+        or (debt.regression.cause == improvement.cause and debt.covers(debt.own_excess))
     ]
     # Undoing an earlier regression is no credit to a later one that has another cause.
     for debt in debts:
         earlier = [other for other in undone if other.regression.since < debt.regression.since]
-        if debt not in undone and (debt.regression.evidence != "race" or speed_up.cause != "machine"):
+        if debt not in undone and (debt.regression.evidence != "race" or improvement.cause != "machine"):
             debt.excess += sum(other.regression.shift for other in earlier)
     return [debt for debt in debts if debt in undone or debt.covers(debt.excess)]
 
@@ -98,4 +103,6 @@ def _returned_by(debt: _Debt, change: Finding, returns: Mapping[str, Finding]) -
 
 
 def _error(change: Finding) -> float:
-    return math.log(change.high / change.low) / 2 if change.low and change.high else 0.0
+    if change.low is None or change.high is None or not (change.scale.by_difference or change.low > 0):
+        return 0.0
+    return change.scale.rise(change.low, change.high) / 2

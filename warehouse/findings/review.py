@@ -11,9 +11,9 @@ from .failures import Failure, failure_finding, find_failures
 from .finding import Finding
 from .history import evidence_ids, history_finding, is_echo
 from .matching import Matcher
-from .races import Raced, builds_as_fast, decisive_races, race_finding
+from .races import Raced, builds_as_good, decisive_races, race_finding, undecided_races
 from .recovery import build_returned, level_returned, recover
-from .series import METRICS, SeriesHistory
+from .series import SeriesHistory
 from .shifts import Shift, beyond, find_shifts
 from .staleness import stale_finding
 from .store import Triage
@@ -58,7 +58,7 @@ class Review:
 
     def findings(self, signs: Signs, on_file: list[Finding]) -> list[Finding]:
         series = signs.series
-        matcher = Matcher(series, {finding.id: finding for finding in on_file}, self.triage)
+        matcher = Matcher(series, {f.id: f for f in on_file if not f.undecided}, self.triage)
         faults = [
             *(failure_finding(series, failure, self.contexts, self.now) for failure in signs.failures),
             budget_finding(series, self.contexts, self.now),
@@ -70,6 +70,7 @@ class Review:
             found = [self._aged(fault) for fault in found]
         found += [_lapsed(series, change) for change in self._changes(signs, matcher)]
         found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
+        found += [_lapsed(series, doubt) for doubt in self._doubts(series, found, on_file)]
         return [_retired(finding) if series.retired else finding for finding in found]
 
     def unseen(self, series: SeriesHistory | None, finding: Finding) -> Finding:
@@ -79,6 +80,8 @@ class Review:
         is_shift = finding.evidence == "history" and finding.state == "open" and finding.id not in self.triage
         if is_shift and series and not level_returned(series, finding):
             return finding
+        if finding.kind == "stale" and (series is None or series.retired):
+            return _retired(finding)
         first = self.contexts.get(finding.measurement_id or "")
         if finding.evidence == "race" or (first and first.row["excluded"]):
             return finding.but(state="dismissed", note=_EXCLUDED_NOTE)
@@ -98,17 +101,33 @@ class Review:
             finding.id: returned
             for finding, race in raced
             if finding.kind == "regression" and finding.id not in normal
-            if (returned := build_returned(series, finding, builds_as_fast(signs.races, race)))
+            if (returned := build_returned(series, finding, builds_as_good(signs.races, race)))
         }
-        by_metric = ([finding for finding in changes if finding.metric == metric] for metric in METRICS)
+        metrics = dict.fromkeys(finding.metric for finding in changes)
+        by_metric = ([finding for finding in changes if finding.metric == metric] for metric in metrics)
         return [finding for same in by_metric for finding in recover(same, normal, returns)]
+
+    def _doubts(
+        self, series: SeriesHistory, found: list[Finding], on_file: list[Finding]
+    ) -> Iterator[Finding]:
+        """A finding for each undecided race, until a later race or history decides it.
+
+        What is decided is a finding of its own, so that dismissing the doubt doesn't hide it.
+        """
+        decided = {(f.metric, f.measurement_id) for f in found if f.state != "suspected"}
+        known = {finding.id: finding for finding in on_file}
+        doubts = (race_finding(series, raced, self.now) for raced in undecided_races(series))
+        for doubt in {doubt.id: doubt for doubt in doubts}.values():
+            if (doubt.metric, doubt.measurement_id) not in decided:
+                earlier = known.get(doubt.id, doubt)
+                yield doubt.but(found_at=earlier.found_at, group=earlier.group)
 
     def _shift_findings(self, series: SeriesHistory, shift: Shift, matcher: Matcher) -> Iterator[Finding]:
         """One finding; or, for a drift that went on after triage, that one as it was and then the rest."""
         found = history_finding(series, shift, self.contexts, self.series_count, self.now)
         reach = shift.end - shift.change.index
         finding = self._aged(matcher.claim(found, reach if found.gradual else reach // 2))
-        while finding.gradual and (settled := self._settled(finding, matcher)) and settled.after:
+        while finding.gradual and (settled := self._settled(finding, matcher)) and settled.after is not None:
             yield finding.but(ratio=settled.ratio, before=settled.before, after=settled.after)
             rest = beyond(shift, settled.after, series)
             if rest is None or rest.change.index <= shift.change.index:
@@ -126,9 +145,11 @@ class Review:
             drift.cause,
             self.now,
             state="open" if rest.is_sure(self.series_count) else "suspected",
-            ratio=rest.change.ratio,
-            before=rest.change.before,
-            **drift.model_dump(include={"evidence", "after", "gradual", "detail", "command"}),
+            ratio=rest.after / rest.before if rest.before else None,
+            before=rest.before,
+            **drift.model_dump(
+                include={"definition", "differences", "evidence", "after", "gradual", "detail", "command"}
+            ),
         )
 
     def _settled(self, finding: Finding, matcher: Matcher) -> Finding | None:

@@ -1,5 +1,6 @@
 """The warehouse's series as arrays, with the limits that their suites set."""
 
+import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -10,12 +11,14 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from ...engine.core.records.build import Cause
+from ...engine.core.records.metrics import STATISTICS, Metric
 from ...engine.core.records.run import Run
 from ...engine.stats.noise import Floats, median
 from ..storage.connection import Row, fetch_rows
 from .finding import Finding, Kind, SeriesKey, finding_id
+from .scales import Scale
 
-METRICS = ("median_ms", "p95_ms", "load_ms", "peak_memory_mb")
+_WATCHED = [name for name, metric in STATISTICS.items() if metric.watched]
 _LOADS = ("load_average", "other_cpu_share")
 
 # An optional target that isn't there says nothing about its series.
@@ -26,14 +29,40 @@ _SIZES = (
 _ROWS = f"""
     SELECT measurement_id, measured_at::TIMESTAMP AS measured_at, coalesce(build_id, '') AS build_id,
         status IN ('ok', 'unvalidated') AS timed, status = 'mismatch' AS wrong, imported,
-        {", ".join(f"if({name} > 0, {name}, 'NaN'::DOUBLE) AS {name}" for name in METRICS)},
+        {", ".join(f"if({name} > 0, {name}, 'NaN'::DOUBLE) AS {name}" for name in _WATCHED)},
         {", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in _LOADS)}
     FROM measurements WHERE {_COUNTED} ORDER BY workload, target, agent, measured_at, measurement_id
 """
+_READINGS = f"""
+    WITH read AS (
+        SELECT workload, target, agent, measurement_id, measured_at, unnest(readings) AS reading
+        FROM stored.measurements SEMI JOIN (FROM measurements WHERE {_COUNTED}) USING (measurement_id)
+    ),
+    -- Values in another unit than the latest aren't comparable with it.
+    by_unit AS (
+        SELECT workload, target, agent, reading ->> 'name' AS name, reading ->> 'unit' AS unit,
+            max(measured_at) AS latest_at, arg_max(reading, measured_at) AS latest,
+            list(measurement_id) AS ids, list((reading ->> 'value')::DOUBLE) AS "values"
+        FROM read GROUP BY ALL
+    )
+    FROM by_unit
+    QUALIFY row_number() OVER (PARTITION BY workload, target, agent, name ORDER BY latest_at DESC, unit) = 1
+    ORDER BY name
+"""
+# The whole record is large, and a race in which everything was the same needs none of it.
 _RACES = """
-    SELECT workload, target, agent, measurement_id, measured_at, build_id, baseline_build_id, verdict,
-        if(verdict IN ('slower', 'faster'), baseline_race, NULL) AS baseline_race, note
-    FROM races WHERE NOT ad_hoc AND NOT excluded ORDER BY measured_at, measurement_id
+    SELECT workload, target, agent, measurement_id, measured_at, build_id, baseline_build_id, verdict, note,
+        "commit", uncommitted, baseline_race -> '$.race.metrics' AS metrics,
+        if(
+            list_has_any(
+                list_append(baseline_race ->> '$.race.metrics.*.verdict', verdict),
+                ['slower', 'faster', 'worse', 'better', 'inconclusive']
+            ),
+            baseline_race, NULL
+        ) AS baseline_race
+    FROM races
+    JOIN (SELECT measurement_id, "commit", uncommitted FROM stored.measurements) USING (measurement_id)
+    WHERE NOT ad_hoc AND NOT excluded ORDER BY measured_at, measurement_id
 """
 _EXPECTED = """
     FROM expected_series JOIN (SELECT run_id, source FROM stored.runs) USING (run_id) ORDER BY started_at DESC
@@ -73,12 +102,23 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Trend:
+    """One metric over a series' nights."""
+
+    scale: Scale
+    values: Floats
+    """In the metric's unit, and NaN where a night lacks it."""
+
+
+@dataclass(frozen=True)
 class SeriesHistory:
     key: SeriesKey
     attempts: Rows
     """Every measurement that counts, whatever its status."""
     nights: Rows
-    """The timed ones. Those of one date and one build are a single night, at their median."""
+    """The timed ones. Those of one date and one build are a single night."""
+    trends: dict[str, Trend] = field(default_factory=dict)
+    """Each watched metric that it has, by name. A night's value is the median of its measurements'."""
     races: list[Row] = field(default_factory=list)
     expected: list[Row] = field(default_factory=list)
     """A row of `expected_series` for each suite that lists it, with its `source`; the latest run's first."""
@@ -87,13 +127,12 @@ class SeriesHistory:
 
     def limit(self, name: str) -> float | None:
         """The strictest that its suites set."""
-        return min((row[name] for row in self.expected if row[name] is not None), default=None)
+        return _limit(self.expected, name)
 
-    @property
-    def threshold(self) -> float:
-        """The smallest shift in history that opens a finding."""
-        default: float = Run.model_fields["history_change"].default
-        return self.limit("threshold") or self.limit("history_change") or default
+    def threshold(self, finding: Finding) -> float:
+        """The smallest shift in history that would open such a finding, on its metric's scale."""
+        trend = self.trends.get(finding.metric)
+        return (trend.scale if trend else finding.scale).threshold
 
     def finding(
         self, rows: Rows, index: int, metric: str, kind: Kind, cause: Cause, now: datetime, **fields: Any
@@ -115,14 +154,14 @@ def load_series(db: DuckDBPyConnection) -> list[SeriesHistory]:
     """Every series that was measured or is expected."""
     rows = Rows({name: np.asarray(column) for name, column in db.sql(_ROWS).fetchnumpy().items()})
     races, expected = _by_series(db, _RACES), _by_series(db, _EXPECTED)
+    readings = _by_series(db, _READINGS)
     retired = set(db.sql(_EVER_SCHEDULED).fetchall()) - expected.keys()
     sizes = {(workload, target, agent): size for workload, target, agent, size in db.sql(_SIZES).fetchall()}
     found, start = [], 0
     for key in [*sizes, *sorted(expected.keys() - sizes.keys())]:
         attempts = rows.take(slice(start, start + sizes.get(key, 0)))
-        found.append(
-            SeriesHistory(key, attempts, _nights(attempts), races[key], expected[key], key in retired)
-        )
+        nights, trends = _nights(attempts, readings[key], _threshold(expected[key]))
+        found.append(SeriesHistory(key, attempts, nights, trends, races[key], expected[key], key in retired))
         start += len(attempts)
     return found
 
@@ -140,16 +179,55 @@ def _by_series(db: DuckDBPyConnection, query: str) -> dict[SeriesKey, list[Row]]
     return grouped
 
 
-def _nights(attempts: Rows) -> Rows:
-    is_timed = attempts["timed"] & np.isfinite(attempts["median_ms"])
-    timed = attempts if is_timed.all() else attempts.take(is_timed)
+def _limit(expected: list[Row], name: str) -> float | None:
+    return min((row[name] for row in expected if row[name] is not None), default=None)
+
+
+def _threshold(expected: list[Row]) -> float:
+    default: float = Run.model_fields["history_change"].default
+    return _limit(expected, "threshold") or _limit(expected, "history_change") or default
+
+
+def _nights(attempts: Rows, readings: list[Row], threshold: float) -> tuple[Rows, dict[str, Trend]]:
+    metrics = _metrics(attempts, readings)
+    has_value = np.zeros(len(attempts), bool)
+    for _, values in metrics.values():
+        has_value |= np.isfinite(values)
+    counted = attempts["timed"] & has_value
+    timed = attempts if counted.all() else attempts.take(counted)
     dates, builds = timed["measured_at"].astype("datetime64[D]"), timed["build_id"]
-    repeats = (dates[1:] == dates[:-1]) & (builds[1:] == builds[:-1])
-    if not repeats.any():
-        return timed
-    bounds = np.flatnonzero(np.concatenate([[True], ~repeats, [True]]))
-    nights = timed.take(bounds[:-1])
+    is_first = np.ones(len(timed), bool)
+    is_first[1:] = (dates[1:] != dates[:-1]) | (builds[1:] != builds[:-1])
+    bounds = np.append(np.flatnonzero(is_first), len(timed))
+    trends = {}
+    for name, (metric, values) in metrics.items():
+        nightly = _by_night(values[counted], bounds)
+        if metric.watched and np.isfinite(nightly).any():
+            trends[name] = Trend(Scale.fitted(metric, nightly, threshold), nightly)
+    return timed if is_first.all() else timed.take(is_first), trends
+
+
+def _metrics(attempts: Rows, readings: list[Row]) -> dict[str, tuple[Metric, Floats]]:
+    """Each metric's latest definition, and its value in each attempt."""
+    metrics = {
+        name: (STATISTICS[name], attempts[name]) for name in _WATCHED if np.isfinite(attempts[name]).any()
+    }
+    places = {id_: place for place, id_ in enumerate(attempts["measurement_id"])} if readings else {}
+    for row in readings:
+        stored = {key: value for key, value in json.loads(row["latest"]).items() if value is not None}
+        name, values = row["name"], np.full(len(attempts), np.nan)
+        # A statistic may come as a reading too, as it does in an import.
+        if name in STATISTICS and row["unit"] in (None, "", STATISTICS[name].unit):
+            stored = STATISTICS[name].model_dump() | stored | {"unit": STATISTICS[name].unit}
+            values = metrics[name][1].copy() if name in metrics else values
+        values[[places[id_] for id_ in row["ids"]]] = np.array(row["values"], float)
+        metrics[name] = Metric.model_validate(stored), np.where(np.isfinite(values), values, np.nan)
+    return metrics
+
+
+def _by_night(values: Floats, bounds: NDArray[np.intp]) -> Floats:
+    nightly = values[bounds[:-1]]
     for night in np.flatnonzero(np.diff(bounds) > 1):
-        for metric in METRICS:
-            nights[metric][night] = typical(timed[metric][bounds[night] : bounds[night + 1]]) or np.nan
-    return nights
+        middle = typical(values[bounds[night] : bounds[night + 1]])
+        nightly[night] = np.nan if middle is None else middle
+    return nightly

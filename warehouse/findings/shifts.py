@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...engine.core.records.metrics import LATENCY, PEAK_MEMORY, STATISTICS
 from ...engine.stats.changes import Change, find_changes
 from ...engine.stats.noise import Floats
 from .races import Raced, race_index
-from .series import METRICS, SeriesHistory, typical
+from .scales import Scale
+from .series import SeriesHistory, Trend, typical
 
 HOLD_NIGHTS = 5
 # Each quiet series is another chance of a fluke, and so is each further night that a shift is looked at.
@@ -19,9 +21,11 @@ BASE_EVIDENCE = 6.6
 EVIDENCE_PER_LOG_SERIES = 0.65
 EVIDENCE_PER_LOG_NIGHTS = 2.0
 EVIDENCE_PER_LOG_IMBALANCE = 5.0
-# The least share, and the least amount in the metric's unit, that are worth a finding.
-FLOORS = {"p95_ms": (0.10, 0.0), "load_ms": (0.20, 2.0), "peak_memory_mb": (0.10, 5.0)}
+# A slower model moves these too, so only what goes beyond its change of latency is news.
+_MOVE_WITH_LATENCY = {name for name, metric in STATISTICS.items() if metric not in (LATENCY, PEAK_MEMORY)}
 _LEVEL_NIGHTS = 10
+# Three quarters, since two short medians are rougher than the detector's levels.
+_NEWS_SHARE = 0.75
 _MEAN_NIGHTS = 30
 _MEAN_SHARE = 0.6
 _MAX_SLACK_NIGHTS = 5
@@ -29,11 +33,14 @@ _MAX_SLACK_NIGHTS = 5
 
 @dataclass(frozen=True)
 class Shift:
-    metric: str
+    scale: Scale
     change: Change
-    """With its levels as they were measured."""
+    """In the terms of `values`."""
     values: Floats
-    """The metric's nights, less what races found."""
+    """The metric's nights as `Scale.positive` gives them, less what races found."""
+    before: float
+    after: float
+    """With `before`, its levels as they were measured."""
     start: int
     end: int
     """With `start`, where the changes before and after it begin."""
@@ -42,7 +49,12 @@ class Shift:
     """How far off its first night may be, given the noise."""
 
     @property
+    def metric(self) -> str:
+        return self.scale.metric.name
+
+    @property
     def size(self) -> float:
+        """How far it rose on the metric's scale."""
         return math.log(self.change.ratio)
 
     @property
@@ -80,45 +92,45 @@ class Shift:
 
 
 def find_shifts(series: SeriesHistory, races: list[Raced]) -> list[Shift]:
-    """A race measures the median alone, so its ratio is divided out of no other metric."""
-    shifts = list(_shifts(series, "median_ms", race_index(series, races)))
-    for metric in METRICS[1:]:
-        values = series.nights[metric][np.isfinite(series.nights[metric])]
-        if len(values) and _is_over_floor(series, metric, values.min(), values.max()):
-            own = _shifts(series, metric, np.ones(len(series.nights)))
-            shifts += [shift for shift in own if _is_news(series, shift)]
+    """Latency's shifts however small, which may be suspected, and those of other metrics that are news."""
+    shifts: list[Shift] = []
+    for name, trend in series.trends.items():
+        if name == LATENCY.name:
+            shifts += _shifts(series, trend, races)
+        elif _may_have_news(series, trend):
+            shifts += [shift for shift in _shifts(series, trend, races) if _is_news(series, shift)]
     return shifts
-
-
-def threshold_of(series: SeriesHistory, metric: str) -> float:
-    """The smallest shift that opens a finding, as a logarithm."""
-    return math.log1p(max(series.threshold, FLOORS[metric][0] if metric in FLOORS else 0))
 
 
 def beyond(shift: Shift, level: float, series: SeriesHistory) -> Shift | None:
     """The part of a drift that has gone on past `level`, if that part is large enough to count."""
-    change = shift.change
-    rest = math.log(change.after / level)
-    if change.kind != "drift" or rest * np.sign(shift.size) < threshold_of(series, shift.metric):
+    change, scale = shift.change, shift.scale
+    if change.kind != "drift" or not (scale.by_difference or level > 0):
         return None
-    nights = series.nights[shift.metric][change.index : shift.end]
+    rest = scale.rise(level, shift.after)
+    if rest * np.sign(shift.size) < scale.threshold:
+        return None
+    nights = series.trends[shift.metric].values[change.index : shift.end]
     past = int(np.count_nonzero((nights - level) * shift.size > 0))
-    rest_of_it = replace(change, index=shift.end - max(past, 1), ratio=change.after / level, before=level)
-    return replace(shift, change=rest_of_it, held_nights=past)
+    ratio = math.exp(min(rest, shift.size, key=abs))
+    rest_of_it = replace(change, index=shift.end - max(past, 1), ratio=ratio, before=change.after / ratio)
+    return replace(shift, change=rest_of_it, before=level, held_nights=past)
 
 
-def _shifts(series: SeriesHistory, metric: str, index: Floats) -> Iterator[Shift]:
-    values = series.nights[metric] / index
+def _shifts(series: SeriesHistory, trend: Trend, races: list[Raced]) -> Iterator[Shift]:
+    scale = trend.scale
+    raced = race_index(series, races, scale)
+    values = scale.positive(trend.values, less=raced)
     changes = find_changes(values)
     for position, change in enumerate(changes):
         later = changes[position + 1 :]
         start = changes[position - 1].index if position else 0
         end = later[0].index if later else len(values)
         turn = next((c.index for c in later if (c.ratio > 1) != (change.ratio > 1)), len(values))
-        scale = float(index[change.index - 1])
-        measured = replace(change, before=change.before * scale, after=change.after * scale)
+        offset = float(raced[change.index - 1])
+        before, after = (scale.value(level, plus=offset) for level in (change.before, change.after))
         held = _held_nights(series, values, change, turn)
-        yield Shift(metric, measured, values, start, end, held, _slack_nights(values, change))
+        yield Shift(scale, change, values, before, after, start, end, held, _slack_nights(values, change))
 
 
 def _held_nights(series: SeriesHistory, values: Floats, change: Change, end: int) -> int:
@@ -137,25 +149,37 @@ def _slack_nights(values: Floats, change: Change) -> int:
     return min(int((5 * sigma / math.log(change.ratio)) ** 2), _MAX_SLACK_NIGHTS)
 
 
-def _is_news(series: SeriesHistory, shift: Shift) -> bool:
-    """Whether another metric's shift is over its floor, and is more than the median's shift would make it."""
-    change = shift.change
-    if not _is_over_floor(series, shift.metric, change.before, change.after):
+def _may_have_news(series: SeriesHistory, trend: Trend) -> bool:
+    """False where no two nights are far enough apart, which saves running the detector."""
+    apart = _beyond_latency(series, trend)
+    if apart is not None and np.ptp(apart) < _NEWS_SHARE * trend.scale.threshold:
         return False
-    if shift.metric == "peak_memory_mb":
+    return trend.scale.counts(float(np.nanmin(trend.values)), float(np.nanmax(trend.values)))
+
+
+def _is_news(series: SeriesHistory, shift: Shift) -> bool:
+    """Whether a shift is large enough to count, and is more than latency's shift would make it."""
+    if not shift.scale.counts(shift.before, shift.after):
+        return False
+    apart, change = _beyond_latency(series, series.trends[shift.metric]), shift.change
+    if apart is None:
         return True
-    over_median = series.nights[shift.metric] / series.nights["median_ms"]
     start = change.index if change.kind == "step" else max(shift.end - _LEVEL_NIGHTS, change.index)
-    old = typical(over_median[max(change.index - _LEVEL_NIGHTS, 0) : change.index])
-    new = typical(over_median[start : min(start + _LEVEL_NIGHTS, shift.end)])
+    old = typical(apart[max(change.index - _LEVEL_NIGHTS, 0) : change.index])
+    new = typical(apart[start : min(start + _LEVEL_NIGHTS, shift.end)])
     if old is None or new is None:
         return True
-    # Three quarters, since these two short medians are rougher than the detector's levels.
-    return bool(math.log(new / old) * np.sign(shift.size) >= 0.75 * threshold_of(series, shift.metric))
+    return bool((new - old) * np.sign(shift.size) >= _NEWS_SHARE * shift.scale.threshold)
 
 
-def _is_over_floor(series: SeriesHistory, metric: str, old: float, new: float) -> bool:
-    return abs(math.log(new / old)) >= threshold_of(series, metric) and abs(new - old) >= FLOORS[metric][1]
+def _beyond_latency(series: SeriesHistory, trend: Trend) -> Floats | None:
+    """The logarithms of a metric that moves with latency, with latency's own moves taken out."""
+    latency = series.trends.get(LATENCY.name)
+    if trend.scale.metric.name not in _MOVE_WITH_LATENCY or latency is None:
+        return None
+    if trend.scale.by_difference or latency.scale.by_difference:
+        return None
+    return np.log(trend.values) - trend.scale.sign * np.log(latency.values)
 
 
 def _trimmed_mean(values: Floats) -> float:

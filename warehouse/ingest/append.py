@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import duckdb
@@ -13,6 +14,7 @@ from duckdb import DuckDBPyConnection
 from ...engine.core.bundles import SUFFIX, CorruptBundle, bundle_id, read_bundle
 from ...engine.core.errors import UserError
 from ...engine.core.home import Home
+from ...engine.core.records.base import utc_now
 from ...engine.core.records.measurement import Measurement
 from ...engine.core.records.run import Run
 from ..storage.connection import (
@@ -46,13 +48,13 @@ class _Pending:
     row: Row
 
 
-def append(warehouse: Warehouse) -> int:
+def append(warehouse: Warehouse, now: datetime | None = None) -> int:
     """Take in the home's new bundles, imports and exclusions. Returns how many measurements were new."""
     db, home = warehouse.db, warehouse.home
     before = _count_measurements(db)
     left = _ingest(db, home)
     warehouse.warnings += [reason for reason in left if reason not in warehouse.warnings]
-    refresh_exclusions(db, home)
+    refresh_exclusions(db, home, now or utc_now())
     apply_renames(db)
     refresh_expected(db)
     added = _count_measurements(db) - before
@@ -201,6 +203,10 @@ def measurement_row(measurement: Measurement) -> Row:
         "recorded_target": measurement.target,
         "process_samples": details["processes"],
         "sample_count": sum(len(process.samples_ms) for process in measurement.processes),
+        "readings": [
+            reading.metric.model_dump() | reading.model_dump(exclude={"metric"})
+            for reading in {reading.metric.name: reading for reading in measurement.readings}.values()
+        ],
         "operators": details["operators"],
         "output_checks": validation.get("outputs"),
         "divergence": validation.get("divergence"),

@@ -10,7 +10,7 @@ from .answers import AnswerCheck
 from .base import Record, new_id, utc_now
 from .build import Build
 from .machine import Device, Machine, Placement
-from .metrics import Reading
+from .metrics import STATISTICS, Reading
 from .race import BaselineRace
 from .timing import OperatorTime, ProcessSamples, Statistics
 from .validation import TensorInfo, Validation
@@ -65,7 +65,17 @@ class Measurement(Record):
             **self.model_dump(
                 include={"warnings", "ad_hoc", "optional", "params", "placement", "inputs", "outputs"}
             ),
+            "metrics": self.metrics,
+            "commit": self.commit,
+            "uncommitted": self.uncommitted,
         }
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The value of each metric, by name: the statistics, then the readings."""
+        statistics = {name: getattr(self.statistics, name, None) for name in STATISTICS}
+        readings = {reading.metric.name: reading.value for reading in self.readings}
+        return {name: value for name, value in (statistics | readings).items() if value is not None}
 
     def _correctness(self) -> dict[str, Any]:
         checks = self.validation.outputs if self.validation else []

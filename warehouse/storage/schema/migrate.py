@@ -9,6 +9,7 @@ from duckdb import DuckDBPyConnection
 from ....engine.core.errors import UserError
 from ....engine.core.home import FORMAT_VERSION, refuse_newer
 from ....engine.core.records.base import fingerprint, new_id
+from ....engine.core.records.metrics import LATENCY, STATISTICS
 from ..connection import columns_of, literal, transaction
 
 _HERE = Path(__file__).parent
@@ -27,7 +28,7 @@ def migrate(db: DuckDBPyConnection, name: object) -> None:
         db.execute("CREATE SCHEMA IF NOT EXISTS stored")
         db.execute("CREATE TABLE IF NOT EXISTS stored.state (key VARCHAR, value VARCHAR)")
         for script in [*MIGRATIONS[applied:], *_VIEWS]:
-            db.execute(script.read_text())
+            db.execute(_read(script))
         _comment(db)
         if not applied:
             # Tells a database that has grown from one that was made again.
@@ -62,7 +63,16 @@ def write_state(db: DuckDBPyConnection, **values: object) -> None:
 
 @cache
 def _views_digest() -> str:
-    return fingerprint([path.read_text() for path in [*_VIEWS, _COMMENTS]])
+    return fingerprint([_read(path) for path in [*_VIEWS, _COMMENTS]])
+
+
+def _read(script: Path) -> str:
+    figures = (
+        f"{{metric: '{name}', value: {name}, unit: '{metric.unit}', better: '{metric.better}', "
+        + ("low: median_low_ms, high: median_high_ms}" if metric is LATENCY else "low: NULL, high: NULL}")
+        for name, metric in STATISTICS.items()
+    )
+    return script.read_text().replace("/* statistics */", ", ".join(figures))
 
 
 def _comment(db: DuckDBPyConnection) -> None:
