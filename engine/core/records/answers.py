@@ -107,12 +107,16 @@ class QualityChange(Record):
 class AnswerComparison(Record):
     answers: Answers | None = None
     reason: str | None = None
-    """Why the outputs couldn't be lined up. With neither this nor `answers`, the workload turned them off."""
+    """Why the outputs couldn't be lined up. With neither this nor `answers`, there was nothing to compare."""
     quality: QualityChange | None = None
 
     @property
     def worse(self) -> bool:
         return self.quality is not None and self.quality.verdict == "worse"
+
+    @property
+    def better(self) -> bool:
+        return self.quality is not None and self.quality.verdict == "better"
 
     @property
     def unexplained(self) -> bool:
@@ -130,8 +134,8 @@ class AgainstKept(AnswerComparison):
 
     kept: Build
     cause: Cause = "unknown"
-    postponed: bool = False
-    """The kept build couldn't be run tonight. The next run tries again."""
+    unrestored: str | None = None
+    """Why the kept build's runtime couldn't be installed again, so that only its model was compared."""
 
 
 class AnswerCheck(Record):
@@ -141,11 +145,14 @@ class AnswerCheck(Record):
     with each build that may be the accepted one, and the warehouse picks.
     """
 
-    stands_with: str
-    """The id of the kept build whose answers these are: tonight's own, if they are new."""
+    id: str
+    """The same for as long as the build, the data and the limits are."""
+    stands_with: str | None
+    """The id of the kept build whose answers these are: tonight's own if they are new, none if unwatched."""
     comparisons: list[AgainstKept] = []
     metric: Metric | None = None
     new_build: list[Cause] = []
     """What differs from the series' last run."""
+    data_id: str | None = None
     new_data: bool = False
     """The quality data, or how it is scored, differs from the last run's."""
