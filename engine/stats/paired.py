@@ -40,7 +40,8 @@ def share_difference(fell: int, rose: int, examples: int) -> Difference:
     from scipy.special import bdtr  # scipy.stats.binomtest gives the same, and takes a second to import.
 
     down, up = (fell + 1) / (examples + 2), (rose + 1) / (examples + 2)
-    reach = _Z * math.sqrt((down + up - (up - down) ** 2) / (examples + 2))
+    # Half an example more, without which the interval covers as little as 93% at some sizes.
+    reach = _Z * math.sqrt((down + up - (up - down) ** 2) / (examples + 2)) + 0.5 / examples
     p_value = min(1.0, 2 * float(bdtr(min(fell, rose), fell + rose, 0.5))) if fell + rose else 1.0
     return Difference(max(-1.0, up - down - reach), min(1.0, up - down + reach), p_value)
 

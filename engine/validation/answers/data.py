@@ -138,24 +138,24 @@ def _read_npz(path: Path, names: Sequence[str], rows: int) -> Iterator[Columns]:
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
+def _parquet(path: Path, columns: str) -> Iterator[Any]:
+    """A cursor over the rows."""
     import duckdb
 
     config = {"threads": "1", "autoinstall_known_extensions": "false", "enable_external_file_cache": "false"}
+    query = f"SELECT {columns} FROM read_parquet(?, hive_partitioning = false)"
     with _reading(path, duckdb.Error), duckdb.connect(config=dict(config)) as connection:
-        yield connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
+        yield connection.execute(query, [glob.escape(str(path))])
 
 
 def _parquet_names(path: Path) -> list[str]:
-    with _parquet(path) as table:
-        return list(table.columns)
+    with _parquet(path, "*") as cursor:
+        return [column[0] for column in cursor.description]
 
 
 def _read_parquet(path: Path, names: Sequence[str], rows: int) -> Iterator[Columns]:
-    with _parquet(path) as table:
-        quoted = ('"' + name.replace('"', '""') + '"' for name in names)
-        chosen = table.project(", ".join(quoted))
-        while records := chosen.fetchmany(rows):
+    with _parquet(path, ", ".join('"' + name.replace('"', '""') + '"' for name in names)) as cursor:
+        while records := cursor.fetchmany(rows):
             columns = zip(names, zip(*records, strict=True), strict=True)
             yield {name: _as_array(values, name, str(path)) for name, values in columns}
 

@@ -156,7 +156,7 @@ def _like(output: Output, answers: NDArray[Any], batch: Batch) -> NDArray[Any]:
     if shapes[0] != shapes[1] or len(batch.labels) != len(answers):
         raise _invalid(
             f'Output "{output.name}" answers in the shape {list(answers.shape[1:])}, and the labels '
-            f"have {list(batch.labels.shape[1:])}. Give one label for each answer (of one-hot ones, argmax)."
+            f"have {list(batch.labels.shape[1:])}. Give one label for each answer."
         )
     return batch.labels.reshape(answers.shape)
 
@@ -174,6 +174,11 @@ def _of_classes(name: str, outputs: Sequence[Output], labels: Labels) -> Scoring
     if output.width == 1 and output.cut is None:
         output = replace(output, cut=0.0)
     classes = _check_classes(name, output, labels)
+    if output.rank == 2 and output.kind != "labels" and output.cut is None and math.prod(labels.shape) > 1:
+        raise _invalid(
+            f'The labels "{labels.name}" have the shape {list(labels.shape)} for each example, and the model '
+            "picks one class. Give that class's number: of one-hot labels, their argmax."
+        )
     if name in ("f1", "auc") and math.prod(labels.shape) > 1:
         raise _invalid(f"The metric {name} takes one label for each example. Use accuracy instead.")
     if (k or name == "auc") and output.kind == "labels":
