@@ -176,6 +176,22 @@ def metric_change(
     return MetricChange(metric=metric, verdict=named, old=before, new=after, low=low, high=high)
 
 
+def shift(change: MetricChange) -> tuple[float, float, float]:
+    """A change and its interval on the scale where changes add up: as a difference, or a logarithm."""
+    if change.metric.compare == "difference":
+        return change.new - change.old, change.low, change.high
+    return math.log(change.new / change.old), math.log(change.low), math.log(change.high)
+
+
+def is_suspected(change: MetricChange, min_change: float) -> bool:
+    """Whether an undecided change would count, if more pairs bore it out."""
+    metric = change.metric
+    share = min_change if metric.min_change is None else metric.min_change
+    is_amount = metric.compare == "difference" and metric.min_change is not None
+    least = share if is_amount else share * min(abs(change.old), abs(change.new))
+    return change.verdict == "inconclusive" and abs(change.new - change.old) >= max(least, metric.min_amount)
+
+
 def _verdict(centre: float, low: float, high: float, least: float) -> Verdict:
     if low > 0 and centre >= least:
         return "slower"

@@ -58,7 +58,8 @@ class Detection(Table):
     """The smallest change that a race reports."""
     history_change: float = Field(0.05, gt=0, lt=1)
     """The smallest shift in history that opens a finding."""
-    race_seconds: float = Field(30, gt=0, le=86_400)
+    race_seconds: float | None = Field(None, gt=0, le=86_400)
+    """The time limit of one race. Without it, the limit follows what the model costs to start and run."""
 
 
 class Alerts(Table):

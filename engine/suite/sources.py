@@ -46,9 +46,9 @@ def suite_from_sources(sources: Sequence[str], overrides: Overrides | None = Non
     """One suite from suite files, models, folders and URLs; with no source, the built-in one."""
     overrides = overrides or Overrides()
     _check_flags(overrides)
-    files = [Path(source) for source in dict.fromkeys(sources) if _is_suite(source)]
+    files = [Path(source) for source in dict.fromkeys(sources) if is_suite(source)]
     suites = [_from_file(path, overrides) for path in files]
-    if models := [source for source in sources if not _is_suite(source)]:
+    if models := [source for source in sources if not is_suite(source)]:
         suites.append(_from_models(models, overrides))
     if not sources:
         # Trying nightlap once mustn't leave series that go stale.
@@ -56,7 +56,7 @@ def suite_from_sources(sources: Sequence[str], overrides: Overrides | None = Non
     return _with_workload_flags(_merged(suites).narrow(workloads=overrides.only), overrides)
 
 
-def _is_suite(source: str) -> bool:
+def is_suite(source: str) -> bool:
     return "://" not in source and source.lower().endswith(".toml")
 
 

@@ -261,3 +261,20 @@ def test_the_baseline_s_release_is_installed_again_after_the_cache_is_cleared(
     outcome = night(build(None), home, seconds=0.1)
     assert (outcome.cause, outcome.race.old.build) == ("runtime", outcome.baseline)
     assert outcome.baseline.runtime_version == "1.20.1"
+
+
+def test_a_slower_load_moves_the_baseline_and_is_blamed_on_what_caused_it(simulated, model, home):
+    simulated.load_ms = lambda model, version: 1000 if version == "1.1" else 10
+    night(ready(model), home)
+    outcome = night(ready(dense(model, 5), "1.1"), home)
+    assert summary(outcome) == ("faster", "runtime", True)
+    assert outcome.race.metrics["load_ms"].verdict == "worse"
+    back = night(ready(model), home)
+    assert (summary(back), back.race.metrics["load_ms"].verdict) == (("same", "runtime", True), "better")
+
+
+def test_a_race_names_the_last_commit_that_had_the_baseline_s_build(simulated, model, home):
+    for commit in ("a" * 40, "b" * 40):
+        night(ready(model), home, commit=commit)
+    assert night(ready(dense(model, 20)), home, commit="c" * 40).baseline_commit == "b" * 40
+    assert night(ready(dense(model, 10)), home, commit="d" * 40).baseline_commit == "c" * 40

@@ -5,11 +5,19 @@ from typing import Literal
 from ..statuses import Status
 from .base import Record
 from .build import Build, Cause
-from .metrics import MetricChange
+from .metrics import LATENCY, MetricChange, MetricVerdict
 from .validation import Divergence
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
-ReleaseChange = Literal["slower", "faster", "wrong_output", "broken"]
+ReleaseChange = Literal["slower", "faster", "worse", "better", "wrong_output", "broken"]
+"""`worse` and `better` are for any metric but steady latency."""
+
+_AS_METRIC: dict[Verdict, MetricVerdict] = {
+    "slower": "worse",
+    "faster": "better",
+    "same": "same",
+    "inconclusive": "inconclusive",
+}
 
 
 class OperatorChange(Record):
@@ -59,10 +67,22 @@ class Race(Record):
     """Every metric but steady latency, by name."""
 
     @property
+    def changes(self) -> dict[str, MetricChange]:
+        """Steady latency, then the other metrics."""
+        latency = MetricChange(
+            metric=LATENCY,
+            verdict=_AS_METRIC[self.verdict],
+            old=self.old.median_ms,
+            new=self.new.median_ms,
+            low=self.low,
+            high=self.high,
+        )
+        return {LATENCY.name: latency, **self.metrics}
+
+    @property
     def changed(self) -> bool:
         """Whether latency or any other metric clearly moved."""
-        others = any(each.verdict in ("worse", "better") for each in self.metrics.values())
-        return others or self.verdict in ("slower", "faster")
+        return any(each.verdict in ("worse", "better") for each in self.changes.values())
 
 
 class BaselineRace(Record):
@@ -83,7 +103,7 @@ class BaselineRace(Record):
 
 
 class ReleaseTrial(Record):
-    """What a bisection learnt about one release."""
+    """What a bisection learnt about one release, or one commit."""
 
     version: str
     status: Status
@@ -91,11 +111,19 @@ class ReleaseTrial(Record):
     against: str | None = None
     """The release that it was raced against."""
     ratio: float | None = None
+    """Of the metric that the search follows."""
+    value: float | None = None
 
 
 class Bisection(Record):
     """Where between two releases a change came in. Unless a change was confirmed, the versions are null."""
 
+    over: Literal["releases", "commits"] = "releases"
+    by: str = LATENCY.name
+    """The metric that was followed."""
+    good: str | None = None
+    bad: str | None = None
+    """With `good`, the release or the commit that an end resolved to."""
     last_good: str | None = None
     first_bad: str | None = None
     change: ReleaseChange | None = None
@@ -105,6 +133,10 @@ class Bisection(Record):
     """For a fault that came and went, the first release without it."""
     race: Race | None = None
     """The race that confirmed the change, or failed to."""
+    metric: MetricChange | None = None
+    """How `by` moved from `last_good` to `first_bad`."""
+    subject: str | None = None
+    """The first line of the message, where `first_bad` is a commit."""
     reason: str | None = None
     """How `first_bad` fails, where it is wrong or broken."""
     divergence: Divergence | None = None

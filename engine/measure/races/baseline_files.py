@@ -46,6 +46,8 @@ class Baseline(Record):
     build: Build
     target: Target
     environment: Environment
+    commit: str | None = None
+    """The latest commit of the suite's repository at which this build was measured."""
     tries: dict[str, Tries] = {}
     """By the later build's id."""
 

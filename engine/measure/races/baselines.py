@@ -20,6 +20,7 @@ from ...core.statuses import TIMED
 from ...core.text import redact
 from ...models.prepared import ReadyBuild
 from ...runtimes.environments.resolve import restore_environment
+from ...stats.ratios import is_suspected, shift
 from ...suite.settings import Detection
 from .baseline_files import (
     Baseline,
@@ -35,6 +36,7 @@ from .race import race
 Racer = Callable[[ReadyBuild, ReadyBuild], Race]
 
 MOST_TRIES = 3
+_WEIGHTS = {"worse": 2, "better": 1}
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +51,13 @@ def race_baseline(
     tries = baseline.tries.get(ready.build.id, Tries())
     if tries.decided:
         return None
+    outcome = _outcome(baseline, tries, ready, home, detection, series_count)
+    return outcome.model_copy(update={"baseline_commit": baseline.commit})
+
+
+def _outcome(
+    baseline: Baseline, tries: Tries, ready: ReadyBuild, home: Home, detection: Detection, series_count: int
+) -> BaselineRace:
     if baseline.build.inputs_sha256 != ready.build.inputs_sha256:
         return _unraced(baseline.build, ready.build, "it took other inputs", moved=True)
     racer = partial(
@@ -77,6 +86,7 @@ def settle_baseline(ready: ReadyBuild, measurement: Measurement, home: Home) -> 
         baseline = Baseline(
             series=series,
             build=ready.build,
+            commit=measurement.commit,
             target=ready.target,
             environment=replace(ready.environment, warnings=()),
         )
@@ -86,8 +96,10 @@ def settle_baseline(ready: ReadyBuild, measurement: Measurement, home: Home) -> 
     if outcome and outcome.baseline.id == former.build.id:
         earlier = tries.get(ready.build.id, Tries())
         tries = {**tries, ready.build.id: _with_try(earlier, outcome, measurement.id)}
-    if (series, tries) != (former.series, former.tries):
-        write_baseline(home, former.model_copy(update={"series": series, "tries": tries}), None, former)
+    commit = measurement.commit if former.build.id == ready.build.id else former.commit
+    updated = former.model_copy(update={"series": series, "tries": tries, "commit": commit})
+    if updated != former:
+        write_baseline(home, updated, None, former)
 
 
 def _takes_part(measurement: Measurement) -> bool:
@@ -127,9 +139,8 @@ def revived(baseline: Baseline, ready: ReadyBuild, home: Home) -> ReadyBuild:
 
 def _raced(baseline: Build, old: ReadyBuild, new: ReadyBuild, racer: Racer) -> BaselineRace:
     whole, causes = racer(old, new), baseline.differences(new.build)
-    moved = whole.verdict in ("slower", "faster")
-    if len(causes) == 1 or not moved:
-        return BaselineRace(baseline=baseline, race=whole, cause=_sole(causes), moved=moved)
+    if len(causes) == 1 or not whole.changed:
+        return BaselineRace(baseline=baseline, race=whole, cause=_sole(causes), moved=whole.changed)
     parts = race_apart(old, new, causes, racer)
     unraced = [cause for cause in causes if cause not in parts]
     return BaselineRace(
@@ -154,7 +165,12 @@ def _sole(causes: list[Cause]) -> Cause:
 
 def _with_try(earlier: Tries, outcome: BaselineRace, measurement_id: str) -> Tries:
     ids = list(dict.fromkeys([*earlier.measurement_ids, measurement_id]))
-    clear = outcome.race is not None and outcome.race.verdict != "inconclusive"
+    found = outcome.race
+    clear = (
+        found is not None
+        and found.verdict != "inconclusive"
+        and not any(is_suspected(each, found.min_change) for each in found.metrics.values())
+    )
     return Tries(measurement_ids=ids, decided=clear or len(ids) >= MOST_TRIES)
 
 
@@ -174,15 +190,18 @@ def race_apart(old: ReadyBuild, new: ReadyBuild, causes: Sequence[Cause], racer:
 
 
 def main_cause(whole: Race, parts: Mapping[Cause, Race], causes: Sequence[Cause]) -> Cause:
-    """The cause that moves the time furthest the way that the whole went."""
-    direction = math.copysign(1, math.log(whole.ratio))
+    """The cause that goes furthest the way that the whole went. A metric that got worse comes first."""
+    name, change = max(whole.changes.items(), key=lambda item: _WEIGHTS.get(item[1].verdict, 0))
+    total = shift(change)[0]
+    direction = math.copysign(1, total)
+    shifts = {cause: shift(part.changes[name]) for cause, part in parts.items() if name in part.changes}
     shares = {
-        cause: direction * math.log(part.ratio)
-        for cause, part in parts.items()
-        if (part.low > 1 if direction > 0 else part.high < 1)
+        cause: direction * centre
+        for cause, (centre, low, high) in shifts.items()
+        if (low > 0 if direction > 0 else high < 0)
     }
-    unraced = [cause for cause in causes if cause not in parts]
-    rest = direction * (math.log(whole.ratio) - sum(math.log(part.ratio) for part in parts.values()))
+    unraced = [cause for cause in causes if cause not in shifts]
+    rest = direction * (total - sum(centre for centre, _, _ in shifts.values()))
     if len(unraced) == 1:
         shares[unraced[0]] = rest
     elif unraced:

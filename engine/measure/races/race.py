@@ -17,6 +17,7 @@ from ...stats.ratios import (
     FEWEST_ROUNDS,
     best_rounds,
     estimate,
+    is_suspected,
     metric_change,
     settled,
     variance_split,
@@ -145,7 +146,7 @@ class _Standing:
         undecided = (
             [] if by else [each for each in self._metrics().values() if each.verdict == "inconclusive"]
         )
-        return not any(patient or _looks_changed(each) for each in undecided)
+        return not any(patient or is_suspected(each, self.min_change) for each in undecided)
 
     def describe(self) -> str:
         doing = f"racing, pair {len(self.pairs) + 1}"
@@ -204,11 +205,6 @@ class _Standing:
             )
             for name, metric in PROCESS_METRICS.items()
         }
-
-
-def _looks_changed(change: MetricChange) -> bool:
-    least = max((change.metric.min_change or 0) * min(change.old, change.new), change.metric.min_amount)
-    return abs(change.new - change.old) >= least
 
 
 def _warnings(busy_share: float, by_process: bool) -> list[str]:
