@@ -119,7 +119,7 @@ def _built_in(name: str, outputs: Sequence[Output], labels: Labels | None) -> Sc
         return Scoring(_share(name), partial(_cosines, output), mean, _means, id=output.name)
     if name == "spearman":
         output = _pick(outputs, "embedding", "tensor", "scores")
-        return Scoring(_share(name, "Spearman"), partial(_similarities, output), _spearman, id=output.name)
+        return Scoring(_share(name, "Spearman"), partial(_similarities, output), spearman, id=output.name)
     output, power = _pick(outputs, "tensor", "embedding", "scores"), 2 if name == "rmse" else 1
     return Scoring(
         _error(name, "RMSE" if name == "rmse" else "mean error"),
@@ -190,9 +190,9 @@ def _of_classes(name: str, outputs: Sequence[Output], labels: Labels) -> Scoring
             raise _invalid(
                 f"AUC takes 2 to {MOST_AUC_CLASSES} classes, and the labels have {len(classes):,}. Use f1."
             )
-        return Scoring(_share(name, "AUC"), partial(_class_scores, output, classes), _auc, id=output.name)
+        return Scoring(_share(name, "AUC"), partial(_class_scores, output, classes), auc, id=output.name)
     title = f"top-{k} accuracy" if k else "F1" if name == "f1" else name
-    total = partial(_f1, len(classes)) if name == "f1" else mean
+    total = partial(f1, len(classes)) if name == "f1" else mean
     score = partial(_hits, output, classes, k or 1)
     return Scoring(_share(name, title), score, total, _means, True, classes.tolist(), output.name)
 
@@ -261,7 +261,7 @@ def _hits(output: Output, classes: NDArray[Any], k: int, batch: Batch, outputs: 
     return np.column_stack([_row_sums(right & counted), _row_sums(counted), *of]).astype(float)
 
 
-def _f1(classes: int, rows: Rows) -> float:
+def f1(classes: int, rows: Rows) -> float:
     """Of the second class where there are two; otherwise the mean over the classes."""
     from sklearn.metrics import f1_score
 
@@ -292,7 +292,7 @@ def _class_scores(output: Output, classes: NDArray[Any], batch: Batch, outputs: 
     return np.column_stack([truth, np.nan_to_num(scores)])
 
 
-def _auc(rows: Rows) -> float:
+def auc(rows: Rows) -> float:
     """Each class against the rest, and the mean of those. It is Mann and Whitney's U over the pairs."""
     from scipy.stats import rankdata
 
@@ -344,10 +344,11 @@ def _similarities(output: Output, batch: Batch, outputs: Outputs) -> Rows:
     return np.column_stack([found.ravel(), _like(output, found.ravel(), batch)])
 
 
-def _spearman(rows: Rows) -> float:
-    from scipy.stats import spearmanr
+def spearman(rows: Rows) -> float:
+    from scipy.stats import rankdata
 
-    return float(spearmanr(rows[:, 0], rows[:, 1]).statistic) if np.ptp(rows, axis=0).all() else 0.0
+    # spearmanr works out a p-value too, which no resample needs.
+    return float(np.corrcoef(rankdata(rows, axis=0).T)[0, 1]) if np.ptp(rows, axis=0).all() else 0.0
 
 
 def _surprises(output: Output, batch: Batch, outputs: Outputs) -> Rows:
