@@ -1,4 +1,4 @@
-"""A model in ONNX's reference evaluator: as it is for a target, or mended for judging others."""
+"""A model in ONNX's reference evaluator: as it is for a target, or patched for checking others."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from threadpoolctl import ThreadpoolController
 
 from .adapter import Adapter, Refusal, Settings, unknown_option
-from .reference_patches import mended_evaluator
+from .evaluator.patches import patched_evaluator
 from .values import Value
 
 OPTIONS = ("mended", "widened")
@@ -37,7 +37,7 @@ class Evaluator(Adapter):
         model = onnx.load(path, format="protobuf", load_external_data=False)
         _refuse_newer_opset(model)
         self._evaluator = (
-            mended_evaluator(model, path, widened=widened)
+            patched_evaluator(model, path, widened=widened)
             if mended or widened
             else ReferenceEvaluator(onnx.load(path, "protobuf"))
         )

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx.inliner
 from numpy.typing import NDArray
 
+from ...probe.evaluator.functions import inlined
 from .prepared import ModelFile
 
 # Shapes, axes and offsets are far smaller than this; anything larger is a weight.
@@ -33,9 +33,8 @@ def _outline(path: Path, sha256: str) -> onnx.ModelProto:
             tensor.data_location = onnx.TensorProto.EXTERNAL
     # Protobuf frees a cleared field only with its whole message, so keep a copy instead.
     light = onnx.ModelProto.FromString(model.SerializeToString())
-    if light.functions:
-        with suppress(RuntimeError, onnx.checker.ValidationError):
-            return onnx.inliner.inline_local_functions(light)
+    with suppress(RuntimeError, onnx.checker.ValidationError):
+        return inlined(light)
     return light
 
 

@@ -9,7 +9,7 @@ from onnx import helper
 from nightlap.engine.core.errors import UserError
 from nightlap.engine.validation.references import evaluator
 from nightlap.engine.validation.references.selection import expected_outputs
-from nightlap.probe.reference_patches import Fixed
+from nightlap.probe.evaluator.patches import Patched
 from support.judging import faulty_onnxruntime, judged, node, normal, prepared, store_data_set
 from support.models import dense, save_model, tensor
 
@@ -34,7 +34,7 @@ def outcome(result):
 def contrib(tmp_path):
     """Only onnxruntime knows this operator."""
     return one_input(
-        tmp_path, [node("FastGelu", "x", "y", domain="com.microsoft")], [4, 8], domain="com.microsoft"
+        tmp_path, [node("Inverse", "x", "y", domain="com.microsoft")], [4, 4], domain="com.microsoft"
     )
 
 
@@ -180,19 +180,19 @@ def test_stored_outputs_of_a_random_model_blame_no_runtime(tmp_path):
     )
 
 
-def test_the_evaluator_as_a_target_is_judged_by_onnxruntime_and_not_fixed(tmp_path):
+def test_the_evaluator_as_a_target_is_judged_by_onnxruntime_and_not_patched(tmp_path):
     target = {"runtime": "reference"}
     assert outcome(judged(dense(tmp_path / "dense.onnx"), target=target)) == ("ok", "onnxruntime", True)
     old_softmax = one_input(tmp_path, [node("Softmax", "x", "y")], [2, 3, 4], opset=11)
     assert judged(old_softmax, target=target).status == "mismatch"
 
 
-def test_the_fixes_hold_for_a_model_that_cant_be_converted(tmp_path):
+def test_the_patches_hold_for_a_model_that_cant_be_converted(tmp_path):
     nodes = [node("Softmax", "x", "s"), node("BatchNormalization", "soooo", "n", momentum=0.5)]
     nodes += [node("QuantizeLinear", "nk", "q"), node("DequantizeLinear", "qk", "y")]
     weights = {"o": np.ones(3, np.float32), "k": np.float32(0.005)}
     model, x = onnx.load(one_input(tmp_path, nodes, [2, 3, 4], weights, opset=11)), normal(2, 3, 4)
-    (y,) = Fixed(model).run(None, {"x": x})
+    (y,) = Patched(model).run(None, {"x": x})
     np.testing.assert_allclose(y, np.exp(x) / np.exp(x).sum(axis=(1, 2), keepdims=True), atol=0.003)
 
 
@@ -281,3 +281,30 @@ def test_an_integer_product_is_exact_beyond_the_range_of_float32(tmp_path):
     ends = [tensor("x", [2, 1001], T.UINT8)], [tensor("y", [2, 2], T.INT32)]
     model = save_model(tmp_path / "m.onnx", [node("MatMulInteger", "xwzc", "y")], *ends, weights)
     assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+FUNCTIONS = """
+<ir_version: 9, opset_import: ["" : 18, "net" : 1]>
+model (float[16] x) => (float[16] y) {
+    a = net.Outer (x)
+    b = net.Outer <leak = 0.9> (a)
+    y = net.Passing (b)
+}
+<domain: "net", opset_import: ["" : 18]>
+Leaky <slope: float = 0.4> (i) => (o) { o = LeakyRelu <alpha: float = @slope> (i) }
+<domain: "net", opset_import: ["" : 18, "net" : 1]>
+Outer <leak: float = 0.7> (i) => (o) {
+    m = net.Leaky (i)
+    o = net.Leaky <slope: float = @leak> (m)
+}
+<domain: "net", opset_import: ["" : 18, "net" : 1]>
+Passing <leak> (i) => (o) { o = net.Leaky <slope: float = @leak> (i) }
+"""
+
+
+def test_local_functions_keep_their_default_attributes_at_any_depth(tmp_path, home):
+    onnx.save(onnx.parser.parse_model(FUNCTIONS), tmp_path / "m.onnx")
+    made = prepared(tmp_path / "m.onnx", inputs={"x": {"fill": -1}})
+    expected = expected_outputs(made, made.data_sets[0], home)
+    assert expected.reference == "onnx.reference"
+    np.testing.assert_allclose(expected.values["y"], -(0.4 * 0.7) * (0.4 * 0.9) * 0.4, rtol=1e-6)

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnx.version_converter
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import load_op
 
-from .reference_operators import OPERATORS, FirstLabelEncoder
+from .contrib import CONTRIB_OPERATORS, HALF_TYPES
+from .functions import inlined
+from .operators import OPERATORS, FirstLabelEncoder
 
 Run = Callable[..., tuple[Any, ...]]
 
 # The evaluator applies an operator's newest rules to older opsets, and from here on they agree.
 SOUND_OPSET = 21
-HALF_TYPES = ("float16", "bfloat16")
 # NumPy would add these up in 16 bits, slowly and with a larger error than any runtime's.
 SUMMING = {
     "AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "CumSum", "Einsum", "GRU", "Gemm",
@@ -34,7 +34,7 @@ DEFAULT_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "
 SEQUENCE_LENS = 4
 
 
-def mended_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> ReferenceEvaluator:
+def patched_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> ReferenceEvaluator:
     """`model` has been read from `path` without its external data."""
     parts: list[Any] = [*model.opset_import, *model.graph.node]
     for part in parts:
@@ -42,21 +42,21 @@ def mended_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> Re
         part.domain = "" if part.domain == "ai.onnx" else part.domain
     # The converter raises all kinds of errors, and has no rule for some operators.
     with suppress(Exception):
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        model = inlined(model)
         if any(opset.domain == "" and opset.version < SOUND_OPSET for opset in model.opset_import):
             model = onnx.version_converter.convert_version(model, SOUND_OPSET)
     onnx.load_external_data_for_model(model, str(path.parent))
-    return (Widened if widened else Fixed)(model, new_ops=OPERATORS)
+    return (Widened if widened else Patched)(model, new_ops=[*OPERATORS, *CONTRIB_OPERATORS])
 
 
-class Fixed(ReferenceEvaluator):
+class Patched(ReferenceEvaluator):
     """Subgraphs and functions are run by evaluators of the same class."""
 
     def _init(self) -> None:
         super()._init()
         for node in self.rt_nodes_:
             if node.onnx_node.domain == "":
-                node.run = _mend(node, self.opsets[""])
+                node.run = _patched(node, self.opsets[""])
 
     def _load_impl(self, node: onnx.NodeProto, input_types: Any = None) -> Any:
         if node.op_type == "DequantizeLinear" and self.opsets.get("", SOUND_OPSET) < SOUND_OPSET:
@@ -66,7 +66,7 @@ class Fixed(ReferenceEvaluator):
         return super()._load_impl(node, input_types)
 
 
-class Widened(Fixed):
+class Widened(Patched):
     """Rounds to 16 bits only at a Cast, as runtimes do on a processor with no 16-bit arithmetic."""
 
     def _init(self) -> None:
@@ -75,7 +75,7 @@ class Widened(Fixed):
             node.run = partial(_on_float32, node.run)
 
 
-def _mend(node: Any, opset: int) -> Run:
+def _patched(node: Any, opset: int) -> Run:
     op_type, run = node.onnx_node.op_type, node.run
     if op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
         axis = next((a.i for a in node.onnx_node.attribute if a.name == "axis"), 1)

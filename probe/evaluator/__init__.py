@@ -1,0 +1,1 @@
+"""What nightlap adds to ONNX's reference evaluator, so that it can check other runtimes."""
