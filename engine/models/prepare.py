@@ -17,17 +17,19 @@ from .inputs.files import read_array_file
 from .inputs.making import asked_dims, make_inputs
 from .inputs.signature import Input
 from .obtain import obtain
-from .prepared import DataSet, ModelFile, Prepared, Progress
+from .prepared import DataSet, ModelFile, Prepared, Progress, Step
 from .value_cache import keep_values
 
 
-def prepare(workload: Workload, progress: Progress | None = None) -> Prepared:
+def prepare(workload: Workload, progress: Progress | None = None, step: Step | None = None) -> Prepared:
     """Raises `NotMeasured`. The same workload always gets the same values."""
     model = obtain(workload, progress)
+    if step:
+        step("making the inputs")
     try:
-        return (
-            _from_test_folder(workload, model) if model.data_set_folders else _from_recipes(workload, model)
-        )
+        if model.data_set_folders:
+            return _from_test_folder(workload, model, step)
+        return _from_recipes(workload, model, {}, step)
     except MemoryError as error:
         raise NotMeasured("invalid", "The inputs don't fit in memory. Choose smaller dims.") from error
     except OSError as error:
@@ -80,25 +82,25 @@ def _refitted(path: Path, sources: Mapping[str, Input]) -> Path:
 
 
 def _from_recipes(
-    workload: Workload, model: ModelFile, stored: Mapping[str, Value] | None = None
+    workload: Workload, model: ModelFile, stored: Mapping[str, Value], step: Step | None
 ) -> Prepared:
     if workload.data_set and not model.data_set_folders:
         raise NotMeasured(
             "invalid", f"{model.source} is not a test folder, so it has no data set {workload.data_set}."
         )
-    made = make_inputs(model, workload, stored or {})
+    made = make_inputs(model, workload, stored, step)
     expected = _expected_in_suite(workload, model)
     data_set = DataSet("inputs", made.files[0], keep_values(expected) if expected else None)
     return _prepared(workload, model, [data_set], made.files, made.dims)
 
 
-def _from_test_folder(workload: Workload, model: ModelFile) -> Prepared:
+def _from_test_folder(workload: Workload, model: ModelFile, step: Step | None) -> Prepared:
     timed = _timed_folder(workload, model.data_set_folders)
     inputs, outputs = read_data_set(model, timed)
     dims = _stored_dims(model, inputs)
     other_sizes = any(dims.get(dim, size) != size for dim, size in asked_dims(model, workload).items())
     if other_sizes or workload.inputs:
-        prepared = _from_recipes(workload, model, None if other_sizes else inputs)
+        prepared = _from_recipes(workload, model, {} if other_sizes else inputs, step)
         unused = "The suite's dims or inputs differ from the stored data sets, whose outputs were not used."
         return replace(prepared, warnings=(*prepared.warnings, unused))
     data_sets = {timed: _data_set(timed, inputs, outputs | _expected_in_suite(workload, model))}

@@ -18,6 +18,9 @@ Oracle = Callable[[Mapping[str, Any]], dict[str, Any]]
 Progress = Callable[[str, int, int | None], None]
 """Called during a download with the file's name, the bytes so far and the total."""
 
+Step = Callable[[str], None]
+"""Called with what is being done, such as "making the inputs", before anything that may take long."""
+
 
 @dataclass(frozen=True)
 class ModelFile:

@@ -95,8 +95,7 @@ def test_a_length_is_found_that_is_a_multiple_of_the_window(tmp_path, window):
 
 
 def test_where_no_size_runs_the_dimension_and_the_line_are_named(tmp_path):
-    nodes, weights = [node("Add", "xw", "y")], {"w": normal(1, 37)}
-    nodes.append(node("Concat", "xw", "z", axis=0))
+    nodes, weights = [node("Neg", "w", "n"), node("Concat", "xn", "z", axis=0)], {"w": normal(1, 37)}
     model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [1, "length"])], [tensor("z", None)], weights)
     assert "dims = { length = SIZE }" in refusal(model)
     assert "check length = 5" in refusal(model, dims={"length": 5})

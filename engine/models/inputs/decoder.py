@@ -1,14 +1,25 @@
 """The lengths of a decoder with past keys and values, whatever its exporter called them."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from .signature import Input
+from .signature import Input, Shape
 
 TOTAL = r"total.*(seq|len)|past.*\+"
 ENCODER = "encoder|cross"
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A decoder's own past keys and values, once the inputs have their shapes."""
+
+    inputs: Collection[str]
+    length: int
+    merged: bool
+    """Whether one model holds both the first step and the later ones, with an input to choose."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +28,8 @@ class Decoder:
     totals: Sequence[str]
     """These span the past and the new tokens."""
     new: int | str
+    encoder_lengths: Sequence[int | str] = ()
+    """The encoder's output and the keys that were cached from it are equally long."""
 
     @classmethod
     def of(cls, inputs: Sequence[Input]) -> Self:
@@ -34,13 +47,29 @@ class Decoder:
             totals += [dim for dim in masks if dim not in unmasked]
         tokens = [dims[1] for name, dims in own.items() if _has("input_ids|embeds", name) and len(dims) > 1]
         lengths = [dim for dim in named if _has("seq|len", dim) and dim not in (*pasts, *totals)]
-        return cls(pasts, totals, [*tokens, *lengths, 1][0])
+        encoded = [(spec.name, spec.dims) for spec in inputs if spec.dims and _has(ENCODER, spec.name)]
+        crossed = [dims[-2] for name, dims in encoded if _has("past", name) and len(dims) > 3]
+        sources = [dims[1] for name, dims in encoded if not _has("past", name) and len(dims) > 1]
+        return cls(pasts, totals, [*tokens, *lengths, 1][0], [*sources, *crossed] if crossed else [])
 
-    def with_totals(self, free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
+    def cache(self, inputs: Sequence[Input], shapes: Mapping[str, Shape]) -> Cache:
+        lengths = {
+            spec.name: size
+            for spec in inputs
+            for dim, size in zip(spec.dims or (), shapes[spec.name], strict=False)
+            if dim in self.pasts
+        }
+        merged = any(spec.dtype.kind == "b" and math.prod(shapes[spec.name]) == 1 for spec in inputs)
+        return Cache(lengths.keys(), max(lengths.values(), default=0), merged)
+
+    def with_lengths(self, free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
         new = {**free, **fixed}[self.new] if isinstance(self.new, str) else self.new
         # A size given to one unnamed past holds for those of every other layer.
         past = next((known[dim] for known in (fixed, free) for dim in self.pasts if dim in known), 0)
         derived = dict.fromkeys(self.pasts, past) | dict.fromkeys(self.totals, past + new)
+        known = [fixed.get(dim) if isinstance(dim, str) else dim for dim in self.encoder_lengths]
+        if length := next(filter(None, known), None):
+            derived |= {dim: length for dim in self.encoder_lengths if isinstance(dim, str) and dim in free}
         return {**free, **derived, **fixed}
 
 

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from ...suite.workload import Recipe
 from ..dtypes import is_float, is_integer
-from ..graph import attribute
+from ..graph import all_nodes, attribute
+from .categories import column_recipes, compared_values, known_values
+from .decoder import Cache
+from .recipes import ByColumn
 from .signature import Input, Shape
 from .usage import Usage, Use, smallest_table
 
@@ -65,33 +67,34 @@ BOOLEAN_DOMAINS = {
     ("Dropout", 2): Recipe(fill=False),
 }
 AXES = {("Pad", 3), ("Slice", 3), ("Unsqueeze", 1)}
-VOCABULARIES = (
-    "keys_strings", "keys_int64s", "keys_floats", "cats_strings", "cats_int64s", "classes_strings",
-    "pool_strings", "pool_int64s", "string_vocabulary", "int64_vocabulary",
-)  # fmt: skip
 
 
-def guess_recipe(spec: Input, shapes: Mapping[str, Shape], usage: Usage) -> Recipe:
+def guess_recipe(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: Cache) -> Recipe:
+    if columns := column_recipes(usage, spec, shapes[spec.name]):
+        first = next(iter(columns.values()))
+        if len(columns) == shapes[spec.name][1] and all(recipe == first for recipe in columns.values()):
+            return first
+        return ByColumn(rest=_by_type(spec, shapes, usage, cache), columns=columns)
+    if known := known_values(usage, spec, spec.name):
+        return Recipe(choices=known)
+    return _by_type(spec, shapes, usage, cache)
+
+
+def _by_type(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: Cache) -> Recipe:
     uses = list(usage.uses(spec.name))
-    if words := vocabulary(uses, strings=spec.dtype.kind == "O" or spec.type.HasField("map_type")):
-        return Recipe(choices=words)
     if spec.dtype.kind == "O":
-        return Recipe(choices=list("123456789")) if any(u.node.op_type == "Cast" for u in uses) else WORDS
+        numeric = any(use.node.op_type == "Cast" for use in uses)
+        return Recipe(choices=list("123456789")) if numeric else _compared(spec, usage) or WORDS
     if spec.dtype.kind == "b":
-        return _booleans(spec, uses)
+        return _booleans(spec, uses, cache)
     if is_integer(spec.dtype):
-        return _integers(spec, shapes, usage, uses)
+        return _integers(spec, shapes, usage, uses, cache)
     return _floats(spec, usage, uses) if is_float(spec.dtype) else Recipe()
 
 
-def vocabulary(uses: list[Use], *, strings: bool) -> list[Any]:
-    """The categories that an encoder knows."""
-    for use in uses:
-        for key in VOCABULARIES:
-            known = attribute(use.node, key)
-            if known and (isinstance(known[0], bytes) == strings or key.endswith("vocabulary")):
-                return [word.decode(errors="replace") if isinstance(word, bytes) else word for word in known]
-    return []
+def _compared(spec: Input, usage: Usage) -> Recipe | None:
+    values = compared_values(usage, spec)
+    return Recipe(choices=values) if values else None
 
 
 def _by_domain(uses: list[Use], domains: Mapping[tuple[str, int], Recipe]) -> Recipe | None:
@@ -110,8 +113,22 @@ def _mask(spec: Input) -> Recipe | None:
     return Recipe(fill=0 if _named(spec, "padding") else 1)
 
 
-def _booleans(spec: Input, uses: list[Use]) -> Recipe:
-    if _named(spec, "use_cache|training"):
+def _cached_branch(spec: Input, uses: list[Use], cache: Cache) -> bool | None:
+    """For the switch of a merged decoder, the value under which it reads its cache."""
+    for node in (use.node for use in uses if use.node.op_type == "If"):
+        then, otherwise = (
+            any(name in cache.inputs for inner in all_nodes(attribute(node, branch)) for name in inner.input)
+            for branch in ("then_branch", "else_branch")
+        )
+        if then != otherwise and (cache.length or _named(spec, "cache|past")):
+            return then
+    return True if _named(spec, "use_cache") else None
+
+
+def _booleans(spec: Input, uses: list[Use], cache: Cache) -> Recipe:
+    if (cached := _cached_branch(spec, uses, cache)) is not None:
+        return Recipe(fill=cached == (cache.length > 0))
+    if _named(spec, "training"):
         return Recipe(fill=False)
     attends = _named(spec, "att(ention|n)|padding") or any("Attention" in use.node.op_type for use in uses)
     return _by_domain(uses, BOOLEAN_DOMAINS) or (_mask(spec) if attends else None) or Recipe()
@@ -130,19 +147,23 @@ def _floats(spec: Input, usage: Usage, uses: list[Use]) -> Recipe:
     return _by_domain(direct, FLOAT_DOMAINS) or (_mask(spec) if _named(spec, "att") else by_name) or Recipe()
 
 
-def _integers(spec: Input, shapes: Mapping[str, Shape], usage: Usage, uses: list[Use]) -> Recipe:
+def _integers(
+    spec: Input, shapes: Mapping[str, Shape], usage: Usage, uses: list[Use], cache: Cache
+) -> Recipe:
     shape, table = shapes[spec.name], smallest_table(usage, spec.name)
     if _named(spec, "position") and shape and all(shape):
-        positions = np.arange(shape[-1]) % (table.high + 1 if table else shape[-1])
+        first = cache.length if cache.merged else 0
+        positions = (first + np.arange(shape[-1])) % (table.high + 1 if table else first + shape[-1])
         return Recipe(values=np.broadcast_to(positions, shape).tolist())
     if table and not _named(spec, "mask"):
         return Recipe(low=table.low, high=table.high)
-    by_use = (_shape_or_length(use, shape, usage) for use in uses)
+    by_use = (_shape_or_length(use, shape, usage) or _total_length(use, usage, shapes) for use in uses)
     return (
         _mask(spec)
         or next(filter(None, by_use), None)
         or _count_by_name(spec, shapes)
         or _by_domain([use for use in uses if use.whole], INTEGER_DOMAINS)
+        or _compared(spec, usage)
         or Recipe()
     )
 
@@ -166,6 +187,14 @@ def _shape_or_length(use: Use, shape: Shape, usage: Usage) -> Recipe | None:
         case op_type, position if (op_type, position) in AXES or (position and op_type.startswith("Reduce")):
             return Recipe(values=list(range(shape[0]))) if len(shape) == 1 else None
     return None
+
+
+def _total_length(use: Use, usage: Usage, shapes: Mapping[str, Shape]) -> Recipe | None:
+    """GroupQueryAttention is told each row's last position, and then the length of the longest."""
+    if use.node.op_type != "GroupQueryAttention" or use.position not in (5, 6):
+        return None
+    new = usage.size_of(use.node.input[0], 1) or next((s[1] for s in shapes.values() if len(s) > 1), 1)
+    return Recipe(fill=(usage.size_of(use.node.input[3], 2) or 0) + new - (use.position == 5))
 
 
 def _count_by_name(spec: Input, shapes: Mapping[str, Shape]) -> Recipe | None:

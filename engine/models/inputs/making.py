@@ -12,48 +12,53 @@ from ...core.errors import NotMeasured, suggest
 from ...core.files import sha256_of
 from ...suite.workload import Recipe, Workload
 from ..graph import fed_inputs, outline
-from ..prepared import ModelFile, Prepared
+from ..prepared import ModelFile, Prepared, Step
 from ..value_cache import digest, keep_values, recall, remember
-from .dims import dim_names
-from .files import existing
+from .dims import dim_names, own_dims
+from .files import existing, is_image
 from .plans import InputPlan, plans
 from .recipes import Given, check_recipe, given_value
 from .signature import Input
-from .trial import first_that_runs
+from .trials import first_that_runs
 from .usage import Usage
+
+GUESSES_REVISION = 2
+"""Raise it when a guess is corrected, so that the sets cached under the old one aren't used."""
 
 
 @dataclass(frozen=True)
-class Made:
+class InputSets:
     files: Sequence[Path]
     dims: Mapping[str, int]
 
 
 def asked_dims(model: ModelFile, workload: Workload) -> dict[str, int]:
     usage = Usage(outline(model), {})
-    names = dim_names([Input.declared(value) for value in fed_inputs(outline(model).graph)], usage)
-    for name in sorted(workload.dims.keys() - names - set(workload.spare_dims)):
-        hint = suggest(name, names) if names else "Its inputs have fixed shapes."
-        raise NotMeasured("invalid", f'The model has no dimension "{name}". {hint}')
-    return {name: size for name, size in {**model.dims, **workload.dims}.items() if name in names}
+    inputs = [Input.declared(value) for value in fed_inputs(outline(model).graph)]
+    names = dim_names(inputs, usage)
+    defaults = {name: size for name, size in model.dims.items() if name in names}
+    return defaults | own_dims(inputs, workload.dims, workload.spare_dims, usage)
 
 
-def make_inputs(model: ModelFile, workload: Workload, stored: Mapping[str, Value]) -> Made:
+def make_inputs(
+    model: ModelFile, workload: Workload, stored: Mapping[str, Value], step: Step | None = None
+) -> InputSets:
     """`stored` are values for the inputs that have no recipe."""
     recipes, asked = _recipes(model, workload), asked_dims(model, workload)
     described = {name: _identity(name, recipe) for name, recipe in recipes.items()}
-    key = ["inputs", model.sha256, described, asked, workload.seed, digest(dict(stored)), np.__version__]
+    versions = [np.__version__, GUESSES_REVISION]
+    key = ["inputs", model.sha256, described, asked, workload.seed, digest(dict(stored)), *versions]
     if cached := recall(key):
-        return Made(cached[1], cached[0]["dims"])
+        return InputSets(cached[1], cached[0]["dims"])
 
     candidates = _plans(model, recipes, asked, stored)
-    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload)
+    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload, step)
 
     files = list(
         dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(plan.set_count))
     )
     remember(key, {"dims": plan.dims}, files)
-    return Made(files, plan.dims)
+    return InputSets(files, plan.dims)
 
 
 def input_sets(prepared: Prepared) -> Callable[[int], dict[str, Value]] | None:
@@ -79,7 +84,14 @@ def _plans(
             check_recipe(spec, recipe)
             if recipe.file is not None or recipe.values is not None:
                 values[spec.name] = given_value(spec, recipe, asked)
-    return plans(outline(model), inputs, Given(recipes, values), asked)
+    yield from plans(outline(model), inputs, Given(recipes, values), asked)
+
+    # An image keeps its own size where the input leaves that open, unless the model runs only on another.
+    images = [spec for spec in inputs if (file := recipes.get(spec.name, Recipe()).file) and is_image(file)]
+    if images and any(isinstance(dim, str) for spec in images for dim in (spec.dims or ())[1:]):
+        others = {name: value for name, value in values.items() if name not in {i.name for i in images}}
+        for plan in plans(outline(model), inputs, Given(recipes, others), asked):
+            yield plan.with_given({i.name: given_value(i, recipes[i.name], plan.dims) for i in images})
 
 
 def _recipes(model: ModelFile, workload: Workload) -> dict[str, Recipe]:

@@ -9,7 +9,7 @@ from ....probe.values import Value
 from ...suite.workload import Recipe
 from ..dtypes import is_float, is_integer
 from .decoder import Decoder
-from .dims import open_dims, settled_dims, size_guesses
+from .dims import settled_dims, size_guesses
 from .guesses import POSITIVE, guess_recipe
 from .recipes import Given, check_indices, completed, draw, generator, keys_set
 from .signature import MAX_INPUT_BYTES, Input, Shape, check_size, size_bytes
@@ -61,6 +61,9 @@ class InputPlan:
         narrow = dict.fromkeys(self.drawn_integers, Recipe(low=low, high=high))
         return replace(self, recipes={**self.recipes, **narrow})
 
+    def with_given(self, values: Mapping[str, Value]) -> "InputPlan":
+        return replace(self, given=Given(self.given.recipes, {**self.given.values, **values}))
+
     @property
     def set_count(self) -> int:
         set_bytes = size_bytes(self.inputs, self.shapes)
@@ -72,15 +75,8 @@ class InputPlan:
 def plans(
     model: onnx.ModelProto, inputs: Sequence[Input], given: Given, asked: Mapping[str, int]
 ) -> Iterator[InputPlan]:
-    usage = Usage(model, {})
-    settled = settled_dims(inputs, asked, given.shapes)
-    unshaped = [spec for spec in inputs if spec.name not in given.shapes]
-    largest_bytes = None
-    for sizes in size_guesses(unshaped, settled, usage, Decoder.of(inputs)):
-        shapes = given.shapes | {
-            spec.name: tuple(sizes[dim] if isinstance(dim, str) else dim for dim in open_dims(spec, usage))
-            for spec in unshaped
-        }
+    settled, largest_bytes = settled_dims(inputs, asked, given.shapes), None
+    for sizes, shapes in size_guesses(model, inputs, given.shapes, settled):
         first = largest_bytes is None
         if largest_bytes is None:
             check_size(inputs, shapes)
@@ -99,10 +95,10 @@ def plans(
 def _recipes(
     model: onnx.ModelProto, inputs: Sequence[Input], given: Given, shapes: Mapping[str, Shape]
 ) -> dict[str, Recipe]:
-    usage, recipes = Usage(model, shapes), {}
+    usage, cache, recipes = Usage(model, shapes), Decoder.of(inputs).cache(inputs, shapes), {}
     for spec in inputs:
         recipe, table = given.recipes.get(spec.name, Recipe()), smallest_table(usage, spec.name)
         if table and table.whole:
             check_indices(spec, recipe, given.values.get(spec.name), table)
-        recipes[spec.name] = completed(spec, recipe, guess_recipe(spec, shapes, usage), table)
+        recipes[spec.name] = completed(spec, recipe, guess_recipe(spec, shapes, usage, cache), table)
     return recipes

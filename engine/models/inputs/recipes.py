@@ -36,6 +36,13 @@ class Given:
         return asked | {name: v.shape for name, v in self.values.items() if isinstance(v, np.ndarray)}
 
 
+class ByColumn(Recipe):
+    """A guess for a table whose columns mean different things."""
+
+    rest: Recipe
+    columns: dict[int, Recipe]
+
+
 def keys_set(recipe: Recipe) -> set[str]:
     return set(recipe.model_dump(exclude_none=True)) - {"shape"}
 
@@ -161,6 +168,11 @@ def convert(spec: Input, given: Any) -> NDArray[Any]:
 
 
 def _tensor(spec: Input, recipe: Recipe, shape: Shape, random: np.random.Generator) -> NDArray[Any]:
+    if isinstance(recipe, ByColumn):
+        table = _tensor(spec, recipe.rest, shape, random)
+        for column, own in recipe.columns.items():
+            table[:, column] = _tensor(spec, own, shape[:1], random)
+        return table
     if recipe.fill is not None:
         return np.full(shape, convert(spec, recipe.fill), spec.dtype)
     if recipe.values is not None:

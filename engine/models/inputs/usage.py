@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import onnx
+from numpy.typing import NDArray
 
-from ..graph import all_nodes, attribute, inferred_types, small_constants, subgraphs
+from ..graph import all_nodes, attribute, inferred_types, named_constants, small_constants, subgraphs
 from .signature import Shape
 
 # These hand on every value of their data inputs, unchanged.
@@ -19,7 +21,7 @@ REARRANGING = {
 # These hand on some of the values.
 SELECTING = {
     "Abs", "Clip", "Compress", "Gather", "GatherElements", "GatherND", "Max", "Min", "Pad", "ReduceMax",
-    "ReduceMin", "Slice", "Where",
+    "ReduceMin", "Slice", "StringNormalizer", "StringSplit", "Tokenizer", "Where",
 }  # fmt: skip
 # What an export does to an image before its first layer. Each axis keeps its place and its size.
 PREPROCESSING = {"Add", "Cast", "Clip", "DequantizeLinear", "Div", "Identity", "Mul", "QuantizeLinear", "Sub"}
@@ -37,14 +39,20 @@ class Use:
     whole: bool = True
     """False if only some of the input's values may get this far."""
 
+    @property
+    def unchanged(self) -> bool:
+        return (self.scale, self.offset) == (1, 0)
+
 
 class Usage:
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
         self._model = model
         self._input_shapes = shapes
         self._constants = small_constants(model.graph)
+        self._weights = {name for name, _ in named_constants(model.graph)}
+        self.nodes = list(all_nodes(model.graph))
         self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
-        for node in all_nodes(model.graph):
+        for node in self.nodes:
             for position, name in enumerate(node.input):
                 self._readers[name].append((node, position))
 
@@ -88,6 +96,13 @@ class Usage:
     def size_of(self, name: str, axis: int) -> int | None:
         shape = self.shape_of(name)
         return shape[axis] if -len(shape) <= axis < len(shape) else None
+
+    def is_constant(self, name: str) -> bool:
+        return name in self._weights
+
+    def array(self, name: str) -> NDArray[Any] | None:
+        """The values of a constant that is too small to be a weight."""
+        return self._constants.get(name)
 
     def constant(self, name: str) -> int | None:
         """The value of a constant that is one whole number."""
