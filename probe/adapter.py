@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -62,6 +62,15 @@ class Adapter(ABC):
     def bind_on_device(self, inputs: Mapping[str, Value]) -> Call | None:
         """The same call with its tensors kept on the device, where that can be done."""
         return None
+
+    def run_keeping(
+        self, inputs: Mapping[str, Value], read: Sequence[str], kept: Sequence[str]
+    ) -> dict[str, Value]:
+        """The outputs `read`, as arrays, and those `kept`, in any form that this method takes as an input.
+
+        A decoder's cache is kept, so that it can stay on the device and needn't be copied for each token.
+        """
+        return self.run(inputs)
 
     def caller(self) -> Adapter:
         """What one more thread calls. A runtime whose models can't be shared loads another."""

@@ -13,7 +13,7 @@ from .settings import Table, Timing
 
 T = TypeVar("T", bound=Table)
 
-INTERNAL_KEYS = {"spare_dims", "scenarios"}
+INTERNAL_KEYS = {"spare_dims", "scenarios", "ranges"}
 _WANTED = {
     "bool_type": "true or false",
     "dict_type": "a table, written { key = value }",
@@ -56,7 +56,7 @@ def _describe(kind: type[Table], details: ErrorDetails, errors: Sequence[ErrorDe
     if problem == "extra_forbidden":
         return f'unknown key "{key}". {suggest(path[-1], siblings - INTERNAL_KEYS)}'
     if problem == "missing":
-        return f'"{key}" is missing. Add a line  {key} = "..."'
+        return f'"{key}" is missing. Add a line  {key} = ...'
     if problem == "literal_error":
         choices = re.findall(r"'([^']*)'", details["ctx"]["expected"])
         return f'{key} can\'t be "{value}". {suggest(str(value), choices)}'

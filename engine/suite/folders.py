@@ -12,6 +12,8 @@ from ..core.errors import NotMeasured
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 ARCHIVE_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _DATA_SET = re.compile(r"test_data(?:_set)?_?(\d+)")
+_MAIN_MODELS = ("model.onnx", "decoder_model_merged.onnx", "decoder_with_past_model.onnx", "decoder.onnx")
+"""Of the files that a decoder is exported as, the one with the cache stands for them all."""
 _TOOL_FOLDERS = {"__MACOSX", "__pycache__", "lost+found", "node_modules", "site-packages"}
 
 
@@ -25,8 +27,9 @@ def model_in(folder: Path) -> Path:
     models = [path for path in _entries(folder) if _is_model(path)]
     if len(models) == 1:
         return models[0]
-    if folder / "model.onnx" in models:
-        return folder / "model.onnx"
+    for name in _MAIN_MODELS:
+        if folder / name in models:
+            return folder / name
     if not models:
         raise NotMeasured("invalid", f"{folder} holds no .onnx file. Put the model in it, as model.onnx.")
     names = ", ".join(path.name for path in models)

@@ -12,7 +12,7 @@ from .errors import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
 from .scenarios import scenario_settings
 from .target import DEFAULT_TARGET, Target, check_target
-from .workload import Expected, Recipe, Workload
+from .workload import Expected, Range, Recipe, Workload
 
 MOST_POINTS = 10_000
 """Per table and per suite. At a few seconds each, this many fill a night."""
@@ -33,7 +33,7 @@ def expand_workload(table: Mapping[str, Any], root: Path, where: str) -> Iterato
         given = {key: point.pop(key) for key in scenarios}
         for key in (key for key in given if given[key] is not False):
             scenario_settings(key, given[key], where)
-        workload = checked(Workload, {**point, "scenarios": given}, where)
+        workload = checked(Workload, {**_with_ranges(point, where), "scenarios": given}, where)
         _check_source(workload, where)
         paths = {
             "model": workload.model and locate(workload.model, root),
@@ -91,6 +91,21 @@ def _named(item: Named, params: Mapping[str, Any]) -> Named:
     """Add the bracketed part to the name, and to a former name that doesn't spell its own."""
     was = item.was if not item.was or "[" in item.was else full_name(item.was, params)
     return item.model_copy(update={"name": full_name(item.name, params), "was": was})
+
+
+def _with_ranges(point: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+    if not isinstance(dims := point.get("dims"), dict):
+        return point
+    tables = {name: size for name, size in dims.items() if isinstance(size, dict)}
+    ranges = {name: checked(Range, table, f"{where}, dims.{name}") for name, table in tables.items()}
+    for name, each in ranges.items():
+        if each.high <= each.low:
+            raise UserError(
+                f"{where}, dims.{name}: high must be above low. For one size, give just a number."
+            )
+        if (each.high - each.low) % each.step:
+            raise UserError(f"{where}, dims.{name}: steps of {each.step} from {each.low} miss {each.high}.")
+    return {**point, "dims": dims | {name: each.high for name, each in ranges.items()}, "ranges": ranges}
 
 
 def _refuse_swept_sizes(params: object, where: str) -> None:

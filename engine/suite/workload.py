@@ -38,6 +38,17 @@ class Expected(Tolerance):
     key: str | None = None
 
 
+class Range(Table):
+    """A dim that is drawn anew for each call. Both ends are included."""
+
+    low: int = Field(ge=0)
+    high: int = Field(ge=0)
+    step: int = Field(1, ge=1)
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}" + f"/{self.step}" * (self.step > 1)
+
+
 class Workload(Table):
     """One point of a sweep, with its full name and absolute paths."""
 
@@ -49,6 +60,8 @@ class Workload(Table):
     generate: str | None = None
     params: dict[str, Any] = {}
     dims: dict[str, Annotated[int, Field(ge=0)]] = {}
+    ranges: dict[str, Range] = {}
+    """Those of `dims` that were given as ranges. There they stand at their high ends."""
     spare_dims: list[str] = []
     """Those of `dims` that `--dim` gave to several workloads at once; this model may lack them."""
     inputs: dict[str, Recipe] = {}
@@ -73,7 +86,8 @@ class Workload(Table):
         feeding = self.model_dump(include={"chunk_rows"}, exclude_none=True)
         # A scenario's figures follow its settings, so other settings make another series.
         settings = {key: value for key, value in self.scenarios.items() if not isinstance(value, bool)}
-        return {**self.dims, **self.params, **feeding, **_dotted(settings)}
+        ranges = {name: str(each) for name, each in self.ranges.items()}
+        return {**self.dims, **self.params, **ranges, **feeding, **_dotted(settings)}
 
     @property
     def callers(self) -> int | None:
