@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...engine.core.records.build import Build, Cause
+from ...engine.core.records.machine import THROTTLED, THROTTLED_SHARE
 from .context import MACHINE_FIELDS, Context
 from .finding import Difference
 from .series import Rows, typical
@@ -33,7 +34,8 @@ def differences(old: Build | None, new: Build | None) -> list[Difference]:
 
 def machine_changes(old: Context, new: Context) -> list[str]:
     known = {name: word for name, word in MACHINE_FIELDS.items() if old.row[name] and new.row[name]}
-    return _changed(*({word: side.row[name] for name, word in known.items()} for side in (old, new)))
+    parts = _changed(*({word: side.row[name] for name, word in known.items()} for side in (old, new)))
+    return [*_throttling(old, new), *parts]
 
 
 def load_changes(nights: Rows, start: int, end: int) -> list[str]:
@@ -59,6 +61,16 @@ def imported_changes(old: Context, new: Context) -> list[str]:
         if all(versions) and len(set(versions)) > 1
         else []
     )
+
+
+def _throttling(old: Context, new: Context) -> list[str]:
+    changes = []
+    for metric in THROTTLED.values():
+        before, after = old.reading(metric), new.reading(metric)
+        if after is not None and abs(after - (before or 0)) >= THROTTLED_SHARE:
+            earlier = "" if before is None else f", against {before:.0%} before"
+            changes.append(f"the GPU was {metric.title} for {after:.0%} of the timed runs{earlier}")
+    return changes
 
 
 def _model(old: Build, new: Build) -> str:

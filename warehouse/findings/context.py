@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from duckdb import DuckDBPyConnection
 
 from ...engine.core.records.build import Build
+from ...engine.core.records.metrics import Metric
 from ..storage.connection import Row, fetch_rows
 from .finding import SeriesKey
 
@@ -24,8 +25,9 @@ MACHINE_FIELDS = {
 _JSON_FIELDS = ("dims", "packages", "options", "provider_options")
 _QUERY = f"""
     SELECT measurement_id, workload, target, agent, status, reason, divergence, imported_at, excluded,
-        {", ".join([*Build.model_fields, *MACHINE_FIELDS])}
-    FROM measurements WHERE measurement_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
+        {", ".join([*Build.model_fields, *MACHINE_FIELDS])}, readings
+    FROM measurements JOIN (SELECT measurement_id, readings FROM stored.measurements) USING (measurement_id)
+    WHERE measurement_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))
 """
 
 
@@ -41,6 +43,10 @@ class Context:
     def imported_at(self) -> datetime | None:
         moment: datetime | None = self.row["imported_at"]
         return moment and moment.replace(tzinfo=UTC)
+
+    def reading(self, metric: Metric) -> float | None:
+        stored = map(json.loads, self.row["readings"] or ())
+        return next((each["value"] for each in stored if each["name"] == metric.name), None)
 
     @property
     def build(self) -> Build | None:
