@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from ..engine.diagnosis.noise_sources import NoiseSource
     from ..engine.diagnosis.readiness import Folder, Readiness
 
-_STYLES = {"ready": "green", "installable": "green", "unavailable": "yellow"}
+_STYLES = {"ready": "green", "installable": "green", "unavailable": "yellow", "failed": "red"}
+_OUTCOMES = {True: ("passed", "green"), False: ("failed", "red"), None: ("unchecked", "yellow")}
 
 
 def command(
@@ -27,7 +28,8 @@ def command(
     Parameters
     ----------
     target
-        Install and try only this RUNTIME[==VERSION][:DEVICE], and fail if it can't run. Repeatable.
+        Install and try only this RUNTIME[==VERSION][:DEVICE], and fail if it can't run. A device's numerics,
+        placement and synchronisation are checked, and a short race is run on it. Repeatable.
     """
     from ..engine.core.home import Home
     from ..engine.diagnosis.noise_sources import noise_sources
@@ -45,7 +47,7 @@ def command(
                 "version": __version__,
                 "machine": machine,
                 "folders": [vars(folder) for folder in folders],
-                "targets": [vars(each) for each in targets],
+                "targets": [vars(each) | {"checks": [vars(c) for c in each.checks]} for each in targets],
                 "noise": [vars(source) for source in noise],
             }
         )
@@ -80,6 +82,8 @@ def _print_targets(targets: list["Readiness"]) -> None:
         device = f"{each.device.name}{' (software adapter)' * each.device.software}" if each.device else ""
         detail = "; ".join(filter(None, (each.runtime_version, device, each.reason)))
         listing.add_row(each.target, Text(each.state, _STYLES[each.state]), detail)
+        for check in each.checks if len(each.checks) > 1 else ():
+            listing.add_row(f"  {check.name}", Text(*_OUTCOMES[check.passed]), check.detail)
     out.print()
     out.print(listing)
 

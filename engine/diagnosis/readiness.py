@@ -3,13 +3,10 @@
 import os
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
-from ...probe.values import write_values
 from ..core.errors import NotMeasured, UserError
 from ..core.home import Home, cache_folder
 from ..core.plugins import registered
@@ -17,18 +14,19 @@ from ..core.records.machine import Device
 from ..runtimes.devices import require_device
 from ..runtimes.environments.requirements import runs_on_host
 from ..runtimes.environments.resolve import resolve_environment
-from ..runtimes.probes import Probe
 from ..suite.target import DEFAULT_TARGET, Target, runtime_spec
+from .acceptance import Acceptance, Check
 
 
 @dataclass(frozen=True)
 class Readiness:
     target: str
-    state: Literal["ready", "installable", "unavailable"]
-    """`ready` has just run a model on its device; `installable` has its device, and wasn't tried."""
+    state: Literal["ready", "installable", "unavailable", "failed"]
+    """`ready` has just passed its checks; `installable` has its device, and wasn't tried."""
     runtime_version: str | None = None
     device: Device | None = None
     reason: str | None = None
+    checks: tuple[Check, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,33 +65,23 @@ def _devices(runtime: str) -> tuple[str, ...]:
 
 
 def readiness(target: Target, install: bool) -> Readiness:
-    """Run a small model on the target. Without `install`, nothing is downloaded for it."""
+    """Check a small model's answer. With `install`, download what is needed and test a device in full."""
     try:
         device = require_device(target)
         if not install and not runs_on_host(target):
             reason = f"Installed on first use. To try it now: nightlap doctor --target {target.name}"
             return Readiness(target.name, "installable", device=device, reason=reason)
-        return _try(target, device)
+        return _try(target, device, full=install and target.device != "cpu")
     except (NotMeasured, UserError) as error:
         return Readiness(target.name, "unavailable", reason=str(error))
 
 
-def _try(target: Target, device: Device | None) -> Readiness:
+def _try(target: Target, device: Device | None, full: bool) -> Readiness:
     environment = resolve_environment(target)
-    with tempfile.TemporaryDirectory() as folder, Probe(environment) as probe:
-        model, inputs = Path(folder, "trial.onnx"), Path(folder, "inputs")
-        _write_trial(model, inputs)
-        loaded = probe.load(model, target)
-        probe.run(inputs)
-    return Readiness(target.name, "ready", environment.runtime_version, loaded.device or device)
-
-
-def _write_trial(model: Path, inputs: Path) -> None:
-    """A convolution, since on CUDA that is what loads cuDNN."""
-    import onnx.parser
-
-    text = """<ir_version: 7, opset_import: ["": 13]>
-    trial (float[1, 1, 8, 8] x) => (float[1, 1, 7, 7] y) <float[1, 1, 2, 2] w = {1, 2, 3, 4}>
-    { y = Conv<kernel_shape = [2, 2]>(x, w) }"""
-    model.write_bytes(onnx.parser.parse_model(text).SerializeToString())
-    write_values(inputs, {"x": np.ones((1, 1, 8, 8), np.float32)})
+    with tempfile.TemporaryDirectory() as folder:
+        test = Acceptance(target, environment, Path(folder))
+        checks = tuple(test.checks(full))
+    found = Readiness(target.name, "ready", environment.runtime_version, test.device or device, checks=checks)
+    if (last := checks[-1]).passed is False:
+        return replace(found, state="failed", reason=f"The {last.name} failed: {last.detail}")
+    return replace(found, reason=" ".join(environment.warnings) or None)

@@ -126,7 +126,10 @@ def test_a_software_adapter_is_used_only_on_request(webgpu, monkeypatch):
         require_device(webgpu)
 
 
-def test_doctor_runs_a_model_on_the_device(webgpu):
+@pytest.mark.slow
+def test_doctor_accepts_the_device_after_every_check(webgpu):
     result = nightlap("doctor", "--target", webgpu.name, "--json")
     (found,) = result.json["targets"]
     assert (result.code, found["state"], found["device"]["name"]) == (0, "ready", require_device(webgpu).name)
+    names = ["matrix product", "elementwise kernel", "convolution", "placement", "synchronisation", "race"]
+    assert [(check["name"], check["passed"]) for check in found["checks"]] == [(name, True) for name in names]
