@@ -45,7 +45,11 @@ def _time(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> 
         # The runtime has just run this model, so a refusal now is a failure and not a missing feature.
         status = "crashed" if error.status == "unsupported" else error.status
         return measurement.model_copy(update={"status": status, "reason": f"Timing failed. {error.reason}"})
-    return measurement.model_copy(update={**vars(found), "warnings": measurement.warnings + found.warnings})
+    added = {
+        "warnings": measurement.warnings + found.warnings,
+        "readings": measurement.readings + found.readings,
+    }
+    return measurement.model_copy(update=vars(found) | added)
 
 
 def _scenarios(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:

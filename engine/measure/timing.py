@@ -5,12 +5,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 from ..core.errors import NotMeasured
-from ..core.records.machine import Device, Machine, Placement
+from ..core.records.machine import THROTTLED, THROTTLED_SHARE, Device, Machine
+from ..core.records.metrics import Reading
 from ..core.records.timing import OperatorTime, ProcessSamples, Statistics
 from ..models.prepared import ReadyBuild
-from ..runtimes.devices import device_under_load
 from ..runtimes.probes import Probe, close_shared_probes
 from ..stats.summary import summarise, thinned
+from .device_meter import DeviceMeter
 from .host_lock import host_lock
 from .machine import LoadMeter, describe_machine
 from .profiling import profile
@@ -29,7 +30,7 @@ class Timed:
     operators: list[OperatorTime]
     machine: Machine
     device: Device | None
-    placement: Placement | None
+    readings: list[Reading]
     warnings: list[str]
 
 
@@ -40,7 +41,7 @@ def time_build(ready: ReadyBuild) -> Timed:
     timing = ready.prepared.workload.timing
     shares = share_runs(timing.runs, timing.processes)
     with host_lock(), closing(_fresh_probes(ready, len(shares))) as probes:
-        session = _TimingSession(ready, seconds_each=timing.min_seconds / len(shares))
+        session = _TimingSession(ready, timing.min_seconds / len(shares), DeviceMeter(ready.target))
         for position, runs in enumerate(shares, 1):
             with next(probes) as probe:
                 session.sample(probe, runs)
@@ -71,26 +72,29 @@ class _TimingSession:
 
     ready: ReadyBuild
     seconds_each: float
+    device_meter: DeviceMeter
     machine: Machine = field(default_factory=describe_machine)
     meter: LoadMeter = field(default_factory=LoadMeter)
     processes: list[ProcessSamples] = field(default_factory=list)
     operators: list[OperatorTime] = field(default_factory=list)
     device: Device | None = None
-    placement: Placement | None = None
     left_out: dict[str, str] = field(default_factory=dict)
 
     def sample(self, probe: Probe, runs: int) -> None:
         prepared, target = self.ready.prepared, self.ready.target
         workload = prepared.workload
-        loaded = probe.load(prepared.model.path, target)
-        probe.feed(prepared.timed_inputs, workload.chunk_rows)
-        first_run_ms, *warmup_ms = probe.time(1 + workload.timing.warmup)
-        # Read now, since the list of a quick model's samples would soon outweigh the model.
-        peak_memory_mb = probe.peak_memory_mb()
-        self.meter.start()
-        samples_ms = probe.time(runs, self.seconds_each)
-        self.meter.stop(own_cpu_seconds=probe.cpu_ms / 1e3)
-        self.device, self.placement = device_under_load(target, loaded.device), loaded.placement
+        with self.device_meter.following(probe.pid):
+            loaded = probe.load(prepared.model.path, target)
+            probe.feed(prepared.timed_inputs, workload.chunk_rows)
+            first_run_ms, *warmup_ms = probe.time(1 + workload.timing.warmup)
+            # Read now, since the list of a quick model's samples would soon outweigh the model.
+            peak_memory_mb = probe.peak_memory_mb()
+            self.meter.start()
+            self.device_meter.start()
+            samples_ms = probe.time(runs, self.seconds_each)
+            self.meter.stop(own_cpu_seconds=probe.cpu_ms / 1e3)
+            self.device_meter.stop(len(samples_ms), sum(samples_ms) / 1e3)
+        self.device = self.device_meter.device or loaded.device
         self.processes.append(
             ProcessSamples(
                 samples_ms=samples_ms,
@@ -107,9 +111,6 @@ class _TimingSession:
     def inspect(self, probe: Probe) -> None:
         """Use the last process, now that its samples are in, for what would have disturbed them."""
         prepared, on_cpu = self.ready.prepared, self.ready.target.device == "cpu"
-        if not on_cpu and self.placement and self.placement.device_nodes is None:
-            probe.run(prepared.timed_inputs[0], prepared.workload.chunk_rows)
-            self.placement = probe.placement()
         if not on_cpu:
             # CUDA can only be told to time its kernels as it starts.
             probe.close()
@@ -122,9 +123,15 @@ class _TimingSession:
         statistics = summarise(self.processes, workload.timing.top_n, self.ready.prepared.rows)
         machine = self.machine.model_copy(update={"other_cpu_share": self.meter.share})
         warnings = timing_warnings(self.ready, statistics, machine, self.device)
+        readings = self.device_meter.readings()
+        warnings += [
+            f"The GPU was {each.metric.title}, so these times may be high. `nvidia-smi -q` shows more."
+            for each in readings
+            if each.metric in THROTTLED.values() and each.value >= THROTTLED_SHARE
+        ]
         warnings += [f"There are no {what}. {why}" for what, why in self.left_out.items()]
         processes = [_thinned(process, kept) for process in self.processes]
-        return Timed(statistics, processes, self.operators, machine, self.device, self.placement, warnings)
+        return Timed(statistics, processes, self.operators, machine, self.device, readings, warnings)
 
     def _time_on_device(self, probe: Probe, runs: int) -> list[float]:
         what = "times with the tensors kept on the device"

@@ -116,11 +116,21 @@ def _variables(python: Path) -> dict[str, str]:
     variables = {**os.environ, **TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
     # CUDA would number the cards fastest first, and NVML, which describes them, by their slots.
     variables.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    # Code that the driver compiles for a newer card is otherwise kept in the home, which a service may lack.
+    variables.setdefault("CUDA_CACHE_PATH", str(cache_folder("") / "cuda"))
+    if libraries := _nvidia_libraries(python):
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, [*libraries, os.environ.get("LD_LIBRARY_PATH")]))
     if python != Path(sys.executable):
         # These would put this interpreter's packages ahead of the environment's.
         variables.pop("PYTHONPATH", None)
         variables.pop("PYTHONHOME", None)
     return variables | {"NIGHTLAP_PROBE_BYTECODE": str(_bytecode_folder(python))}
+
+
+def _nvidia_libraries(python: Path) -> list[str]:
+    """The folders of NVIDIA's wheels. onnxruntime never looks there for TensorRT, nor always for CUDA."""
+    prefix, site = python.parent.parent, "lib/python3*/site-packages"
+    return [str(path) for name in ("nvidia/*/lib", "tensorrt_libs") for path in prefix.glob(f"{site}/{name}")]
 
 
 def _bytecode_folder(python: Path) -> Path:

@@ -1,24 +1,30 @@
-"""Whether a target's device is here, and what state it is in."""
+"""Whether a target's device is here."""
 
 import os
-import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ..core.errors import NotMeasured
 from ..core.records.machine import Device
 from ..suite.target import Target
 from .environment import host_environment
+from .hardware import Hardware
 from .probes import Probe
 
+if TYPE_CHECKING:
+    from .nvidia import Card
+
 ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"
-_NVIDIA = ("cuda", "tensorrt")
+NVIDIA = ("cuda", "tensorrt")
 
 
 def require_device(target: Target) -> Device | None:
     """Raise `unavailable` if the device isn't here, before anything is downloaded for it."""
-    if target.device in _NVIDIA:
-        return _nvidia_card(target)
-    if target.device == "webgpu" and sys.platform == "linux":
+    if target.device in NVIDIA:
+        with nvidia_card(target) as card:
+            return card.describe()
+    if target.device == "webgpu":
         return _vulkan_adapter()
     if target.device == "opencl":
         with Probe(host_environment("opencv")) as probe:
@@ -26,34 +32,34 @@ def require_device(target: Target) -> Device | None:
     return None
 
 
-def device_under_load(target: Target, reported: Device | None) -> Device | None:
-    """The device as a probe that has just timed a model leaves it, while its clocks are still up."""
-    with suppress(NotMeasured):
-        if target.device in _NVIDIA:
-            card = _nvidia_card(target)
-            # In a container NVML gives the host's process ids, so the probe can't be told apart by its own.
-            others = None if card.other_processes is None else max(0, card.other_processes - 1)
-            return card.model_copy(update={"other_processes": others})
-        if reported and not reported.software:
-            from .nvidia import visible_cards
-
-            if len(alike := [card for card in visible_cards() if card.name == reported.name]) == 1:
-                return alike[0]
-    return reported
+def hardware_of(target: Target) -> Hardware | None:
+    if target.device not in NVIDIA:
+        return None
+    with nvidia_card(target) as card:
+        return card.hardware()
 
 
-def _nvidia_card(target: Target) -> Device:
-    from .nvidia import visible_cards
+@contextmanager
+def nvidia_card(target: Target, known: Device | None = None) -> Iterator["Card"]:
+    """The target's card. For WebGPU and OpenCL, that is the only one with the `known` device's name."""
+    from .nvidia import cards
 
     index = str(target.provider_options.get("device_id", 0))
     if not index.isdecimal():
         raise NotMeasured("invalid", f'provider_options.device_id must be a whole number, not "{index}".')
-    cards = visible_cards()
-    if int(index) >= len(cards):
-        raise NotMeasured(
-            "unavailable", f"There is no GPU with device_id {index}: the highest here is {len(cards) - 1}."
-        )
-    return cards[int(index)]
+    with cards() as visible:
+        if target.device not in NVIDIA:
+            alike = [card for card in visible if known and card.describe().name == known.name]
+            if len(alike) != 1:
+                raise NotMeasured("unavailable", f"NVML can't tell which card {target.name} uses.")
+            yield alike[0]
+        elif int(index) < len(visible):
+            yield visible[int(index)]
+        else:
+            highest = len(visible) - 1
+            raise NotMeasured(
+                "unavailable", f"There is no GPU with device_id {index}: the highest here is {highest}."
+            )
 
 
 def _vulkan_adapter() -> Device:

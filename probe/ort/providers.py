@@ -12,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ..adapter import Refusal, Settings, captured_log, unknown_option
+from ..device_errors import device_refusal
 from .options import as_text, session_options
 
 PROVIDERS = {
@@ -20,6 +21,7 @@ PROVIDERS = {
     "tensorrt": "TensorrtExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
+REPLAY = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _BAD_OPTION = re.compile(
     r"provider option|Invalid TensorRT EP option|value for the key|Invalid \w+ mode", re.I
 )
@@ -71,6 +73,9 @@ def _open_on_device(model: Path, options: Any, settings: Settings) -> Any:
 
 
 def _not_loaded(provider: str, log: list[str]) -> Refusal:
+    # This goes first: the parser of device_id asks CUDA for its cards, and blames the option if that fails.
+    if refusal := device_refusal("\n".join(log)):
+        return refusal
     if bad_options := [line for line in log if _BAD_OPTION.search(line)]:
         return Refusal("invalid", f"Fix the target's provider_options: {bad_options[0]}")
     causes = [line for line in log if _NO_PROVIDER.search(line)] or [line for line in log if line.strip()]
@@ -88,7 +93,8 @@ def _nvidia(settings: Settings) -> list[Any]:
         # A node's time is otherwise only that of queueing its kernel. CUDA reads this as it starts.
         os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     _preload_cuda()
-    given = settings.provider_options
+    # A replayed graph has no nodes to time or to place.
+    given = {k: v for k, v in settings.provider_options.items() if not (settings.profiling and k in REPLAY)}
     if settings.device == "cuda":
         return [(PROVIDERS["cuda"], {key: as_text(value) for key, value in given.items()})]
     # TensorRT spells its switches True and False, and leaves the nodes that it can't take to CUDA.
@@ -99,7 +105,7 @@ def _nvidia(settings: Settings) -> list[Any]:
 
 @cache
 def _preload_cuda() -> None:
-    """From 1.21, this finds the CUDA and cuDNN that NVIDIA's wheels put in the environment."""
+    """From 1.21, this finds NVIDIA's wheels even where they aren't in a virtual environment."""
     if hasattr(ort, "preload_dlls"):
         # What it can't find may yet be on the loader's path, so its complaints are no cause.
         with captured_log():

@@ -1,4 +1,4 @@
-"""A call whose inputs and outputs stay on the device."""
+"""Calls whose inputs and outputs stay on the device, and the replay of CUDA graphs, which needs that."""
 
 from __future__ import annotations
 
@@ -17,8 +17,13 @@ _PROOF_SLACK_SECONDS = 0.0002
 
 
 class ResidentCall:
-    def __init__(self, session: Any, inputs: Mapping[str, Value], settings: Settings) -> None:
+    def __init__(
+        self, session: Any, inputs: Mapping[str, Value], settings: Settings, graph_id: int = 0
+    ) -> None:
         self._session = session
+        self._run_options = ort.RunOptions()
+        if graph_id:
+            self._run_options.add_run_config_entry("gpu_graph_id", str(graph_id))
         self._kind = "webgpu" if settings.device == "webgpu" else "cuda"
         self._device_id = int(settings.provider_options.get("device_id", 0))
         self._binding = session.io_binding()
@@ -34,8 +39,16 @@ class ResidentCall:
         self._binding.synchronize_inputs()
 
     def __call__(self) -> None:
-        self._session.run_with_iobinding(self._binding)
+        self._session.run_with_iobinding(self._binding, self._run_options)
         self._wait()
+
+    def from_host(self, inputs: Mapping[str, Value]) -> list[Value]:
+        """The call from end to end, through the same buffers: a graph replays on recorded addresses."""
+        for name, buffer in self._inputs.items():
+            buffer.update_inplace(inputs[name])
+        self._binding.synchronize_inputs()
+        self()
+        return list(self._binding.copy_outputs_to_cpu())
 
     def prove_finished(self, expected: Mapping[str, Value]) -> None:
         """Raise unless the call leaves no work behind it, and its outputs are like `expected`.

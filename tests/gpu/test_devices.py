@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from nightlap.engine.runtimes.devices import device_under_load, require_device
+from nightlap.engine.measure.device_meter import DeviceMeter, _counted_milliwatts, _Sensors
+from nightlap.engine.runtimes.devices import hardware_of, require_device
 from support.command import nightlap
 from support.models import dense
 from support.probing import stops_as, target
@@ -28,7 +29,7 @@ def two_cards(monkeypatch):
         "nvmlSystemGetDriverVersion": lambda: "580.1",
         "nvmlDeviceGetClockInfo": clock,
         "nvmlDeviceGetMemoryInfo": lambda card: SimpleNamespace(total=2**34, used=2**30),
-        "nvmlDeviceGetComputeRunningProcesses": lambda card: [object()] * 3,
+        "nvmlDeviceGetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=0, usedGpuMemory=None)] * 3,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
@@ -37,6 +38,14 @@ def two_cards(monkeypatch):
 
 def cuda(device_id=0):
     return target(device="cuda", provider_options={"device_id": device_id})
+
+
+def metered(on):
+    meter = DeviceMeter(on)
+    with meter.following(pid=1):
+        meter.start()
+        meter.stop(calls=1, seconds=1)
+    return meter
 
 
 def test_with_no_gpu_a_cuda_target_is_unavailable_before_anything_is_fetched(tmp_path, monkeypatch):
@@ -75,7 +84,7 @@ def test_opencl_with_no_platform_is_unavailable(monkeypatch):
 @pytest.mark.usefixtures("two_cards")
 class TestWithTwoCards:
     def test_the_card_is_recorded_and_the_probe_is_not_another_process(self):
-        assert device_under_load(cuda(), None).model_dump() == {
+        assert metered(cuda()).device.model_dump() == {
             "name": "first",
             "driver": "580.1",
             "software": False,
@@ -106,3 +115,45 @@ class TestWithTwoCards:
             require_device(cuda(2))
         with stops_as("invalid", "whole number"):
             require_device(cuda("first"))
+
+
+@pytest.mark.parametrize(
+    ("bits", "throttled"),
+    [(0x1, []), (0x2, []), (0x4, ["power"]), (0x20, ["heat"]), (0x48, ["heat", "hardware"])],
+)
+def test_throttling_is_told_from_idling_and_from_clocks_that_were_set(card, bits, throttled):
+    card.set(throttle=bits, celsius=83)
+    readings = {each.metric.name: each.value for each in metered(cuda()).readings()}
+    shares = {f"throttled_{cause}_share": cause in throttled for cause in ("power", "heat", "hardware")}
+    assert readings == {"device_power_w": 100, "device_temperature_c": 83, **shares}
+
+
+def test_energy_comes_from_whole_steps_of_a_counter_that_moves_seldom():
+    window = [
+        _Sensors(ms / 1e3, None, None, None, 5000 + (ms + 30) // 100 * 25_000) for ms in range(0, 260, 10)
+    ]
+    assert _counted_milliwatts(window) == pytest.approx(250_000)
+    assert _counted_milliwatts(window[:12]) is None
+
+
+def test_a_driver_older_than_pynvml_still_describes_its_card(card, nvml_libraries):
+    card.use(nvml_libraries[1])
+    device = metered(cuda()).device
+    assert (device.name, device.other_processes) == ("Stand-in", None)
+
+
+@pytest.mark.parametrize("visible", [None, "0", "GPU-00", "MIG-11"])
+def test_under_mig_the_instance_is_on_record_and_not_its_card(card, monkeypatch, visible):
+    card.set(mig=1)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    meter = metered(cuda())
+    assert (meter.device.name, meter.device.memory_total_mb) == ("Stand-in MIG 1g.1gb", 1024)
+    assert hardware_of(cuda()).capability == (8, 6)
+    assert "device_power_w" not in [each.metric.name for each in meter.readings()]
+
+
+def test_a_card_in_mig_mode_with_no_instance_is_unavailable(card):
+    card.set(mig=0)
+    with stops_as("unavailable", "MIG mode and has no instance"):
+        require_device(cuda())

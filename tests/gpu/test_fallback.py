@@ -4,7 +4,7 @@ from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.probes import shared_probe
 from nightlap.probe.adapter import Refusal
 from nightlap.probe.opencv import refuse_fallback
-from nightlap.probe.ort.placement import refuse_cpu_work, summarise, traced_nodes
+from nightlap.probe.ort.placement import cpu_work, refuse_cpu_work, summarise, traced_nodes
 from support.models import dense
 from support.probing import stops_as, target
 
@@ -51,6 +51,24 @@ def test_a_cpu_node_is_judged_by_what_it_was_given(node, is_work):
             refuse_cpu_work(CUDA, [ON_DEVICE, node])
     else:
         assert refuse_cpu_work(CUDA, [ON_DEVICE, node]) is None
+
+
+SHAPE = kernel("Shape", CUDA, {"float": [128, 384]}, outputs=[{"int64": [2]}])
+SIZES = kernel("Cast", CPU, {"int64": [2]}, outputs=[{"float": [2]}])
+
+
+@pytest.mark.parametrize(
+    ("node", "work"),
+    [
+        (kernel("Log", CPU, {"float": [2]}), {}),
+        (kernel("Einsum", CPU, {"float": [2]}, {"float": [50, 2]}), {}),
+        (kernel("Einsum", CPU, {"float": [2]}, {"float": [51, 2]}), {"Einsum": 1}),
+        (kernel("Log", CPU, {"float": [3]}), {"Log": 1}),
+        (kernel("Div", CPU, {"float": [128, 2]}, {"float": [2]}), {"Div": 1}),
+    ],
+)
+def test_any_operator_may_work_on_a_shape_and_small_constants_but_not_on_data(node, work):
+    assert cpu_work([SHAPE, SIZES, node]) == work
 
 
 def test_tensorrt_that_leaves_everything_to_cuda_is_a_fallback():
