@@ -198,7 +198,7 @@ def test_a_lost_output_is_a_change(base, tmp_path):
     onnx.save(model, tmp_path / "more.onnx")
     assert compared(base, tmp_path / "more.onnx").answers.verdict == "same"
     found = compared(tmp_path / "more.onnx", base).answers
-    assert (found.verdict, found.notes) == ("changed", ['The new model has no output "d".'])
+    assert (found.verdict, found.lost_outputs) == ("changed", ["d"])
 
 
 def test_names_from_a_model_stay_text_in_markdown(base, tmp_path):

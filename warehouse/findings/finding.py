@@ -11,7 +11,9 @@ from ...engine.core.records.metrics import STATISTICS, Metric
 from ...engine.core.records.race import OperatorChange, Verdict
 from .scales import Scale
 
-Kind = Literal["regression", "improvement", "over_budget", "wrong_output", "broken", "stale"]
+Kind = Literal[
+    "regression", "improvement", "over_budget", "wrong_output", "answers_changed", "broken", "stale"
+]
 State = Literal["suspected", "open", "accepted", "dismissed", "recovered"]
 SeriesKey = tuple[str, str, str]
 
@@ -27,6 +29,9 @@ class KindWords(NamedTuple):
 # The gravest first. A new kind needs a line here, and one in the gate's checks.
 KINDS: dict[Kind, KindWords] = {
     "wrong_output": KindWords("wrong output", "wrong outputs", "gives wrong outputs", "gave wrong outputs"),
+    "answers_changed": KindWords(
+        "change of answers", "changes of answers", "gives other answers", "gave other answers"
+    ),
     "broken": KindWords("broken series", "broken series", "has not run", "did not run"),
     "over_budget": KindWords(
         "series over budget", "series over budget", "is {} over its budget", "was {} over its budget"
@@ -71,7 +76,7 @@ class Finding(Record):
     after: float | None = None
     """With `before`, the two levels in the metric's unit."""
     since: AwareDatetime
-    evidence: Literal["race", "history", "status", "budget", "schedule"]
+    evidence: Literal["race", "answers", "history", "status", "budget", "schedule"]
     undecided: bool = False
     """True if its race ended without a verdict."""
     detail: str = ""
@@ -79,6 +84,8 @@ class Finding(Record):
     differences: list[Difference] = []
     """How the builds differ, the cause first."""
     operators: list[OperatorChange] = []
+    first_node: str | None = None
+    """Where a change of answers begins."""
     measurement_id: str | None = None
     """The first measurement that shows the change."""
     previous_measurement_id: str | None = None

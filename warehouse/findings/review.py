@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
+from .answers import answer_findings
 from .budgets import budget_evidence_ids, budget_finding
 from .context import Context
 from .failures import Failure, failure_finding, find_failures
@@ -58,7 +59,8 @@ class Review:
 
     def findings(self, signs: Signs, on_file: list[Finding]) -> list[Finding]:
         series = signs.series
-        matcher = Matcher(series, {f.id: f for f in on_file if not f.undecided}, self.triage)
+        matched = {f.id: f for f in on_file if not f.undecided and f.evidence != "answers"}
+        matcher = Matcher(series, matched, self.triage)
         faults = [
             *(failure_finding(series, failure, self.contexts, self.now) for failure in signs.failures),
             budget_finding(series, self.contexts, self.now),
@@ -71,6 +73,7 @@ class Review:
         found += [_lapsed(series, change) for change in self._changes(signs, matcher)]
         found += [self.unseen(series, finding) for finding in matcher.unclaimed.values()]
         found += [_lapsed(series, doubt) for doubt in self._doubts(series, found, on_file)]
+        found += self._answers(series, on_file)
         return [_retired(finding) if series.retired else finding for finding in found]
 
     def unseen(self, series: SeriesHistory | None, finding: Finding) -> Finding:
@@ -106,6 +109,14 @@ class Review:
         metrics = dict.fromkeys(finding.metric for finding in changes)
         by_metric = ([finding for finding in changes if finding.metric == metric] for metric in metrics)
         return [finding for same in by_metric for finding in recover(same, normal, returns)]
+
+    def _answers(self, series: SeriesHistory, on_file: list[Finding]) -> Iterator[Finding]:
+        known = {finding.id: finding for finding in on_file if finding.evidence == "answers"}
+        accepted = [id_ for id_ in known if id_ in self.triage and self.triage[id_].decision == "accepted"]
+        for finding in answer_findings(series, accepted, self.now):
+            earlier = known.pop(finding.id, finding)
+            yield finding.but(found_at=earlier.found_at, group=earlier.group)
+        yield from (self.unseen(series, finding) for finding in known.values())
 
     def _doubts(
         self, series: SeriesHistory, found: list[Finding], on_file: list[Finding]

@@ -64,6 +64,19 @@ _RACES = """
     JOIN (SELECT measurement_id, "commit", uncommitted FROM stored.measurements) USING (measurement_id)
     WHERE NOT ad_hoc AND NOT excluded ORDER BY measured_at, measurement_id
 """
+_ANSWERS = """
+    SELECT workload, target, agent, measurement_id, measured_at, build_id, answers,
+        answers -> 'build' AS build
+    FROM stored.measurements SEMI JOIN (
+        SELECT measurement_id FROM stored.measurements
+        WHERE answers_key IS NOT NULL AND run_id NOT IN (SELECT run_id FROM stored.excluded_runs)
+            AND NOT (optional AND status = 'unavailable')
+        QUALIFY answers_key IS DISTINCT FROM lag(answers_key) OVER (
+            PARTITION BY workload, target, agent ORDER BY measured_at, measurement_id
+        )
+    ) USING (measurement_id)
+    ORDER BY measured_at, measurement_id
+"""
 _EXPECTED = """
     FROM expected_series JOIN (SELECT run_id, source FROM stored.runs) USING (run_id) ORDER BY started_at DESC
 """
@@ -124,6 +137,8 @@ class SeriesHistory:
     """A row of `expected_series` for each suite that lists it, with its `source`; the latest run's first."""
     retired: bool = False
     """Whether a scheduled suite once listed it, and none does now."""
+    answers: list[Row] = field(default_factory=list)
+    """The measurements whose comparison of answers isn't that of the one before."""
 
     def limit(self, name: str) -> float | None:
         """The strictest that its suites set."""
@@ -154,14 +169,18 @@ def load_series(db: DuckDBPyConnection) -> list[SeriesHistory]:
     """Every series that was measured or is expected."""
     rows = Rows({name: np.asarray(column) for name, column in db.sql(_ROWS).fetchnumpy().items()})
     races, expected = _by_series(db, _RACES), _by_series(db, _EXPECTED)
-    readings = _by_series(db, _READINGS)
+    readings, answers = _by_series(db, _READINGS), _by_series(db, _ANSWERS)
     retired = set(db.sql(_EVER_SCHEDULED).fetchall()) - expected.keys()
     sizes = {(workload, target, agent): size for workload, target, agent, size in db.sql(_SIZES).fetchall()}
     found, start = [], 0
     for key in [*sizes, *sorted(expected.keys() - sizes.keys())]:
         attempts = rows.take(slice(start, start + sizes.get(key, 0)))
         nights, trends = _nights(attempts, readings[key], _threshold(expected[key]))
-        found.append(SeriesHistory(key, attempts, nights, trends, races[key], expected[key], key in retired))
+        found.append(
+            SeriesHistory(
+                key, attempts, nights, trends, races[key], expected[key], key in retired, answers[key]
+            )
+        )
         start += len(attempts)
     return found
 

@@ -53,6 +53,8 @@ class Answers(Record):
     generated: bool = False
     """True if the inputs were drawn at random, for want of the user's data."""
     outputs: list[OutputChange] = []
+    lost_outputs: list[str] = []
+    """Those that the new model lacks."""
     first_node: str | None = None
     """Where the values of changed answers begin to part, by its name in the new model."""
     first_op_type: str | None = None

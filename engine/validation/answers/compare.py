@@ -61,7 +61,7 @@ def _answers(
     scored = {scorer.scoring.id for scorer in both if scorer.scoring.classes}
     drifts, missing = _paired_outputs(old, new, limits.outputs, scored)
     telling = _run_both(old, new, examples, drifts, both)
-    notes = [*examples.notes, *(f'The new model has no output "{name}".' for name in missing)]
+    notes = list(examples.notes)
     notes += [f'Output "{d.output.name}" is left out: its shape is random.' for d in drifts if d.unsteady]
     results = [drift.result(limits, examples.generated) for drift in drifts if not drift.unsteady]
     if not results:
@@ -83,6 +83,7 @@ def _answers(
         rel_l2=moved.rel_l2,
         generated=examples.generated,
         outputs=outputs,
+        lost_outputs=missing,
         notes=notes,
         **(find_origin(old, new, telling) if changed and locate else {}),
     )

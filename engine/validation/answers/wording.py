@@ -71,7 +71,7 @@ def _figures(output: OutputChange, generated: bool) -> str:
 
 
 def origin_clauses(answers: Answers, quote: Quote = _quoted) -> list[str]:
-    clauses = []
+    clauses = [f"the output {quote(name)} is gone" for name in answers.lost_outputs]
     if answers.first_node is not None:
         clauses.append(
             f"the change begins at {quote(answers.first_node)} ({_operator(answers.first_op_type, quote)})"

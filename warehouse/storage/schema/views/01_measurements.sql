@@ -23,7 +23,7 @@ SELECT
     * EXCLUDE (
         process_samples, sample_count, operators, output_checks,
         baseline_race, baseline_build_id, race_ratio, race_moved, readings, "commit", uncommitted,
-        position, figures
+        answers, answers_key, position, figures
     ),
     imported_at IS NOT NULL AS imported,
     coalesce(run_id IN (SELECT run_id FROM stored.excluded_runs), false) AS excluded,

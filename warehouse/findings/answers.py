@@ -1,0 +1,131 @@
+"""Findings from answers: a build whose answers or quality left those that were last accepted.
+
+The agent compares a build with each one that may be the accepted one. Which of them is, only triage can say,
+so a series' comparisons are gone through here from its first, with the decisions as they now stand.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ...engine.core.records.answers import AgainstKept, AnswerCheck, QualityChange
+from ...engine.core.records.build import Build
+from ...engine.core.records.metrics import Metric
+from ...engine.validation.answers.wording import (
+    answers_clause,
+    origin_clauses,
+    quality_clauses,
+    quality_figures,
+)
+from ..storage.connection import Row
+from .causes import differences
+from .commands import bisect_command
+from .finding import Finding, Kind
+from .series import SeriesHistory
+
+_UNWATCHED_NOTE = "The workload no longer compares its answers."
+_OVERTAKEN_NOTE = "Later answers were accepted."
+
+
+def answer_findings(series: SeriesHistory, accepted: Collection[str], now: datetime) -> list[Finding]:
+    """`accepted` are the ids of the findings that a user has accepted."""
+    replay = _Replay(series, accepted, now)
+    for row in series.answers:
+        replay.step(row, AnswerCheck.model_validate_json(row["answers"]))
+    return [*replay.closed, *replay.pending.values(), *replay.doubts]
+
+
+@dataclass
+class _Replay:
+    series: SeriesHistory
+    accepted: Collection[str]
+    now: datetime
+    normal: str | None = None
+    """The kept build whose answers are the accepted ones."""
+    pending: dict[str, Finding] = field(default_factory=dict)
+    """The open findings, by the kept build that stands for their answers."""
+    closed: list[Finding] = field(default_factory=list)
+    doubts: list[Finding] = field(default_factory=list)
+
+    def step(self, row: Row, check: AnswerCheck) -> None:
+        self.doubts = []
+        if check.stands_with is None:
+            self._close(None, state="accepted", note=_UNWATCHED_NOTE)
+            return
+        against = next((each for each in check.comparisons if each.kept.id == self.normal), None)
+        is_well = not against.alarming if against else self.normal in (check.stands_with, row["build_id"])
+        if not is_well and against is None:
+            # The agent no longer keeps the accepted build. The latest that it keeps stands in.
+            against = next(iter(check.comparisons), None)
+            if against is None or not against.alarming:
+                self.normal = self.normal if self.pending else check.stands_with
+                return
+        if is_well:
+            normal = self.normal if against and not against.better else check.stands_with
+            self._close(normal, state="recovered", recovered_at=row["measured_at"].replace(tzinfo=UTC))
+            if against and against.answers is None and _may_be_worse(against.quality):
+                self.doubts = [self._finding(row, check, against, "regression").but(state="suspected")]
+        elif against and check.stands_with not in self.pending:
+            self.normal = self.normal if self.pending else against.kept.id
+            found = self._finding(row, check, against, "regression" if against.worse else "answers_changed")
+            if found.id in self.accepted:
+                self._close(check.stands_with, state="accepted", note=_OVERTAKEN_NOTE)
+                self.closed.append(found)
+            else:
+                self.pending[check.stands_with] = found
+
+    def _close(self, normal: str | None, **ending: Any) -> None:
+        self.closed += [finding.but(**ending) for finding in self.pending.values()]
+        self.pending, self.normal = {}, normal
+
+    def _finding(self, row: Row, check: AnswerCheck, against: AgainstKept, kind: Kind) -> Finding:
+        attempts, build = self.series.attempts, Build.model_validate_json(row["build"])
+        changes = sorted(differences(against.kept, build), key=lambda change: change.cause != against.cause)
+        figures, metric, command = {}, "answers", None
+        if kind == "regression" and against.quality and check.metric:
+            figures, metric = _figures(against.quality, check.metric), check.metric.name
+            if against.cause == "runtime":
+                command = bisect_command(self.series, against.kept, build, "--by", metric)
+        return self.series.finding(
+            attempts,
+            attempts["measurement_id"].tolist().index(row["measurement_id"]),
+            metric,
+            kind,
+            against.cause,
+            self.now,
+            evidence="answers",
+            differences=changes,
+            detail="; ".join([*(change.text for change in changes), *_evidence(against, kind)]),
+            first_node=against.answers.first_node if against.answers else None,
+            command=command,
+            **figures,
+        )
+
+
+def _may_be_worse(quality: QualityChange | None) -> bool:
+    if quality is None or quality.no_worse:
+        return False
+    return quality.new < quality.old if quality.better == "higher" else quality.new > quality.old
+
+
+def _figures(quality: QualityChange, metric: Metric) -> dict[str, Any]:
+    low, high = quality.low, quality.high
+    if metric.compare == "ratio" and min(quality.old, quality.new) > 0:
+        low, high = 1 + low / quality.old, 1 + high / quality.old
+    else:
+        metric = metric.model_copy(update={"compare": "difference", "min_change": quality.margin})
+    ratio = quality.new / quality.old if quality.old else None
+    interval = {"low": low, "high": high} if high - low < float("inf") else {}
+    return {"definition": metric, "ratio": ratio, "before": quality.old, "after": quality.new, **interval}
+
+
+def _evidence(against: AgainstKept, kind: Kind) -> list[str]:
+    answers, quality = against.answers, against.quality
+    clauses = quality_clauses(quality) if quality and kind == "regression" else []
+    if kind == "answers_changed":
+        clauses.append(answers_clause(answers) if answers else f"they can't be compared. {against.reason}")
+        clauses += [f"the labels leave it open, with {quality_figures(quality)}"] if quality else []
+    if answers:
+        clauses += origin_clauses(answers)
+    return [clause.rstrip(".") for clause in clauses]
