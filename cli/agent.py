@@ -42,10 +42,14 @@ def command(
     """
     from ..deployments.connection import connected
     from ..deployments.plan import check_agent_name
+    from ..engine.suite.settings import Alerts
+    from ..tasks.alerts import check_destinations
 
     place, root = Home.locate(home), (root or Path()).expanduser().absolute()
     name = agent or pool or "cpu"
     check_agent_name(name, pool)
+    if name == "warehouse":
+        check_destinations(Alerts())
     if not root.is_dir():
         raise UserError(f"--root {root} isn't a folder. Give the one that the suite's paths start from.")
     with until_stopped(), ExitStack() as outermost, connected() as client:

@@ -2,37 +2,77 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from textwrap import shorten
 
 from ..engine.core.text import redact
+from ..warehouse.checks.verdict import Concern
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import evidence_line, next_step, sentence
 from .digest import companions, grouped, tally
 
-# As many groups as fit on a laptop's screen. The rest are counted.
+# As many paragraphs as fit on a laptop's screen. The rest are counted.
 MOST_GROUPS = 10
 # A runtime's error can run to pages.
 _LONGEST_SENTENCE = 400
+_LONGEST_CONCERN = 700
 
 
-def alert_title(findings: Sequence[Finding]) -> str:
-    opened = tally(finding for finding in findings if finding.state == "open")
-    over = Counter(_ending(finding) for finding in findings if finding.state == "recovered")
-    counts = [opened, *(f"{count:,} {ending}" for ending, count in over.items())]
-    return "nightlap: " + ", ".join(filter(None, counts))
+@dataclass(frozen=True)
+class News:
+    """What one destination hasn't heard."""
+
+    findings: Sequence[Finding] = ()
+    """Those that have opened or recovered."""
+    begun: Sequence[Concern] = ()
+    """Problems that no finding stands for."""
+    ended: Sequence[Concern] = ()
+    standing: str | None = None
+    """The verdict's title, while it is no all-clear."""
+
+    def __bool__(self) -> bool:
+        return bool(self.findings or self.begun or self.ended)
+
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.begun) or any(finding.fails_gate for finding in self.findings)
 
 
-def alert_body(findings: Sequence[Finding], report_url: str | None, max_length: int) -> str:
-    """What is new, then what recovered. Groups are left off the end until a service's limit is met."""
-    groups = [
-        *grouped(finding for finding in findings if finding.state == "open"),
-        *grouped(finding for finding in findings if finding.state == "recovered"),
+def alert_title(news: News) -> str:
+    opened = tally(finding for finding in news.findings if finding.state == "open")
+    agents = sorted({concern.agent for concern in news.begun if concern.agent})
+    others = sum(not concern.agent for concern in news.begun)
+    over = Counter(_ending(finding) for finding in news.findings if finding.state == "recovered")
+    over.update("ended" for _ in news.ended)
+    counts = [
+        agents and f"results missing from {agents[0] if len(agents) == 1 else f'{len(agents)} agents'}",
+        opened,
+        others and f"{others:,} {'other ' if agents or opened else ''}problem{'s' if others > 1 else ''}",
+        *(f"{count:,} {ending}" for ending, count in over.items()),
     ]
-    for shown in range(min(len(groups), MOST_GROUPS), 0, -1):
-        paragraphs = [_paragraph(group) for group in groups[:shown]]
-        if left := sum(len(group) for group in groups[shown:]):
-            flag = " --all" if groups[-1][0].state == "recovered" else ""
-            paragraphs.append(f"And {left:,} more. List them with: nightlap findings{flag}")
+    return "nightlap: " + ", ".join(str(count) for count in counts if count)
+
+
+def alert_body(news: News, report_url: str | None, max_length: int) -> str:
+    """What is new, then what is over. Paragraphs are left off the end until a service's limit is met."""
+    opened = grouped(finding for finding in news.findings if finding.state == "open")
+    recovered = grouped(finding for finding in news.findings if finding.state == "recovered")
+    items: list[Concern | list[Finding]] = [
+        *(concern for concern in news.begun if concern.agent),
+        *opened,
+        *(concern for concern in news.begun if not concern.agent),
+        *news.ended,
+        *recovered,
+    ]
+    for shown in range(min(len(items), MOST_GROUPS), 0, -1):
+        paragraphs = [_paragraph(item, item in news.ended) for item in items[:shown]]
+        if left := items[shown:]:
+            count = sum(1 if isinstance(item, Concern) else len(item) for item in left)
+            has_concerns = any(isinstance(item, Concern) for item in left)
+            command = "check" if has_concerns else "findings --all" if recovered else "findings"
+            paragraphs.append(f"And {count:,} more. List them with: nightlap {command}")
+        if news.standing and not news.is_bad:
+            paragraphs.append(f"This is no all-clear: {news.standing}")
         if report_url:
             paragraphs.append(f"Dashboard: {report_url}")
         body = "\n\n".join(paragraphs)
@@ -41,13 +81,16 @@ def alert_body(findings: Sequence[Finding], report_url: str | None, max_length: 
     return body
 
 
-def _paragraph(group: Sequence[Finding]) -> str:
-    worst = group[0]
+def _paragraph(item: Concern | Sequence[Finding], has_ended: bool) -> str:
+    if isinstance(item, Concern):
+        said = shorten(item.text, _LONGEST_CONCERN, placeholder=" ...")
+        return redact(f"Ended, after this was reported: {said}" if has_ended else said)
+    worst = item[0]
     said = shorten(sentence(worst), _LONGEST_SENTENCE, placeholder=" ...")
     recovered = worst.state == "recovered"
     lines = [f"{_ending(worst).capitalize()}: {said}"] if recovered else [said, evidence_line(worst)]
-    if len(group) > 1:
-        lines.append(f"With it: {companions(group)}")
+    if len(item) > 1:
+        lines.append(f"With it: {companions(item)}")
     if not recovered:
         lines.append(f"Next: {next_step(worst)}")
     return redact("\n".join(lines))

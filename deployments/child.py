@@ -17,21 +17,17 @@ import threading
 import time
 import warnings
 from contextlib import ExitStack, suppress
+from functools import partial
 from importlib import import_module
 
 import psutil
 
-from ..engine.core.errors import UserError
-from ..engine.measure.host_lock import host_lock
+from ..engine.core.deadline import deadline
+from ..engine.core.errors import NotMeasured, UserError
+from ..engine.measure.host_lock import PATIENCE_SECONDS, host_lock
 
 # How long a process may spend on telling the server that it ends.
 GRACE_SECONDS = 15
-# Longer than a measurement with its race, at the default settings.
-_PATIENCE_SECONDS = 45
-
-
-class _Impatient(Exception):
-    """The host stayed busy."""
 
 
 def command(*arguments: object) -> list[str]:
@@ -60,24 +56,14 @@ def _serve(descriptor: int) -> None:
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=descriptor)])
 
 
-def import_between_measurements(module: str, patience_seconds: float = _PATIENCE_SECONDS) -> None:
+def import_between_measurements(module: str, patience_seconds: float = PATIENCE_SECONDS) -> None:
     """Importing Prefect takes seconds of the processor, which would spoil another agent's timing.
 
     The run has no heartbeat and no log yet, so it doesn't wait for long. It reports a bad lock itself.
     """
-
-    def give_up(*_: object) -> None:
-        raise _Impatient
-
-    former = signal.signal(signal.SIGALRM, give_up)
     with ExitStack() as stack:
-        with suppress(_Impatient, UserError):
-            signal.setitimer(signal.ITIMER_REAL, patience_seconds)
-            try:
-                stack.enter_context(host_lock())
-            finally:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, former)
+        with suppress(NotMeasured, UserError), deadline(patience_seconds, "The host stayed busy."):
+            stack.enter_context(host_lock())
         import_module(module, __package__)
 
 
@@ -85,6 +71,10 @@ def _run_flow() -> None:
     sys.argv = sys.argv[:1]
     # It imports every flow.
     import_between_measurements(".deploy")
+    from prefect import flow_engine
+
+    # Asked for a failed run's result, Prefect would raise its message, and log that as a fault of its own.
+    flow_engine.run_flow = partial(flow_engine.run_flow, return_type="state")
     warnings.filterwarnings("ignore", "'prefect.engine' found in sys.modules")
     try:
         runpy.run_module("prefect.engine", run_name="__main__")
@@ -93,9 +83,9 @@ def _run_flow() -> None:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         # At exit Prefect offers each queued event to the server in turn, for hours if the server is down.
-        deadline = threading.Timer(GRACE_SECONDS, os._exit, [1])
-        deadline.daemon = True
-        deadline.start()
+        timer = threading.Timer(GRACE_SECONDS, os._exit, [1])
+        timer.daemon = True
+        timer.start()
 
 
 def _main(parent_pid: str, role: str, *arguments: str) -> None:

@@ -1,15 +1,21 @@
 """Putting pools, queues, deployments and schedules on a server. Doing it again changes nothing."""
 
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
+from uuid import UUID
 
+from packaging.version import Version
 from prefect import Flow
+from prefect._vendor.croniter import croniter
+from prefect.client.base import ServerType
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.schedules import CronSchedule
-from prefect.events.actions import ChangeFlowRunState
+from prefect.events.actions import ChangeFlowRunState, RunDeployment
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.events.schemas.events import ResourceSpecification
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
@@ -17,20 +23,25 @@ from prefect.workers.process import ProcessWorker
 
 from .. import __version__
 from ..engine.core.errors import UserError
+from ..engine.suite.schedule import scheduled_times
 from ..engine.suite.settings import Schedule
 from ..flows.bisect import bisect
 from ..flows.nightly import nightly
 from ..flows.publish import publish
-from ..tasks.flow_runs import TAG, WAREHOUSE, nightly_deployments
+from ..tasks.flow_runs import PUBLISH, SKIPPED, TAG, WAREHOUSE, nightly_deployments
 from ..tasks.suite_parameter import pack_suite, replacing_secrets
+from ..tasks.transport.sending import request_publish
 from .plan import POOLS, DeploymentPlan
+from .registration import unregister
 
 # Besides the run that each night asks for, so that an agent's silence is noticed.
-_PUBLISH_CRON = "30 */6 * * *"
+_PUBLISH_CRON = "30 * * * *"
 # The shortest that Prefect allows.
 _HEARTBEAT_SECONDS = 30
 _SILENCE = timedelta(seconds=4 * _HEARTBEAT_SECONDS)
-_NAME = "nightlap: crash runs that fell silent"
+# After February, at whose end Prefect drops the 1st of March from a schedule such as "0 2 */5 * *".
+_COMPARED_FROM = datetime(2027, 3, 2, 0, 0, 30, tzinfo=UTC)
+_MOST_COMPARED = 300
 
 
 def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
@@ -38,17 +49,39 @@ def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
 
     Returns each agent's pool.
     """
-    packed = pack_suite(plan.tables, plan.path)
-    agents = plan.agents({found.name: str(found.work_pool_name) for found in nightly_deployments(client)})
+    _refuse_older_server(client)
+    packed, schedules = pack_suite(plan.tables, plan.path), _cron(plan.schedule)
+    before = nightly_deployments(client)
+    agents = plan.agents({found.name: str(found.work_pool_name) for found in before})
     for pool in POOLS:
         _apply_pool(client, pool)
     with replacing_secrets(packed, plan.suite.alerts):
         for agent, pool in agents.items():
-            _apply_agent(client, agent, pool, packed.parameter, _cron(plan.schedule))
+            _apply_agent(client, agent, pool, packed.parameter, schedules)
     silence = Schedule(cron=_PUBLISH_CRON, timezone=plan.schedule.timezone)
     _apply(client, publish, WAREHOUSE, WAREHOUSE, {}, _cron(silence))
-    _apply_automation(client)
+    for automation in _automations(client.read_deployment_by_name(PUBLISH).id):
+        if existing := client.read_automations_by_name(automation.name):
+            client.update_automation(existing[0].id, automation)
+        else:
+            client.create_automation(automation)
+    if not all(_has_schedules(found, schedules) for found in before):
+        # So that the warehouse judges lateness by the new schedule from now on.
+        request_publish(client)
     return agents
+
+
+def withdraw(client: SyncPrefectClient, agent: str) -> list[str]:
+    """Delete an agent's deployments, which are returned, and free its name."""
+    deleted = []
+    for name in (f"{flow.name}/{agent}" for flow in (nightly, bisect)):
+        with suppress(ObjectNotFound):
+            found = client.read_deployment_by_name(name)
+            if TAG in found.tags:
+                client.delete_deployment(found.id)
+                deleted.append(name)
+    unregister(client, agent)
+    return deleted
 
 
 def join(client: SyncPrefectClient, agent: str, pool: str | None) -> str:
@@ -70,6 +103,21 @@ def join(client: SyncPrefectClient, agent: str, pool: str | None) -> str:
     schedules = [DeploymentScheduleCreate(schedule=each.schedule) for each in model.schedules]
     _apply_agent(client, agent, pool, model.parameters.get("suite"), schedules)
     return pool
+
+
+def _refuse_older_server(client: SyncPrefectClient) -> None:
+    """A server rejects the fields that a newer client sends, and would do so in the middle of a night."""
+    if client.server_type != ServerType.CLOUD:
+        theirs, ours = Version(client.api_version()), Version(client.client_version())
+        if theirs < ours or theirs.major != ours.major:
+            raise UserError(
+                f"The server runs Prefect {theirs}, and nightlap needs {ours} or a later {ours.major}.x. "
+                "Install that on the server, or let `nightlap up` start one."
+            )
+
+
+def _has_schedules(deployment: DeploymentResponse, schedules: list[DeploymentScheduleCreate]) -> bool:
+    return [each.schedule for each in deployment.schedules] == [each.schedule for each in schedules]
 
 
 def _apply_pool(client: SyncPrefectClient, pool: str) -> None:
@@ -114,8 +162,7 @@ def _apply(
     # Writing a deployment deletes its coming runs for some seconds, which could lose one that is due now.
     with suppress(ObjectNotFound):
         found = client.read_deployment_by_name(f"{flow.name}/{agent}")
-        same_times = [each.schedule for each in found.schedules] == [each.schedule for each in schedules]
-        if same_times and found.model_dump(include=set(fields)) == fields:
+        if _has_schedules(found, schedules) and found.model_dump(include=set(fields)) == fields:
             return
     with suppress(ObjectAlreadyExists):
         client.create_work_queue(agent, work_pool_name=pool, concurrency_limit=1)
@@ -129,36 +176,58 @@ def _apply(
 
 
 def _cron(schedule: Schedule) -> list[DeploymentScheduleCreate]:
+    """Lateness is judged without Prefect, so a schedule that it would read in another way is refused."""
+    fix = 'Write a plainer one in [schedule], such as "0 2 * * *".'
+    times = islice(scheduled_times(schedule.cron, "UTC", _COMPARED_FROM), _MOST_COMPARED)
+    ours = [moment for moment in times if moment.year == _COMPARED_FROM.year]
     try:
         cron = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
+        reader = croniter(schedule.cron, _COMPARED_FROM)  # type: ignore[no-untyped-call]
+        theirs = [reader.get_next(datetime) for _ in ours]  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise UserError(
-            f'Prefect refuses the schedule "{schedule.cron}" in {schedule.timezone}. '
-            'Write a plainer one in [schedule], such as "0 2 * * *".'
+            f'Prefect refuses the schedule "{schedule.cron}" in {schedule.timezone}. {fix}'
         ) from error
+    if theirs != ours:
+        raise UserError(f'Crons disagree on the days that "{schedule.cron}" means. {fix}')
     return [DeploymentScheduleCreate(schedule=cron)]
 
 
-def _apply_automation(client: SyncPrefectClient) -> None:
-    """A run whose machine died stays Running for good, and its queue would start no other."""
-    final_states = ("Completed", "Failed", "Cancelled", "Skipped", "Crashed", "TimedOut")
-    automation = AutomationCore(
-        name=_NAME,
-        description="Marks a nightlap run as crashed when its heartbeats stop, which frees its queue.",
-        trigger=EventTrigger(
-            match=ResourceSpecification({"prefect.resource.id": "prefect.flow-run.*"}),
-            match_related=ResourceSpecification({"prefect.resource.id": f"prefect.tag.{TAG}"}),
-            after={"prefect.flow-run.heartbeat"},
-            expect={f"prefect.flow-run.{event}" for event in ("heartbeat", *final_states)},
-            for_each={"prefect.resource.id"},
-            posture=Posture.Proactive,
-            within=_SILENCE,
-        ),
-        actions=[
-            ChangeFlowRunState(state=StateType.CRASHED, message="Its agent stopped sending heartbeats.")
-        ],
+def _automations(publish_id: UUID) -> list[AutomationCore]:
+    any_run = ResourceSpecification({"prefect.resource.id": "prefect.flow-run.*"})
+    ours = ResourceSpecification({"prefect.resource.id": f"prefect.tag.{TAG}"})
+    of_nightly = ResourceSpecification(
+        {"prefect.resource.role": "flow", "prefect.resource.name": nightly.name}
     )
-    if existing := client.read_automations_by_name(_NAME):
-        client.update_automation(existing[0].id, automation)
-    else:
-        client.create_automation(automation)
+    failures = {f"prefect.flow-run.{state}" for state in ("Failed", "Cancelled", "Crashed", "TimedOut")}
+    heartbeat = "prefect.flow-run.heartbeat"
+    return [
+        AutomationCore(
+            name="nightlap: crash runs that fell silent",
+            description="A run whose machine died would stay Running for good, and keep its queue blocked.",
+            trigger=EventTrigger(
+                match=any_run,
+                match_related=ours,
+                after={heartbeat},
+                expect={heartbeat, "prefect.flow-run.Completed", f"prefect.flow-run.{SKIPPED}", *failures},
+                for_each={"prefect.resource.id"},
+                posture=Posture.Proactive,
+                within=_SILENCE,
+            ),
+            actions=[
+                ChangeFlowRunState(state=StateType.CRASHED, message="Its agent stopped sending heartbeats.")
+            ],
+        ),
+        AutomationCore(
+            name="nightlap: publish when a night fails",
+            description="Publishing announces the failure, and runs a crashed night once more.",
+            trigger=EventTrigger(
+                match=any_run,
+                match_related=[ours, of_nightly],
+                expect=failures,
+                for_each={"prefect.resource.id"},
+                posture=Posture.Reactive,
+            ),
+            actions=[RunDeployment(type="run-deployment", source="selected", deployment_id=publish_id)],
+        ),
+    ]

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
-
 from ..engine.core.errors import UserError
 from ..engine.core.files import sha256_of
+from ..engine.core.records.base import utc_now
 from ..engine.suite.loading import BUILTIN, parse_suite, read_toml
+from ..engine.suite.schedule import scheduled_times
 from ..engine.suite.settings import Schedule
 from ..engine.suite.suite import Suite
+from ..tasks.alerts import check_destinations
 
 POOLS = ("cpu", "gpu", "warehouse")
 _AGENT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -50,6 +51,8 @@ class DeploymentPlan:
         plan = cls(path, tables, parse_suite(tables, path.absolute().parent, str(path)), sha256_of(path))
         for agent, pool in plan.agents({}).items():
             check_agent_name(agent, pool)
+        plan.next_run()
+        check_destinations(plan.suite.alerts)
         return plan
 
     @property
@@ -61,7 +64,10 @@ class DeploymentPlan:
         return self.suite.schedule or Schedule()
 
     def next_run(self) -> datetime:
-        return next(CronSim(self.schedule.cron, datetime.now(ZoneInfo(self.schedule.timezone))))
+        times = scheduled_times(self.schedule.cron, self.schedule.timezone, utc_now())
+        if (first := next(times, None)) is None:
+            raise UserError(f'{self.path}: the schedule "{self.schedule.cron}" never comes. Change its days.')
+        return first.astimezone(ZoneInfo(self.schedule.timezone))
 
     def agents(self, joined: Mapping[str, str]) -> dict[str, str]:
         """The pool of `cpu`, of `gpu`, of the agents that have joined, and of those that a target names."""

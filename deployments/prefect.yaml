@@ -3,7 +3,7 @@
 #
 # The pools must exist: prefect work-pool create NAME --type process, for cpu, gpu and warehouse.
 # To measure your own suite, set `suite` to its path on the agents, relative to their --root.
-# Keep `cron` and `timezone` equal to the suite's [schedule], by which results are called stale.
+# The schedule is this file's own, whatever the suite's [schedule] says.
 name: nightlap
 
 # The flows come from the installed package, so there is no code to fetch.
@@ -45,5 +45,5 @@ deployments:
     parameters: { suite: *suite }
     work_pool: { name: warehouse, work_queue_name: warehouse, job_variables: *heartbeats }
     schedules:
-      - cron: "30 */6 * * *"
+      - cron: "30 * * * *"
         timezone: UTC

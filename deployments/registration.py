@@ -2,9 +2,11 @@
 
 import json
 import socket
+from contextlib import suppress
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import VariableCreate, VariableUpdate
+from prefect.exceptions import ObjectNotFound
 
 from ..engine.core.files import write_atomically
 from ..engine.core.home import FORMAT_VERSION, refuse_newer
@@ -15,7 +17,7 @@ from ..tasks.flow_runs import TAG
 
 def register(client: SyncPrefectClient, agent: Agent, take_over: bool = False) -> str | None:
     """Take the agent's name for this home. If another has it, nothing changes, and its host is returned."""
-    name = f"nightlap-agent-{agent_key(agent.name)}"
+    name = _variable(agent.name)
     mine = {"format_version": FORMAT_VERSION, "id": _identity(agent), "host": socket.gethostname()}
     if (found := client.read_variable_by_name(name)) is None:
         client.create_variable(VariableCreate(name=name, value=mine, tags=[TAG]))
@@ -24,6 +26,15 @@ def register(client: SyncPrefectClient, agent: Agent, take_over: bool = False) -
     elif found.value != mine:
         client.update_variable(VariableUpdate(name=name, value=mine))
     return None
+
+
+def unregister(client: SyncPrefectClient, agent: str) -> None:
+    with suppress(ObjectNotFound):
+        client.delete_variable_by_name(_variable(agent))
+
+
+def _variable(agent: str) -> str:
+    return f"nightlap-agent-{agent_key(agent)}"
 
 
 def _identity(agent: Agent) -> str:

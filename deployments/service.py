@@ -22,7 +22,7 @@ from .deploy import deploy
 from .plan import DeploymentPlan
 from .registration import register
 from .server import Server
-from .workers import Worker, free_slot, stop_flow_runs
+from .workers import Worker, free_slot, innermost, stop_flow_runs
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
 _WATCH_SECONDS = 2
@@ -47,8 +47,11 @@ def serve(workers: Sequence[Worker], home: Home, root: Path, watches: Sequence[W
     _pass_on_folders(home, root)
     try:
         anyio.run(_serve, workers, watches)
-    except* UserError as errors:
-        raise errors.exceptions[0] from None
+    except ExceptionGroup as errors:
+        # Task groups wrap an error once each, and workers that lose their server add errors of their own.
+        if known := errors.subgroup(UserError):
+            raise innermost(known) from None
+        raise
     with suppress(httpx.HTTPError), get_client(httpx_settings={"timeout": 5}, sync_client=True) as client:
         for worker in workers:
             if not worker.replaced_by:

@@ -63,7 +63,7 @@ class Worker:
                         await self._pause()
             except Exception as error:
                 # Prefect's worker gives up if the server goes away while it starts a run.
-                self._complain(f"The worker starts again after an error: {redact(_innermost(error))}")
+                self._complain(f"The worker starts again after an error: {redact(repr(innermost(error)))}")
                 await self._pause()
         self._tell(f"stands down: {self.replaced_by} has taken over this agent.")
 
@@ -169,5 +169,5 @@ def stop_flow_runs() -> None:
         time.sleep(0.1)
 
 
-def _innermost(error: BaseException) -> str:
-    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else repr(error)
+def innermost(error: BaseException) -> BaseException:
+    return innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

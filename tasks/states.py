@@ -1,9 +1,9 @@
 """How a function becomes a Prefect task, and how what it finds becomes the state of a task or a flow run."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import wraps
 from inspect import signature
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -38,27 +38,31 @@ def step(
             persist_result=False,
             retries=retries,
             retry_delay_seconds=5,
-            retry_condition_fn=lambda _task, _run, state: (
-                not isinstance(_data(state), NotMeasured | UserError)
-            ),
+            retry_condition_fn=lambda _task, _run, state: isinstance(state.data, Exception),
         )
-        def as_task(shown: str, work: Callable[[], Result]) -> Result | State[Any]:
-            try:
-                result = work()
-            except (NotMeasured, UserError) as error:
-                return _refused(error)
-            message = problem(result)
-            return Failed(message=message, data=result) if message else result
+        def as_task(shown: str, work: Callable[[], str | None]) -> State[Any] | None:
+            return Failed(message=redact(message)) if (message := work()) else None
 
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            outcomes: list[Result | Exception] = []
+
+            # Prefect sees neither arguments, which it would search for futures, nor results, which it logs.
+            def work() -> str | None:
+                try:
+                    outcomes.append(result := function(*args, **kwargs))
+                except (NotMeasured, UserError) as error:
+                    outcomes.append(error)
+                    return str(error)
+                return problem(result)
+
             shown = title.format_map(signature(function).bind(*args, **kwargs).arguments)
-            # Prefect would search plain arguments for futures: the whole suite, for each task.
-            outcome = as_task(shown, partial(function, *args, **kwargs))
-            outcome = _data(outcome) if isinstance(outcome, State) else outcome
-            if isinstance(outcome, Exception):
+            state = as_task(shown, work, return_state=True)
+            if not outcomes:
+                state.result()
+            if isinstance(outcome := outcomes[-1], Exception):
                 raise outcome
-            return cast(Result, outcome)
+            return outcome
 
         return call
 
@@ -81,15 +85,6 @@ def failing_plainly(function: Callable[Arguments, State[Any]]) -> Callable[Argum
         try:
             return function(*args, **kwargs)
         except (NotMeasured, UserError) as error:
-            return _refused(error)
+            return Failed(message=redact(str(error)), data=error)
 
     return guarded
-
-
-def _refused(error: Exception) -> State[Any]:
-    return Failed(message=redact(str(error)), data=error)
-
-
-def _data(state: State[Any]) -> Any:
-    """Prefect wraps a finished state's data in a record."""
-    return getattr(state.data, "result", state.data)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from ..core.errors import UserError
 
+PATIENCE_SECONDS = 45
+"""How long work that mustn't be held up waits for its turn: a measurement and its race, at the defaults."""
 # Not the temporary folder that TMPDIR names, which differs between users.
 _SHARED_FOLDERS = (Path("/run/lock"), Path("/tmp"))
 _held = threading.local()

@@ -1,33 +1,15 @@
 """A webhook and a mail server on loopback."""
 
 import asyncio
-import json
 import threading
 from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from aiosmtpd.smtp import SMTP
 
+from support.webhook import webhook
 
-class Webhook(HTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Receiver)
-        self.url = f"json://127.0.0.1:{self.server_port}/hooks/s3cr3t-t0ken"
-        self.status = 200
-        self.messages = []
-
-
-class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.status == 200:
-            self.server.messages.append(message)
-        self.send_response(self.server.status)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+__all__ = ["webhook"]
 
 
 class Mailbox:
@@ -38,15 +20,6 @@ class Mailbox:
     async def handle_DATA(self, server, session, envelope):
         self.messages.append(message_from_bytes(envelope.content, policy=policy.default))
         return "250 OK"
-
-
-@pytest.fixture
-def webhook(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with Webhook() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture

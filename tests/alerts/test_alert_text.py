@@ -1,8 +1,17 @@
 import pytest
 
-from nightlap.dashboards.message import MOST_GROUPS, alert_body, alert_title
+from nightlap.dashboards import message
+from nightlap.dashboards.message import MOST_GROUPS, News
 from support.nights import finding
 from support.records import night
+
+
+def alert_title(findings):
+    return message.alert_title(News(findings))
+
+
+def alert_body(findings, report_url, max_length):
+    return message.alert_body(News(findings), report_url, max_length)
 
 
 def test_the_title_counts_the_gravest_kind_first():

@@ -50,7 +50,7 @@ def test_deploying_twice_gives_the_same_pools_deployments_and_schedules(prefect_
         "publish/warehouse": ("warehouse", "warehouse"),
     }
     assert schedule_of(after["nightly/gpu"]) == [("15 3 * * *", "Asia/Tokyo")]
-    assert len(prefect_api.read_automations()) == 1
+    assert len(prefect_api.read_automations()) == 2
     assert prefect_api.read_work_queue_by_name("cpu", "cpu").concurrency_limit == 1
     assert "03:15 Asia/Tokyo" in first.out
     assert "models/small.onnx" in first.out
@@ -137,6 +137,9 @@ def test_a_name_belongs_to_one_home_until_it_is_taken_over(prefect_api, tmp_path
         (["deploy"], {"PREFECT_API_URL": "{address}"}, "should end in /api"),
         (["deploy"], {"PREFECT_API_URL": "no address"}, "Check PREFECT_API_URL"),
         (["deploy", "model.onnx"], {}, "isn't a suite"),
+        (["deploy"], {"NIGHTLAP_ALERT_URLS": "slak://typo"}, "Alert URL 1 isn't one that Apprise can read"),
+        (["agent", "--pool", "warehouse"], {"NIGHTLAP_ALERT_URLS": "slak://typo"}, "Alert URL 1"),
+        (["deploy"], {"NIGHTLAP_HEARTBEAT_URL": "example.com/ping"}, "heartbeat URL must be"),
         (["agent", "--agent", "a/b"], {}, "can't name an agent"),
         (["agent", "--agent", "gpu", "--pool", "cpu"], {}, "belongs to the pool gpu"),
         (["agent", "--root", "nowhere"], {}, "isn't a folder"),
@@ -150,6 +153,23 @@ def test_a_mistake_gets_its_fix(prefect_api, monkeypatch, arguments, env, words)
 
     assert result.code == 2
     assert words in result.err
+
+
+def test_a_server_older_than_the_client_is_refused_before_anything_is_stored(prefect_api, monkeypatch):
+    monkeypatch.setattr(type(prefect_api), "api_version", lambda _: "3.4.0")
+
+    result = nightlap("deploy")
+
+    assert (result.code, deployments(prefect_api)) == (2, {})
+    assert "runs Prefect 3.4.0" in result.err
+
+
+@pytest.mark.parametrize("cron", ["0 2 LW * *", "0 2 * * 1/2"])
+def test_a_schedule_that_prefect_reads_in_another_way_is_refused(prefect_api, tmp_path, cron):
+    result = nightlap("deploy", write_suite(tmp_path, more=f'[schedule]\ncron = "{cron}"\n'))
+
+    assert (result.code, deployments(prefect_api)) == (2, {})
+    assert "Write a plainer one" in result.err
 
 
 def test_the_server_refuses_to_listen_beyond_loopback_without_authentication(home, monkeypatch):

@@ -1,8 +1,11 @@
 """The deployed flows, run in this process as a worker's child would run them."""
 
+import json
+from pathlib import Path
+
 import pytest
-from prefect.flow_engine import run_flow
-from prefect.flows import load_flow_from_entrypoint
+from prefect.blocks.system import Secret
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.states import Running
 
 from nightlap.deployments.deploy import join
@@ -10,25 +13,9 @@ from nightlap.deployments.workers import free_slot
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
 from nightlap.engine.core.home import Home
 from support.command import nightlap
+from support.models import dense
 from support.server import overdue, rows, runs_of, start_run
 from support.suites import CPU_AND_GPU, write_suite
-
-
-@pytest.fixture
-def execute(prefect_api, tmp_path, monkeypatch):
-    """Runs a flow run with the home of its agent, and gives its last state. The warehouse has `home`."""
-    monkeypatch.setenv("NIGHTLAP_ROOT", str(tmp_path))
-
-    def executor(run_id):
-        run = prefect_api.read_flow_run(run_id)
-        deployment = prefect_api.read_deployment(run.deployment_id)
-        with monkeypatch.context() as patch:
-            if deployment.name != "warehouse":
-                patch.setenv("NIGHTLAP_HOME", str(tmp_path / deployment.name))
-            flow = load_flow_from_entrypoint(deployment.entrypoint)
-            return run_flow(flow, flow_run=run, parameters=run.parameters, return_type="state")
-
-    return executor
 
 
 def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, execute, tmp_path):
@@ -46,6 +33,8 @@ def test_a_wrong_parameter_fails_the_run_with_a_sentence(prefect_api, execute, t
     mistakes = [
         ("nightly/cpu", {"workloads": "smoll"}, 'Did you mean "small"?'),
         ("nightly/cpu", {"targets": "card"}, "belongs to other agents"),
+        ("nightly/cpu", {"agent": "box2"}, "Start nightly/box2"),
+        ("nightly/cpu", {"pool": "gpu"}, 'went to the queue "cpu"'),
         ("nightly/cpu", {"suite": "missing.toml"}, "missing.toml"),
         ("bisect/cpu", {"workload": "*", "good": "1.26.0", "bad": "1.27.0"}, "other on host, small on host"),
         ("bisect/cpu", {"workload": "small", "good": "--pre", "bad": "1.27.0"}, "--pre"),
@@ -134,3 +123,37 @@ def test_an_agent_frees_its_own_slot_and_no_other(prefect_api, tmp_path):
     free_slot(prefect_api, "cpu", "cpu")
 
     assert [prefect_api.read_flow_run(run).state_name for run in runs] == ["Crashed", "Running"]
+
+
+def test_the_deployments_that_the_first_release_stored_still_run(prefect_api, execute, tmp_path, home):
+    stored = json.loads(Path(__file__).with_name("deployed_by_1.0.0.json").read_text())
+    # Only for the pools and queues.
+    nightlap("deploy")
+    for each in prefect_api.read_deployments():
+        prefect_api.delete_deployment(each.id)
+    for name, value in stored["secrets"].items():
+        Secret(value=value).save(name, overwrite=True)
+    for fields in stored["deployments"]:
+        fields["schedules"] = [DeploymentScheduleCreate(schedule=each) for each in fields["schedules"]]
+        prefect_api.create_deployment(prefect_api.create_flow_from_name(fields.pop("flow")), **fields)
+    dense(tmp_path / "models" / "small.onnx", batch=1)
+
+    ended = [
+        execute(start_run(prefect_api, name)) for name in ("nightly/cpu", "nightly/gpu", "publish/warehouse")
+    ]
+    refused = execute(start_run(prefect_api, "bisect/cpu", workload="smoll", good="1.26.0", bad="1.27.0"))
+
+    assert [state.name for state in ended] == ["Completed"] * 3
+    assert rows("SELECT workload, agent, status FROM measurements") == [("small", "cpu", "ok")]
+    assert 'Did you mean "small"?' in refused.message
+
+
+def test_a_queued_run_takes_the_newest_suite_whose_old_secrets_are_gone(prefect_api, execute, tmp_path):
+    private = '[[workload]]\nname = "private"\nmodel = "https://me:hunter2@models.invalid/m.onnx"\n'
+    nightlap("deploy", write_suite(tmp_path, more=private))
+    queued = start_run(prefect_api, "nightly/cpu")
+
+    nightlap("deploy", write_suite(tmp_path))
+
+    assert execute(queued).message == "Measurements: 1 ok."
+    assert Secret.load("nightlap-urls").get() == {}

@@ -2,26 +2,32 @@
 
 import shutil
 import signal
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, timedelta
 from itertools import pairwise
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 from prefect.states import Cancelling
 
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
+from nightlap.engine.core.records.base import utc_now
 from nightlap.engine.core.records.measurement import Measurement
 from nightlap.engine.measure.host_lock import host_lock
 from nightlap.tasks.agents import Agent
+from nightlap.warehouse.ingest.service import load_server_view
 from support.command import nightlap
 from support.models import dense
 from support.server import (
     AUTH,
+    PATIENCE_SECONDS,
     final_state,
     is_alive,
     overdue,
     pause_after_one_scheduled_run,
     rows,
+    runs_of,
     start_run,
     using,
     wait_for,
@@ -48,6 +54,10 @@ def measurements(service):
     return [bundle for bundle in bundles if isinstance(bundle, Measurement)]
 
 
+def retries(client):
+    return [run for run in runs_of(client, "nightly/cpu") if "retry" in run.tags]
+
+
 def in_mid_night(client, cpu):
     """Start a night, and wait until `small` is stored and a probe is at work on `endless`."""
     run = start_run(client, "nightly/cpu")
@@ -67,9 +77,14 @@ def test_a_machine_that_dies_frees_its_slot_and_delivers_what_it_finished(prefec
         process.kill()
 
     assert "heartbeats" in final_state(prefect_api, run).message
-    warehouse, cpu = agent("warehouse"), agent("cpu")
+    cpu = agent("cpu").wait_to_say("sent earlier results")
+    cpu.stop()
+    warehouse = agent("warehouse")
     assert wait_for(lambda: rows(WORKLOADS, warehouse.home), "the finished measurement") == [("small",)]
-    assert final_state(prefect_api, start_run(prefect_api, "nightly/cpu", workloads="small")).is_completed()
+    [retry] = wait_for(lambda: retries(prefect_api), "the retry")
+    nightlap("deploy", write_suite(tmp_path))
+    cpu = agent("cpu")
+    assert final_state(prefect_api, retry.id).is_completed()
     wait_for(lambda: len(rows(WORKLOADS, warehouse.home)) == 2, "the next night")
     wait_for(lambda: not Agent("cpu", cpu.home).unconfirmed(), "the receipts")
 
@@ -197,3 +212,73 @@ def test_the_gpu_agent_validates_times_and_races_on_webgpu(prefect_api, agent, t
     query = "SELECT agent, kind, cause FROM findings WHERE kind <> 'stale'"
     found = wait_for(lambda: rows(query, warehouse.home), "the finding")
     assert found == [("gpu", "regression", "model")]
+
+
+def children(service, role):
+    """The server, or the flow runs, that `up` has started."""
+    found = []
+    for process in psutil.Process(service.process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            found += [process] if role in process.cmdline() else []
+    return found
+
+
+def test_a_stuck_night_holds_up_no_check_and_its_crash_is_announced_and_retried_once(
+    start, tmp_path, webhook
+):
+    endless = f'[[workload]]\nname = "endless"\nmodel = "{webhook.trickle_url}"\n'
+    alerts = f'[alerts]\nurls = ["{webhook.url}"]\n'
+    suite, secured = write_suite(tmp_path, more=endless + alerts), {"PREFECT_SERVER_API_AUTH_STRING": AUTH}
+    up = start("server", "up", suite, "--pool", "cpu", "--pool", "warehouse", "--port", 0, env=secured)
+
+    def kill(night):
+        assert webhook.trickling.wait(PATIENCE_SECONDS)
+        webhook.trickling.clear()
+        [process] = (p for p in children(up, "flow") if p.environ().get("PREFECT__FLOW_RUN_ID") == str(night))
+        process.kill()
+        assert final_state(client, night).is_crashed()
+
+    with using(up.api_url) as client:
+        night = start_run(client, "nightly/cpu")
+        assert webhook.trickling.wait(PATIENCE_SECONDS)
+        final_state(client, start_run(client, "publish/warehouse"))
+        assert load_server_view(up.home).agents["cpu"].running_since
+        assert client.read_flow_run(night).state.is_running()
+        assert webhook.messages == []
+
+        kill(night)
+        [retry] = wait_for(lambda: retries(client), "the retry")
+        assert "crashed" in webhook.messages[0]["message"]
+        kill(retry.id)
+        wait_for(
+            lambda: (f := load_server_view(up.home).agents["cpu"].failed) and f.is_retry, "the next check"
+        )
+        assert final_state(client, start_run(client, "publish/warehouse")).is_failed()
+
+        assert (len(retries(client)), len(webhook.messages)) == (1, 1)
+        refused = start_run(client, "nightly/cpu", agent="box2")
+        assert "Start nightly/box2" in final_state(client, refused).message
+        up.wait_to_say("Start nightly/box2")
+        assert [log.message for log in client.read_logs() if "Traceback" in log.message] == []
+
+    [server] = children(up, "server")
+    server.kill()
+    assert up.process.wait(PATIENCE_SECONDS) == 2
+    assert "The Prefect server" in up.output
+    assert "Traceback" not in up.output
+
+
+def test_a_faster_schedule_shows_that_an_agent_is_dead(prefect_api, agent, tmp_path, webhook):
+    alerts = f'[alerts]\nurls = ["{webhook.url}"]\n'
+    nightlap("deploy", write_suite(tmp_path, more=alerts))
+    warehouse, cpu = agent("warehouse"), agent("cpu")
+    assert final_state(prefect_api, start_run(prefect_api, "nightly/cpu")).is_completed()
+    cpu.stop()
+
+    nightlap("deploy", write_suite(tmp_path, more=alerts + EVERY_MINUTE))
+
+    query = "SELECT late_at FROM expected_series WHERE cron = '* * * * *'"
+    [(late_at,)] = wait_for(lambda: rows(query, warehouse.home), "the new schedule")
+    wait_for(lambda: utc_now() > late_at.replace(tzinfo=UTC), "the night to be late")
+    assert final_state(prefect_api, start_run(prefect_api, "publish/warehouse")).is_failed()
+    assert [message["title"] for message in webhook.messages] == ["nightlap: 1 stale series"]

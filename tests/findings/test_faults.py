@@ -88,8 +88,8 @@ def test_a_budget_is_broken_at_once_and_recovers_with_the_next_measurement(timel
 
 
 def test_a_silent_series_goes_stale_after_its_grace_and_recovers_with_a_result(timeline):
-    assert timeline.hold(2, workloads=["a", "b"]).check(hours_later=30) == []
-    stale = timeline.check(hours_later=37)
+    assert timeline.hold(2, workloads=["a", "b"]).check(hours_later=25.9) == []
+    stale = timeline.check(hours_later=26.1)
     assert summary(stale) == [("stale", "unknown", "open")] * 2
     assert stale[0].group == stale[1].group is not None
     assert timeline.check(hours_later=200) == [finding.but(new=False) for finding in stale]

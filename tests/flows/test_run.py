@@ -41,7 +41,7 @@ def test_a_run_needs_no_server_and_prints_only_its_results(tmp_path, home):
         assert database.execute("SELECT state_name FROM flow_run").fetchall() == [("Completed",)] * 2
     outline = ["fetch small for", "validate small on", "benchmark small on", "save small on"]
     assert {f"{step} onnxruntime" for step in outline} < set(tasks)
-    assert {"check", "report", "alert"} < set(tasks)
+    assert {"append", "detect", "check", "report", "alert"} < set(tasks)
     assert set(tasks.values()) == {"Completed"}
 
 

@@ -7,6 +7,8 @@ an order over nulls, so each check that needs a value also says that it isn't nu
 # Great Expectations documents these names but doesn't mark them as exported.
 # mypy: disable-error-code="attr-defined"
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -35,9 +37,10 @@ class Check:
     fix: str
 
 
-def gate_checks(limits: Limits, now: datetime) -> list[Check]:
+def gate_checks(limits: Limits, now: datetime, night_problems: Mapping[str, str] = {}) -> list[Check]:
     return [
         _has_measurements(),
+        _nights(night_problems),
         _completeness(now),
         _no_open("freshness", "stale", "Every scheduled series was measured when it was due."),
         _uniqueness(),
@@ -60,6 +63,16 @@ def _has_measurements() -> Check:
         "SELECT measurement_id FROM measurements LIMIT 1",
         [gxe.ExpectTableRowCountToBeBetween(min_value=1, description="it is empty")],
         "Add some with `nightlap run` or `nightlap import`, or give the right --home.",
+    )
+
+
+def _nights(problems: Mapping[str, str]) -> Check:
+    return Check(
+        "nights",
+        "Each deployed agent's latest night began when it was due, and ran to its end.",
+        f"""SELECT key AS series, value ->> '$' AS problem FROM json_each({literal(json.dumps(problems))})""",
+        [gxe.ExpectColumnValuesToBeNull(column="problem", description="{problem}")],
+        "This passes again once the agent's series have been measured.",
     )
 
 

@@ -1,22 +1,16 @@
 """Findings from a schedule: a series whose result is overdue."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from ..ingest.expected import next_due
-from ..storage.connection import Row
+from ..storage.connection import Row, naive_utc
 from .finding import Finding, finding_id
 from .series import SeriesHistory
 
-MAX_GRACE = timedelta(hours=12)
-
 
 def is_overdue(expected: Row, now: datetime) -> bool:
-    """Whether a row of `expected_series` is late by half its schedule's period, or by 12 hours."""
-    due_at: datetime | None = expected["due_at"]
-    if due_at is None or expected["optional"] or (late := now - due_at.replace(tzinfo=UTC)) <= timedelta(0):
-        return False
-    following = next_due(expected["cron"], expected["timezone"], due_at)
-    return late > (min((following - due_at.replace(tzinfo=UTC)) / 2, MAX_GRACE) if following else MAX_GRACE)
+    """Of a row of `expected_series`."""
+    late_at: datetime | None = expected["late_at"]
+    return late_at is not None and not expected["optional"] and naive_utc(now) > late_at
 
 
 def stale_finding(series: SeriesHistory, now: datetime) -> Finding | None:

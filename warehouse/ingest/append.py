@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from ...engine.core.bundles import SUFFIX, CorruptBundle, bundle_id, read_bundle
+from ...engine.core.bundles import SUFFIX, CorruptBundle, bundle_id, read_bundle, runs_in_progress
 from ...engine.core.errors import UserError
 from ...engine.core.home import Home
 from ...engine.core.records.base import utc_now
@@ -56,7 +56,7 @@ def append(warehouse: Warehouse, now: datetime | None = None) -> int:
     warehouse.warnings += [reason for reason in left if reason not in warehouse.warnings]
     refresh_exclusions(db, home, now or utc_now())
     apply_renames(db)
-    refresh_expected(db)
+    refresh_expected(db, home)
     added = _count_measurements(db) - before
     warehouse.ingested += added
     return added
@@ -76,13 +76,17 @@ def _ingest(db: DuckDBPyConnection, home: Home) -> list[str]:
     """Returns why any files were left where they are, to be tried again next time."""
     all_left = []
     done = dict(db.sql("SELECT path, digest FROM stored.ingested").fetchall())
-    for folder, names in _bundle_folders(home):
+    # Half of a night would look like a broken one. A night may begin or end while its files are listed.
+    running = runs_in_progress(home)
+    folders = list(_bundle_folders(home))
+    running |= runs_in_progress(home)
+    for folder, names in folders:
         # Names are compared rather than times, which would miss a file after the clock steps back.
         key, digest = str(folder.relative_to(home.root)), _digest(names)
         if done.get(key) != digest:
-            left = _ingest_bundles(db, home, [folder / name for name in names])
+            left = _ingest_bundles(db, home, [folder / name for name in names], running)
             all_left += left
-            if not left:
+            if not left and not running:
                 _mark(db, key, _digest([name for name in names if (folder / name).exists()]))
     for path in sorted(imports_folder(home).glob("[!.]*.parquet")):
         if (key := str(path.relative_to(home.root))) not in done:
@@ -120,12 +124,14 @@ def _known(db: DuckDBPyConnection, ids: list[str]) -> set[str]:
     return {found for (found,) in db.execute(query, [json.dumps(ids)]).fetchall()}
 
 
-def _ingest_bundles(db: DuckDBPyConnection, home: Home, paths: list[Path]) -> list[str]:
+def _ingest_bundles(db: DuckDBPyConnection, home: Home, paths: list[Path], running: set[str]) -> list[str]:
     known = _known(db, [bundle_id(path) for path in paths if path.name.isascii()])
     left: list[str] = []
     batch: list[_Pending] = []
     weight = 0
     for pending in _read(home, [path for path in paths if bundle_id(path) not in known], left):
+        if pending.row["run_id"] in running:
+            continue
         batch.append(pending)
         weight += _ROW_SAMPLES + pending.row.get("sample_count", 0)
         if weight >= _BATCH_SAMPLES:
