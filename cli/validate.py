@@ -19,7 +19,7 @@ def command(
     Parameters
     ----------
     sources
-        Suites, .onnx files, test folders, archives, URLs or hf://owner/repo/file.
+        Suites, .onnx or .ort files, test folders, archives, URLs or hf://owner/repo/file.
     """
     from ..api.measuring import validate
     from .render.output import print_json, print_problems
@@ -35,13 +35,14 @@ def command(
 
 
 def _print(measurements: Sequence["Measurement"]) -> None:
-    from .render.measurements import print_notes, status_text
+    from .render.measurements import limit_text, print_notes, status_text
     from .render.output import out, table
 
-    listing = table("workload", "target", "status", "reference", *ERRORS, right=ERRORS)
+    listing = table("workload", "target", "status", "reference", *ERRORS, "limit", right=ERRORS)
     for each in measurements:
         row = each.summary()
         errors = ("" if row[key] is None else f"{row[key]:.2g}" for key in ERRORS.values())
-        listing.add_row(each.workload, each.target, status_text(each), row["reference"] or "", *errors)
+        limit = limit_text(each.validation) if each.validation else ""
+        listing.add_row(each.workload, each.target, status_text(each), row["reference"] or "", *errors, limit)
     out.print(listing)
     print_notes(measurements)

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -87,6 +88,12 @@ class Adapter(ABC):
     def profile(self) -> list[CallProfile]:
         """One entry for each call since a load with `profiling`; none if the nodes can't be timed."""
         return []
+
+
+def is_ort_format(model: Path) -> bool:
+    """By its content, since a download or a baseline's copy has another name."""
+    with model.open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
 
 
 def unknown_option(table: str, key: str, valid: Iterable[str]) -> Refusal:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .adapter import Refusal
 from .device_errors import device_refusal
+from .host_errors import host_refusal
 from .values import dump_values
 from .worker import Worker
 
@@ -33,7 +34,11 @@ def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any], on_
     except Exception as error:
         # Each runtime has error classes of its own, and they change between releases.
         said = str(error) or type(error).__name__
-        meant = (device_refusal(said) if on_device else None) or Refusal("unsupported", said)
+        meant = (
+            (device_refusal(said) if on_device else None)
+            or host_refusal(said)
+            or Refusal("unsupported", said)
+        )
         _send(stream, {"status": meant.status, "reason": str(meant)})
     else:
         if method == "run":

@@ -13,6 +13,7 @@ from ...engine.core.records.metrics import STATISTICS
 from ...engine.core.records.timing import Statistics
 from ...engine.core.records.validation import TensorInfo, Validation
 from ...engine.stats.speedups import speedups
+from ...engine.validation.outputs import worst
 from ...engine.validation.validate import REFERENCE_NAMES
 from .output import out, print_csv, table
 
@@ -81,6 +82,12 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
 
 def status_text(measurement: Measurement) -> Text:
     return Text(measurement.status, _STYLES.get(measurement.status, "red"))
+
+
+def limit_text(validation: Validation) -> str:
+    """The limit of the output that failed, or else of the one that was furthest off."""
+    check = worst("", validation.outputs)
+    return f"{check.tolerance}; widened from {check.widened_from}" if check.widened_from else check.tolerance
 
 
 def figure(value: float | None) -> str:
@@ -215,4 +222,5 @@ def _tensors(tensors: Sequence[TensorInfo]) -> str:
 def _checked(validation: Validation, max_abs_error: float | None) -> str:
     doubt = "" if validation.independent else " (not independent)"
     error = "" if max_abs_error is None else f", largest error {max_abs_error:.2g}"
-    return f"against {REFERENCE_NAMES[validation.reference]}{doubt}{error}"
+    limit = f" (limit: {limit_text(validation)})" if error else ""
+    return f"against {REFERENCE_NAMES[validation.reference]}{doubt}{error}{limit}"

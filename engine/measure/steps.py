@@ -139,7 +139,7 @@ class Pipeline:
                 self._environments[target.name] = self._fetched("resolving the environment", install)
             environment = _unless_failed(self._environments[target.name])
             if self._latest is None or self._latest[0] != workload:
-                download = partial(prepare, workload, self.listener.download)
+                download = partial(prepare, workload, self.listener.download, self.listener.step)
                 self._latest = workload, self._fetched("preparing the model", download)
             return ReadyBuild(_unless_failed(self._latest[1]), target, environment)
 

@@ -11,6 +11,7 @@ import onnx
 from numpy.typing import NDArray
 
 from ...probe.evaluator.functions import inlined
+from .model_file import parse_model
 from .prepared import ModelFile
 
 # Shapes, axes and offsets are far smaller than this; anything larger is a weight.
@@ -25,7 +26,7 @@ def outline(model: ModelFile) -> onnx.ModelProto:
 
 @lru_cache(maxsize=4)
 def _outline(path: Path, sha256: str) -> onnx.ModelProto:
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    model = parse_model(path)
     for _, tensor in named_constants(model.graph):
         if math.prod(tensor.dims) > LARGEST_CONSTANT:
             for field in DATA_FIELDS:

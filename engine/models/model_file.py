@@ -9,15 +9,19 @@ from typing import Any, TypeVar
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto
 
+from ...probe.adapter import is_ort_format
 from ..core.errors import NotMeasured
 from ..core.files import sha256_of
 from ..core.records.base import fingerprint
 from .external_data import check_external_file, external_extents
+from .ort_format import read_ort_model
 from .prepared import ModelFile
 from .signatures import refuse_empty, refuse_other_format, refuse_placeholder
 
 MAX_MODEL_BYTES = 2**31 - 1
 """Protobuf's limit for one message."""
+DEEPEST_SUBGRAPH = 31
+"""Protobuf reads messages 100 deep, and each subgraph takes three levels."""
 _CLOCK_TICK_SECONDS = 2
 """The coarsest file times in use (FAT). A younger file could change again and keep its time."""
 
@@ -66,8 +70,14 @@ def read_model(path: Path) -> ModelProto:
             "invalid", f"{path} is over ONNX's limit of 2 GiB for one file. Save it with external data."
         )
     try:
-        model = ModelProto.FromString(path.read_bytes())
-    except DecodeError:
+        model = parse_model(path)
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise NotMeasured(
+                "invalid",
+                f"{path} is nested too deeply: protobuf, and so every runtime, reads If, Loop and Scan at "
+                f"most {DEEPEST_SUBGRAPH} deep. Flatten its control flow, and export it again.",
+            ) from None
         model = ModelProto()
     if _is_damaged(model):
         raise NotMeasured(
@@ -82,6 +92,11 @@ def read_model(path: Path) -> ModelProto:
             "invalid", f'{path} is a broken graph: no node, input or weight gives "{lost}". Export it again.'
         )
     return model
+
+
+def parse_model(path: Path) -> ModelProto:
+    """Like `read_model`, for a file that has been checked."""
+    return read_ort_model(path) if is_ort_format(path) else ModelProto.FromString(path.read_bytes())
 
 
 def _never_made(graph: GraphProto) -> str | None:

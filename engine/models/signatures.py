@@ -14,7 +14,6 @@ _OTHER_FORMATS = {
     b"GGUF": "a GGUF file. Give the ONNX export of the model",
     b"\x93NUMPY": "a NumPy array",
 }
-_FLATBUFFERS = {b"ORTM": "onnxruntime's own .ort format", b"TFL3": "TensorFlow Lite's format"}
 
 
 def refuse_placeholder(path: Path) -> None:
@@ -41,8 +40,10 @@ def refuse_other_format(path: Path) -> None:
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise NotMeasured("invalid", f"{path} is not an ONNX model: it is {description}.")
-    if other := _FLATBUFFERS.get(head[4:8]):
-        raise NotMeasured("invalid", f"{path} is in {other}. Give the model as an .onnx file.")
+    if head[4:8] == b"TFL3":
+        raise NotMeasured(
+            "invalid", f"{path} is in TensorFlow Lite's format. Give the model as an .onnx file."
+        )
 
 
 def is_compressed(path: Path) -> bool:

@@ -24,6 +24,16 @@ _NOISE = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_UNSUPPORTED = re.compile(
+    r"not (yet |currently )?(be )?(supported|implemented)|unsupported|only support"
+    r"|(does not|doesn't) support",
+    re.IGNORECASE,
+)
+
+
+def says_unsupported(message: str) -> bool:
+    """Whether a runtime tells of a limit of its own, which no other input would get round."""
+    return _UNSUPPORTED.search(message) is not None
 
 
 def one_line(message: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..core.errors import NotMeasured
 
+MODEL_SUFFIXES = (".onnx", ".ort")
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip")
 ARCHIVE_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
 _DATA_SET = re.compile(r"test_data(?:_set)?_?(\d+)")
@@ -18,13 +19,13 @@ _TOOL_FOLDERS = {"__MACOSX", "__pycache__", "lost+found", "node_modules", "site-
 
 
 def find_models(folder: Path) -> list[Path]:
-    """The test folders, `.onnx` files and archives at or below a folder, in natural order."""
+    """The test folders, model files and archives at or below a folder, in natural order."""
     return _find_models(folder, set())
 
 
 def model_in(folder: Path) -> Path:
     """The one model file that a folder stands for."""
-    models = [path for path in _entries(folder) if _is_model(path)]
+    models = _model_files(folder)
     if len(models) == 1:
         return models[0]
     for name in _MAIN_MODELS:
@@ -59,11 +60,11 @@ def _find_models(folder: Path, visited: set[Path]) -> list[Path]:
     except PermissionError:
         # It may hold models, so it gets a status of its own, which names the cause.
         return [folder]
-    found = []
+    found, models = list[Path](), set(_model_files(folder))
     for path in _entries(folder):
         if path.is_dir():
             found += _find_models(path, visited)
-        elif _is_model(path) or (is_archive(path) and _may_hold_a_model(path)):
+        elif path in models or (is_archive(path) and _may_hold_a_model(path)):
             found.append(path)
     return found
 
@@ -73,15 +74,18 @@ def _may_hold_a_model(archive: Path) -> bool:
     try:
         if archive.suffix.lower() == ".zip":
             with zipfile.ZipFile(archive) as zipped:
-                return any(name.lower().endswith(".onnx") for name in zipped.namelist())
+                return any(name.lower().endswith(MODEL_SUFFIXES) for name in zipped.namelist())
         with tarfile.open(archive) as tarred:
-            return any(member.name.lower().endswith(".onnx") for member in tarred)
+            return any(member.name.lower().endswith(MODEL_SUFFIXES) for member in tarred)
     except (*ARCHIVE_DAMAGE, OSError, UnicodeError, NotImplementedError):
         return True
 
 
-def _is_model(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()
+def _model_files(folder: Path) -> list[Path]:
+    """`.ort` files are converted from `.onnx` ones and saved beside them, so they count only alone."""
+    files = [path for path in _entries(folder) if not path.is_dir()]
+    kinds = ([path for path in files if path.suffix.lower() == suffix] for suffix in MODEL_SUFFIXES)
+    return next(filter(None, kinds), [])
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -12,6 +12,12 @@ from ..core.records.base import fingerprint
 
 _LONGEST_VALUE = 40
 _SUFFIXES = re.compile(r"\.(onnx|zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+_HUB = re.compile(
+    r"(hf://|https://huggingface\.co/)((models|datasets|spaces)/)?(?P<owner>[^/]+)/(?P<repo>[^/@]+)"
+    r"((@|/resolve/)(refs/\w+/)?[^/]+)?/(?P<file>[^?]+).*"
+)
+# What exporters call their files and folders, whatever the model.
+_COMMON = re.compile(r"model|encoder|decoder|embed_tokens|^(main|onnx|transformer|unet|vocoder)$")
 
 
 def full_name(name: str, params: Mapping[str, Any]) -> str:
@@ -29,7 +35,38 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def source_names(sources: Sequence[str]) -> list[str]:
-    """A name for each of these distinct paths and URLs. Parent folders settle a clash."""
+    """A name for each of these distinct paths and URLs. A common name on the Hub gets its repository's."""
+    names = short_names(sources)
+    for index, (source, name) in enumerate(zip(sources, names, strict=True)):
+        if (
+            (hub := _HUB.fullmatch(source))
+            and "/" not in name
+            and name != hub["repo"]
+            and _COMMON.search(name)
+        ):
+            names[index] = hub["repo"] if name in ("onnx", "main") else f"{hub['repo']}/{name}"
+    return names if len(set(names)) == len(names) else short_names(sources)
+
+
+def name_in_home(source: str, name: str, measured: Mapping[str, str]) -> str:
+    """The name for a Hub model's series, given each stored workload's latest source.
+
+    A series keeps the short name that it began with, and a new one never joins another model's.
+    """
+    if not (hub := _HUB.fullmatch(source)):
+        return name
+    others = {workload: found for workload, stored in measured.items() if (found := _HUB.fullmatch(stored))}
+    same = {
+        w: other.group("owner", "repo", "file") == hub.group("owner", "repo", "file")
+        for w, other in others.items()
+    }
+    if same.get(short := short_names([source])[0]) and not same.get(name):
+        return short
+    return name if same.get(name, True) else f"{hub['owner']}/{name}"
+
+
+def short_names(sources: Sequence[str]) -> list[str]:
+    """Each file's own name. Parent folders settle a clash."""
     parts = [_name_parts(source) for source in sources]
     depths = [1] * len(parts)
     while True:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onnx import ValueInfoProto
 
+from ...probe.adapter import is_ort_format
 from ...probe.values import Value, read_values
 from ..core.errors import NotMeasured
 from ..core.home import Home
@@ -18,6 +19,7 @@ from ..core.records.validation import Reference
 from ..core.statuses import Status
 from ..models.backend_tests import FolderTolerances, write_tolerances
 from ..models.graph import fed_inputs, outline
+from ..models.model_file import parse_model
 from ..models.pb_files import write_pb
 from ..models.prepare import prepare
 from ..models.prepared import Prepared, Progress
@@ -82,6 +84,8 @@ def export(
 def _write_folder(prepared: Prepared, folder: Path, home: Home) -> Exported:
     model, graph = prepared.model, outline(prepared.model).graph
     _copy(model.path, folder / "model.onnx")
+    if is_ort_format(model.path):
+        (folder / "model.onnx").write_bytes(parse_model(model.path).SerializeToString())
     for file in model.external_data:
         _copy(file, folder / file.relative_to(model.path.parent))
     write_tolerances(folder, _tolerances(prepared))
@@ -103,7 +107,7 @@ def _copy(source: Path, to: Path) -> None:
 
 
 def _tolerances(prepared: Prepared) -> FolderTolerances:
-    """What judged the workload must judge its folder, or that could read back as a mismatch."""
+    """The folder needs the tolerances of the workload, or it could read back as a mismatch."""
     model, workload, keys = prepared.model, prepared.workload, set(Tolerance.model_fields)
     overall = workload.tolerance if workload.tolerance != Tolerance() else model.tolerance or Tolerance()
     own = {name: each.model_dump(include=keys, exclude_none=True) for name, each in workload.outputs.items()}

@@ -1,7 +1,7 @@
 """Running a build on every data set, and checking whether its outputs are right."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import get_args
 
@@ -16,9 +16,9 @@ from ..core.statuses import Status
 from ..models.dtypes import describe, is_float
 from ..models.graph import outline
 from ..models.prepared import ReadyBuild
-from ..runtimes.probes import Loaded, shared_probe
 from .checker import NODE_BY_NODE, Checker, OutputResult
 from .divergence import locate
+from .observing import Observed, observe
 from .outputs import compare, worst
 from .tolerances import OutputTolerance, output_tolerances
 from .traits import Traits, output_traits
@@ -45,21 +45,13 @@ class ValidationResult:
     device: Device | None = None
 
 
-@dataclass(frozen=True)
-class Observed:
-    loaded: Loaded
-    outputs: list[dict[str, Value]]
-    """For each data set."""
-    on_other_inputs: dict[str, Value] | None
-
-
 def validate(
     ready: ReadyBuild, home: Home, *, diagnose: bool = False, run_id: str | None = None
 ) -> ValidationResult:
     """Never raises `NotMeasured`. Outputs that were frozen in the run `run_id` prove nothing within it."""
     prepared = ready.prepared
     try:
-        observed = _observe_twice_if_crashed(ready)
+        observed = observe(ready)
         traits = output_traits(outline(prepared.model))
         checker = partial(
             Checker, ready, traits, output_tolerances(prepared, ready.target, traits), home, run_id
@@ -98,30 +90,6 @@ def _mixed(placement: Placement | None) -> list[str]:
     if not placement or not placement.mixed:
         return []
     return [f"Mixed: {placement.cpu_share:.0%} of the nodes ran on the CPU, as allow_cpu_nodes permits."]
-
-
-def _observe_twice_if_crashed(ready: ReadyBuild) -> Observed:
-    try:
-        return _observe(ready)
-    except NotMeasured as error:
-        if error.status != "crashed":
-            raise
-    # An earlier model may have corrupted the shared process. Its replacement is fresh.
-    return _observe(ready)
-
-
-def _observe(ready: ReadyBuild) -> Observed:
-    prepared, workload = ready.prepared, ready.prepared.workload
-    with shared_probe(ready.environment, workload.timing.timeout_seconds) as probe:
-        loaded = probe.load(prepared.model.path, ready.target)
-        # Other inputs go first, so that a runtime that keeps a stale result is caught.
-        other = (
-            probe.run(prepared.timed_inputs[1], workload.chunk_rows) if prepared.timed_inputs[1:] else None
-        )
-        outputs = [probe.run(data_set.inputs, workload.chunk_rows) for data_set in prepared.data_sets]
-        # Only a run shows whether the CPU's nodes did real work.
-        loaded = replace(loaded, placement=probe.placement())
-    return Observed(loaded, outputs, other)
 
 
 def _verdict(results: Sequence[OutputResult], data_sets: int) -> tuple[Status, str | None]:

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from ..adapter import Refusal, Settings, captured_log, unknown_option
+from ..adapter import Refusal, Settings, captured_log, is_ort_format, unknown_option
 from ..device_errors import device_refusal
 from .options import as_text, session_options
 
@@ -34,6 +34,7 @@ _NO_PROVIDER = re.compile(
 
 def open_session(model: Path, settings: Settings) -> Any:
     options = session_options(settings)
+    options.add_session_config_entry("session.load_model_format", "ORT" if is_ort_format(model) else "ONNX")
     if settings.profiling:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(tempfile.gettempdir()) / "profile")

@@ -156,3 +156,18 @@ def test_a_graph_that_reads_a_value_which_nothing_gives_is_invalid(tmp_path, rea
     nodes = [helper.make_node("Add", ["x", reads], [makes])]
     path = save_model(tmp_path / "net.onnx", nodes, [tensor("x", [2])], [tensor("y", [2])])
     assert f'gives "{lost}"' in refusal(path)
+
+
+@pytest.mark.parametrize(("depth", "too_deep"), [(31, False), (32, True), (60, True)])
+def test_a_model_that_is_nested_too_deeply_is_told_the_limit(tmp_path, depth, too_deep):
+    model = onnx.ModelProto(ir_version=8, opset_import=[onnx.helper.make_opsetid("", 17)])
+    graph = model.graph
+    for _ in range(depth):
+        graph.output.append(tensor("y", [2]))
+        graph = graph.node.add(op_type="If", output=["y"]).attribute.add(name="then_branch").g
+    graph.output.append(tensor("y", [2]))
+    (path := tmp_path / "deep.onnx").write_bytes(model.SerializeToString())
+    if too_deep:
+        assert "at most 31 deep" in refusal(path)
+    else:
+        assert model_file.read_model(path) == model

@@ -1,6 +1,5 @@
 """Trying plans on onnxruntime until one runs, and saying what to add when none does."""
 
-import re
 import shlex
 import tempfile
 import time
@@ -13,6 +12,7 @@ import numpy as np
 from ....probe.values import Value, write_values
 from ...core.errors import NotMeasured
 from ...runtimes.probes import Probe
+from ...runtimes.reasons import says_unsupported
 from ...runtimes.unoptimised import unoptimised_reference
 from ...suite.workload import Workload
 from ..dtypes import is_float, is_integer
@@ -21,10 +21,6 @@ from .guesses import POSITIVE
 from .plans import InputPlan
 from .signature import toml_key
 
-# These are the runtime's own limits, which no other input would fix.
-RUNTIME_LIMIT = re.compile(
-    r"not (yet |currently )?(be )?(supported|implemented)|unsupported|only support", re.I
-)
 # Timing takes over a hundred runs, so sizes that nobody chose aren't worth more than this for one.
 RUN_SECONDS = 10
 SHARE_OF_TIMEOUT = 1 / 30
@@ -51,7 +47,7 @@ def first_that_runs(
         return slow.plan
     except NotMeasured:
         return first
-    if found or not trials.failure or RUNTIME_LIMIT.search(trials.failure):
+    if found or not trials.failure or says_unsupported(trials.failure):
         return found or first
     raise NotMeasured("invalid", _advice(first, trials.failure))
 

@@ -1,15 +1,18 @@
 """Outputs from the patched reference evaluator, within a time limit and through the cache."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 
+from ....probe.adapter import is_ort_format
 from ....probe.values import Value, read_values
 from ...core.errors import NotMeasured
 from ...core.files import sha256_of
 from ...models.graph import attribute
+from ...models.model_file import parse_model
 from ...models.prepared import DataSet, Prepared
 from ...models.value_cache import keep_values, recall, remember
 from ...runtimes.environment import host_environment
@@ -70,8 +73,12 @@ def evaluated(prepared: Prepared, data_set: DataSet, *, widened: bool = False) -
 
 
 def _evaluate(prepared: Prepared, data_set: DataSet, widened: bool) -> dict[str, Value]:
-    with evaluator(prepared.model.path, prepared.workload, widened=widened) as probe:
-        return probe.run(data_set.inputs)
+    with tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
+        if is_ort_format(path := prepared.model.path):
+            path = Path(folder, "model.onnx")
+            path.write_bytes(parse_model(prepared.model.path).SerializeToString())
+        with evaluator(path, prepared.workload, widened=widened) as probe:
+            return probe.run(data_set.inputs)
 
 
 # The operators on which the evaluator's word stands against onnxruntime's. Their definitions are short,

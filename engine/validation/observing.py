@@ -1,0 +1,117 @@
+"""Running a build on its data sets, and telling a runtime's failure from a feature that it lacks."""
+
+from dataclasses import dataclass, replace
+
+import onnx
+
+from ...probe.adapter import is_ort_format
+from ...probe.values import Value
+from ..core.errors import NotMeasured
+from ..models.graph import all_nodes, outline, subgraphs
+from ..models.prepared import ReadyBuild
+from ..runtimes.probes import Loaded, Probe, shared_probe
+from ..runtimes.reasons import one_line, says_unsupported
+
+
+@dataclass(frozen=True)
+class Observed:
+    loaded: Loaded
+    outputs: list[dict[str, Value]]
+    """For each data set."""
+    on_other_inputs: dict[str, Value] | None
+
+
+class _FailedRun(NotMeasured):
+    """The runtime took the model, and then raised an error on its inputs."""
+
+
+def observe(ready: ReadyBuild) -> Observed:
+    """Raises `NotMeasured`. `unsupported` fails nothing, so it is kept for what the runtime really lacks."""
+    try:
+        return _observe_twice_if_crashed(ready)
+    except NotMeasured as error:
+        if error.status != "unsupported":
+            raise
+        raise _explained(ready, error) from error
+
+
+def _explained(ready: ReadyBuild, error: NotMeasured) -> NotMeasured:
+    runtime = ready.target.runtime
+    if runtime != "onnxruntime" and is_ort_format(ready.prepared.model.path):
+        return NotMeasured(
+            "unsupported", f"Only onnxruntime reads the .ort format. Give {runtime} the .onnx file."
+        )
+    if _runs_unoptimised(ready):
+        reason = f"The model runs with graph optimisation off, so an optimiser breaks it: {error.reason}"
+        return NotMeasured("crashed", reason)
+    if runtime == "onnxruntime" and (breach := _breach(outline(ready.prepared.model))):
+        return NotMeasured(
+            "invalid", f"The model breaks ONNX's own rules. Export it again. {one_line(breach)}"
+        )
+    # These two find a kernel for each node as they load, where OpenCV waits for the first run.
+    if (
+        isinstance(error, _FailedRun)
+        and runtime in ("onnxruntime", "openvino")
+        and not says_unsupported(error.reason)
+    ):
+        return NotMeasured("crashed", f"{runtime} loads the model, but fails on these inputs: {error.reason}")
+    return NotMeasured(error.status, error.reason)
+
+
+def _breach(model: onnx.ModelProto) -> str | None:
+    """What is wrong with the first standard node that doesn't fit its schema."""
+    context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+    context.ir_version, context.opset_imports = (
+        model.ir_version,
+        {o.domain: o.version for o in model.opset_import},
+    )
+    if (opset := context.opset_imports.get("", 0)) > onnx.defs.onnx_opset_version():
+        return None
+    for node in all_nodes(model.graph):
+        if (
+            not node.domain
+            and onnx.defs.has(node.op_type, opset)
+            and node.op_type != "Constant"
+            and not subgraphs(node)
+        ):
+            try:
+                onnx.checker.check_node(node, context)
+            except onnx.checker.ValidationError as error:
+                return str(error).partition("==>")[0]
+    return None
+
+
+def _runs_unoptimised(ready: ReadyBuild) -> bool:
+    try:
+        _observe(ready, optimise=False)
+    except NotMeasured:
+        return False
+    return True
+
+
+def _observe_twice_if_crashed(ready: ReadyBuild) -> Observed:
+    try:
+        return _observe(ready)
+    except NotMeasured as error:
+        if error.status != "crashed":
+            raise
+    # An earlier model may have corrupted the shared process. Its replacement is fresh.
+    return _observe(ready)
+
+
+def _observe(ready: ReadyBuild, *, optimise: bool = True) -> Observed:
+    with shared_probe(ready.environment, ready.prepared.workload.timing.timeout_seconds) as probe:
+        loaded = probe.load(ready.prepared.model.path, ready.target, optimise=optimise)
+        try:
+            return _run(ready, probe, loaded)
+        except NotMeasured as error:
+            raise _FailedRun(error.status, error.reason) from error
+
+
+def _run(ready: ReadyBuild, probe: Probe, loaded: Loaded) -> Observed:
+    prepared, chunk_rows = ready.prepared, ready.prepared.workload.chunk_rows
+    # Other inputs go first, so that a runtime that keeps a stale result is caught.
+    other = probe.run(prepared.timed_inputs[1], chunk_rows) if prepared.timed_inputs[1:] else None
+    outputs = [probe.run(data_set.inputs, chunk_rows) for data_set in prepared.data_sets]
+    # Only a run shows whether the CPU's nodes did real work.
+    return Observed(replace(loaded, placement=probe.placement()), outputs, other)
