@@ -1,37 +1,59 @@
-"""`compare`: two models, or one model on two targets."""
+"""`compare`: two models, one model on two targets, or a whole suite against a target or a commit."""
 
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from pydantic import Field
 
 from ..engine.core.errors import UserError
-from ..engine.core.home import Home
+from ..engine.core.records.answers import Answers, QualityChange
 from ..engine.core.records.build import Build
-from ..engine.core.records.metrics import MetricChange
+from ..engine.core.records.metrics import Metric, MetricVerdict
 from ..engine.core.records.race import OperatorChange, Race, Side, Verdict
-from ..engine.core.statuses import EXIT_FAILED, EXIT_OK, Status, status_exit
+from ..engine.core.statuses import EXIT_FAILED, EXIT_OK, Status
 from ..engine.measure.races import compare as races
+from ..engine.measure.races.compare import Comparison, State, Terms
 from ..engine.measure.races.race import OnProgress
+from ..engine.measure.races.suites import Match, compare_suites, match_series
+from ..engine.models.snapshots import Snapshot, repository_of, snapshot_folder
 from ..engine.suite.names import source_names
+from ..engine.suite.sources import is_suite
 from ..engine.suite.suite import Series, Suite
 from .arguments import Flags, Source, overrides_of, public_call, suite_of
-from .racing import checked_budget, effort_of, only_one, parse_min_change, some
+from .racing import only_one, some, terms_of
 from .results import CommandResult, Result
 
 
 class SideResult(Result):
     workload: str
     target: str
-    status: Status
+    status: Status | None
     reason: str | None
     warnings: list[str]
     build: Build | None
     median_ms: float | None
 
 
-class ComparisonResult(CommandResult):
-    """The keys are the same whether or not there was a race."""
+class MetricResult(Result):
+    """`low` and `high` bound the ratio or, where the metric is compared by difference, new minus old."""
 
+    metric: Metric
+    verdict: MetricVerdict
+    ratio: float | None
+    low: float
+    high: float
+    old: float
+    new: float
+
+
+class ComparisonResult(CommandResult):
+    """The keys are the same whether or not there was a race. A suite has those of its worst series."""
+
+    workload: str
+    target: str
+    state: State
     verdict: Verdict | None
     ratio: float | None
     low: float | None
@@ -39,9 +61,26 @@ class ComparisonResult(CommandResult):
     old: SideResult
     new: SideResult
     operators: list[OperatorChange]
-    metrics: dict[str, MetricChange]
+    metrics: dict[str, MetricResult]
+    answers: Answers | None
+    answers_reason: str | None
+    quality: QualityChange | None
     reason: str | None
-    record: races.Comparison = Field(exclude=True, repr=False)
+    warnings: list[str]
+    doubts: list[str]
+    """What `strict` fails on."""
+    comparisons: "list[ComparisonResult] | int | None"
+    """For a suite, each series' result, the worst first. Otherwise, how many races the 95% holds for."""
+    record: Comparison = Field(exclude=True, repr=False)
+
+
+class SuiteComparisonResult(ComparisonResult):
+    comparisons: list[ComparisonResult]
+    base: str | None
+    """The commit that the old side came from."""
+    unchanged: list[dict[str, str]]
+    added: list[dict[str, str]]
+    removed: list[dict[str, str]]
 
 
 @public_call()
@@ -50,82 +89,148 @@ def compare(
     model2: Source | None = None,
     /,
     *,
+    base: str | None = None,
+    strict: bool = False,
     min_change: str | float | None = None,
     budget: float | None = None,
     home: Source | None = None,
     progress: OnProgress = lambda doing: None,
     **flags: Unpack[Flags],
 ) -> ComparisonResult:
-    """Race `model2` against `model`, or `model` on two `targets`, as `nightlap compare` does."""
-    change, seconds = parse_min_change(min_change), checked_budget(budget)
-    suite, old, new = _sides(model, model2, flags)
-    comparison = races.compare(
-        old,
-        new,
-        Home.locate(home),
-        min_change=change or new[0].threshold or suite.detection.min_change,
-        budget_seconds=seconds or suite.detection.race_seconds,
-        effort=effort_of(flags),
-        listener=progress,
-    )
-    return _result(comparison)
+    """Race `model2` against `model`, or `model` on two `targets` or against `base`, as the command does."""
+    terms = terms_of(min_change, budget, home, progress, flags)
+    if base is not None:
+        if model2 is not None:
+            raise UserError("--base takes the old side from git, so give one source, and not two.")
+        return _against_commit(model, base, strict, terms, flags)
+    suite, matches = _matches(model, model2, flags)
+    terms = replace(terms, detection=suite.detection)
+    if len(matches) == 1 and (old := matches[0][0]) and (new := matches[0][1]):
+        found = races.compare(old, new, terms)
+        return ComparisonResult(**_keys(found), exit_status=found.exit_status(strict))
+    return _suite_result(compare_suites(matches, terms), strict)
 
 
-def _result(comparison: races.Comparison) -> ComparisonResult:
-    keys: dict[str, Any] = dict.fromkeys(Race.model_fields) | {
-        "pair_ratios": [],
-        "operators": [],
-        "metrics": {},
+def _against_commit(model: Source, ref: str, strict: bool, terms: Terms, flags: Flags) -> ComparisonResult:
+    suite, source = suite_of([model], flags), os.fspath(model)
+    repository = repository_of(source)
+    commit = repository.commit(ref)
+    terms.listener(f"reading {ref}")
+    with snapshot_folder() as folder:
+        snapshot = Snapshot(repository, commit, folder)
+        # A pattern may match only what is new, so the old side is narrowed after the two are matched.
+        asked = overrides_of(flags).model_copy(update={"only": []})
+        former = snapshot.suite(source, asked)
+        if former is None and not (is_suite(source) and snapshot.is_added(source)):
+            raise UserError(f"{source} isn't in git at {ref}, so there is nothing to compare it with.")
+        matches = match_series(former.pairs() if former else [], suite.pairs())
+        if overrides_of(flags).only:
+            matches = [(old, new) for old, new in matches if new]
+        found = compare_suites(matches, replace(terms, detection=suite.detection), snapshot.untracked)
+    return _suite_result([_plainly(each, snapshot) for each in found], strict, commit)
+
+
+def _plainly(found: Comparison, snapshot: Snapshot) -> Comparison:
+    reason = found.old.reason and snapshot.plain(found.old.reason)
+    found = replace(found, old=found.old.model_copy(update={"reason": reason}))
+    if race := found.race:
+        build = race.old.build.model_copy(
+            update={"model_source": snapshot.plain(race.old.build.model_source)}
+        )
+        return replace(
+            found, race=race.model_copy(update={"old": race.old.model_copy(update={"build": build})})
+        )
+    return found
+
+
+def _suite_result(found: Sequence[Comparison], strict: bool, base: str | None = None) -> ComparisonResult:
+    results = [ComparisonResult(**_keys(each), exit_status=each.exit_status(strict, True)) for each in found]
+    skipped = {
+        state: [{"workload": each.workload, "target": each.target} for each in results if each.state == state]
+        for state in ("unchanged", "added", "removed")
     }
-    keys |= dict(comparison.race or {})
-    for key, entrant in (("old", comparison.old), ("new", comparison.new)):
-        keys[key] = dict(entrant) | dict(keys[key] or dict.fromkeys(Side.model_fields))
-    return ComparisonResult(
-        **keys,
-        reason=None if comparison.race else " ".join(comparison.problems(str)),
-        exit_status=_exit_status(comparison),
-        record=comparison,
+    nothing_ran = EXIT_FAILED if all(each.excused for each in found) else EXIT_OK
+    warnings = list(dict.fromkeys(warning for each in found for warning in each.warnings))
+    keys = _keys(found[0]) | skipped | {"comparisons": results, "base": base, "warnings": warnings}
+    return SuiteComparisonResult(
+        **keys, exit_status=max(nothing_ran, *(each.exit_status for each in results))
     )
 
 
-def _exit_status(comparison: races.Comparison) -> int:
-    if comparison.race is None:
-        return max(status_exit(comparison.old.status), status_exit(comparison.new.status))
-    return EXIT_FAILED if comparison.race.verdict == "slower" else EXIT_OK
+def _keys(found: Comparison) -> dict[str, Any]:
+    race = found.race
+    keys: dict[str, Any] = dict.fromkeys(Race.model_fields) | {"pair_ratios": [], "operators": []}
+    keys |= dict(race or {})
+    for key, entrant in (("old", found.old), ("new", found.new)):
+        keys[key] = dict(entrant) | dict(keys[key] or dict.fromkeys(Side.model_fields))
+    skips: Mapping[str | None, str] = {
+        "unchanged": "The build is unchanged.",
+        "added": "Only the new side has this series.",
+        "removed": "Only the old side has this series.",
+    }
+    reason = " ".join(filter(None, [skips.get(found.skipped), *found.problems(str)]))
+    return keys | {
+        "workload": found.new.workload,
+        "target": found.new.target,
+        "state": found.state,
+        "verdict": "same" if found.state == "unchanged" else keys["verdict"],
+        "metrics": {name: dict(each, ratio=each.ratio) for name, each in race.metrics.items()}
+        if race
+        else {},
+        "answers": found.answers.answers,
+        "answers_reason": found.answers.reason,
+        "quality": found.answers.quality,
+        "reason": None if race else reason,
+        "warnings": found.warnings,
+        "doubts": found.doubts,
+        "record": found,
+    }
 
 
-def _sides(model: Source, model2: Source | None, flags: Flags) -> tuple[Suite, Series, Series]:
-    """The first source's suite, the old side and the new."""
+def _matches(model: Source, model2: Source | None, flags: Flags) -> tuple[Suite, list[Match]]:
+    """The first source's suite, and each old side with its new one."""
     given = overrides_of(flags).targets
     if len(given) > 2:
         raise UserError(f"compare races two sides, and --target was given {len(given)} times.")
     targets = [[each] for each in given] or [[]]
     suite = suite_of([model], {**flags, "targets": targets[0]})
     if model2 is None and len(targets) == 1:
-        return suite, *_both_pairs(suite, model)
+        return suite, _within(suite, model)
     other = suite_of([model2 or model], {**flags, "targets": targets[-1]})
-    return suite, *_named_apart(_only_pair(suite, model), _only_pair(other, model2 or model))
+    old, new = suite.pairs(), other.pairs()
+    if len(old) == len(new) == 1:
+        return suite, [_named_apart(old[0], new[0])]
+    two_targets = len(targets) == 2
+    if two_targets:
+        only_one(suite.targets, model, "targets", "--target")
+        only_one(other.targets, model2 or model, "targets", "--target")
+    matches = match_series(old, new, by_target=not two_targets)
+    if not any(before and after for before, after in matches):
+        raise UserError(
+            f"{model} and {model2 or model} have no series of the same name "
+            f"({_some(old)}; and {_some(new)}). Pick one of each with --only and --target."
+        )
+    return suite, matches
 
 
-def _only_pair(suite: Suite, source: Source) -> Series:
-    workload = only_one(suite.workloads, source, "workloads", "--only")
-    return workload, only_one(suite.targets, source, "targets", "--target")
-
-
-def _both_pairs(suite: Suite, source: Source) -> tuple[Series, Series]:
-    """A suite that comes to two measurements names both sides itself."""
+def _within(suite: Suite, source: Source) -> list[Match]:
+    """A suite with two series, or two targets, names both sides itself."""
     pairs = suite.pairs()
+    if len(pairs) == 2:
+        return [(pairs[0], pairs[1])]
+    if len(suite.targets) == 2:
+        old, new = ([pair for pair in pairs if pair[1].name == target.name] for target in suite.targets)
+        return match_series(old, new, by_target=False)
+    ways = "Give a second model, --base REF, or --target twice"
     if len(pairs) == 1:
         raise UserError(
-            "compare needs two sides. Give a second model, or --target twice: "
-            "--target onnxruntime==1.26.0 --target onnxruntime==1.27.0."
+            f"compare needs two sides. {ways}: --target onnxruntime==1.26.0 --target onnxruntime==1.27.0."
         )
-    if len(pairs) > 2:
-        names = [f"{workload.name} on {target.name}" for workload, target in pairs]
-        raise UserError(
-            f"{source} has {len(pairs)} sides ({some(names)}). Pick two with --only and --target."
-        )
-    return pairs[0], pairs[1]
+    raise UserError(f"{source} has {len(pairs)} sides ({_some(pairs)}). {ways}; or pick two with --only.")
+
+
+def _some(pairs: Sequence[Series]) -> str:
+    return some([f"{workload.name} on {target.name}" for workload, target in pairs])
 
 
 def _named_apart(old: Series, new: Series) -> tuple[Series, Series]:

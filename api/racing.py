@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from ..engine.core.errors import UserError
-from ..engine.measure.races.race import Effort
+from ..engine.core.home import Home
+from ..engine.measure.races.compare import Terms
+from ..engine.measure.races.race import Effort, OnProgress
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
 from .arguments import Flags, Source, overrides_of
@@ -13,7 +15,24 @@ from .arguments import Flags, Source, overrides_of
 Named = TypeVar("Named", Workload, Target)
 
 
-def parse_min_change(given: str | float | None) -> float | None:
+def terms_of(
+    min_change: str | float | None,
+    budget: float | None,
+    home: Source | None,
+    progress: OnProgress,
+    flags: Flags,
+) -> Terms:
+    asked = overrides_of(flags)
+    return Terms(
+        Home.locate(home),
+        min_change=_share(min_change),
+        budget_seconds=_seconds(budget),
+        effort=Effort(asked.warmup, asked.runs or 0, asked.min_seconds or 0),
+        listener=progress,
+    )
+
+
+def _share(given: str | float | None) -> float | None:
     if given is None:
         return None
     text = str(given)
@@ -26,15 +45,10 @@ def parse_min_change(given: str | float | None) -> float | None:
     return share
 
 
-def checked_budget(seconds: float | None) -> float | None:
+def _seconds(seconds: float | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise UserError(f"--budget takes a number of seconds above 0, not {seconds!r}.")
     return seconds
-
-
-def effort_of(flags: Flags) -> Effort:
-    asked = overrides_of(flags)
-    return Effort(asked.warmup, asked.runs or 0, asked.min_seconds or 0)
 
 
 def only_one(items: Sequence[Named], source: Source, what: str, flag: str) -> Named:

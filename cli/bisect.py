@@ -4,17 +4,17 @@ from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from ..engine.core.statuses import EXIT_OK
-from ..engine.measure.races.wording import conclusion
+from ..engine.measure.races.wording import conclusion, ratio_figures, short
 from .options import HomeOption, JsonOption
 from .racing import (
     DEFAULTS,
     BudgetOption,
     MinChangeOption,
     Racing,
-    print_race,
-    status_line,
 )
+from .render.comparison import print_race
 from .render.output import out, print_json, table
+from .render.progress import status_line
 
 if TYPE_CHECKING:
     from ..engine.core.records.race import Bisection
@@ -28,22 +28,28 @@ def command(
     *,
     good: str,
     bad: str,
+    by: str = "median_ms",
+    build: str | None = None,
     measuring: Racing = DEFAULTS,
     min_change: MinChangeOption = None,
     budget: BudgetOption = None,
     json: JsonOption = False,
     home: HomeOption = None,
 ) -> int:
-    """Find the first release that is slower or wrong.
+    """Find the first release or commit that is worse or wrong.
 
     Parameters
     ----------
     model
         An .onnx file, a test folder, a URL, or a suite with --only.
     good
-        A release without the fault, such as onnxruntime==1.26.0. A bare version is a release of --target.
+        A release or commit without the fault: onnxruntime==1.26.0, a bare version of --target, or a git ref.
     bad
-        A release with the fault. If it has none, a fault that came and went is sought.
+        One with the fault. If a release has none, a fault that came and went is sought.
+    by
+        The metric to follow, such as load_ms, peak_memory_mb, token_ms or accuracy.
+    build
+        A shell command that makes the model, run in a checkout of each commit.
     """
     from ..api.bisecting import bisect
 
@@ -52,6 +58,8 @@ def command(
             model,
             good=good,
             bad=bad,
+            by=by,
+            build=build,
             min_change=min_change,
             budget=budget,
             home=home,
@@ -61,18 +69,21 @@ def command(
     if json:
         print_json(bisection)
     else:
-        _print(bisection)
+        _print(bisection, good, bad)
     return EXIT_OK
 
 
-def _print(bisection: "Bisection") -> None:
-    grid = table("release", "status", "ratio", "against", "reason", right=["ratio"])
+def _print(bisection: "Bisection", good: str, bad: str) -> None:
+    grid = table(bisection.over.removesuffix("s"), "status", "ratio", "against", "reason", right=["ratio"])
     for step in bisection.steps:
-        ratio = "" if step.ratio is None else f"{step.ratio:.3g}"
+        ratio = ratio_figures(step.ratio) if step.ratio and step.ratio > 0 else ""
         reason = shorten(step.reason or "", _REASON_WIDTH, placeholder=" ...")
-        grid.add_row(step.version, step.status, ratio, step.against or "", reason)
+        grid.add_row(short(step.version), step.status, ratio, short(step.against or ""), reason)
     out.print(grid)
-    out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} releases.")
+    out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} {bisection.over}.")
+    for typed, resolved in ((good, bisection.good), (bad, bisection.bad)):
+        if resolved and not resolved.startswith(typed) and resolved not in typed:
+            out.print(f"{typed} is {short(resolved)}.")
     blame, *remarks = conclusion(bisection)
     out.print(blame, style="bold")
     for remark in remarks:

@@ -6,7 +6,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 
 from ..engine.core.home import Home
-from ..engine.diagnosis.bisect import end_of
+from ..engine.diagnosis.spans import end_of
 from ..tasks.bisecting import only_series, search_releases, show_bisection, summarise
 from ..tasks.states import failing_plainly, final_state
 from ..tasks.suite_parameter import SuiteParameter, suite_of_run
@@ -22,6 +22,7 @@ def bisect(
     suite: SuiteParameter = None,
     agent: str = "cpu",
     pool: Literal["cpu", "gpu"] = "cpu",
+    by: str = "median_ms",
 ) -> State[Any]:
     """Find, on this agent, the first release that makes a workload slower or wrong.
 
@@ -33,9 +34,11 @@ def bisect(
         suite: What `nightlap deploy` stored, or the path of a suite on the agent.
         agent: The agent's name.
         pool: The agent's pool.
+        by: The metric to follow, such as load_ms.
     """
     chosen = suite_of_run(suite).narrow([workload], [target] if target else [])
     subject, base = only_series(chosen.pairs(agent, pool), agent, good, bad)
-    found = search_releases(subject, end_of(base, good), end_of(base, bad), Home.locate(), chosen.detection)
+    ends = end_of(base, good), end_of(base, bad)
+    found = search_releases(subject, *ends, Home.locate(), chosen.detection, by)
     show_bisection(subject.name, found)
     return final_state(summarise(found))

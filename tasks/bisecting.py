@@ -8,7 +8,9 @@ from prefect.artifacts import create_table_artifact
 from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
 from ..engine.core.records.race import Bisection
-from ..engine.diagnosis.bisect import bisect, fitting_targets
+from ..engine.diagnosis.bisect import bisect
+from ..engine.diagnosis.spans import Releases, fitting_targets
+from ..engine.measure.races.compare import Terms
 from ..engine.measure.races.wording import conclusion
 from ..engine.suite.settings import Detection
 from ..engine.suite.suite import Series
@@ -19,10 +21,10 @@ from .states import step
 
 @step("bisect {workload.name} from {good.name} to {bad.name}")
 def search_releases(
-    workload: Workload, good: Target, bad: Target, home: Home, detection: Detection
+    workload: Workload, good: Target, bad: Target, home: Home, detection: Detection, by: str
 ) -> Bisection:
     listener = get_run_logger().info
-    return bisect(workload, good, bad, home, budget_seconds=detection.race_seconds, listener=listener)
+    return bisect(Releases(workload, good, bad, listener), Terms(home, detection, listener=listener), by)
 
 
 @step("show the releases tried", retries=2)

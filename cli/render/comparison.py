@@ -1,62 +1,277 @@
-"""A comparison for the terminal, for a pull request and for programs."""
+"""Races and comparisons, for the terminal and for a pull request."""
 
-from collections.abc import Callable
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ...engine.core.text import code_span
-from ...engine.measure.races.wording import change_words
-from ..racing import Rows, cost_rows, evidence, operator_rows, print_race
-from .output import out
+from ...engine.measure.races.wording import (
+    amount_words,
+    change_words,
+    interval_words,
+    metric_words,
+    ratio_figures,
+    short,
+)
+from .output import out, table
 
 if TYPE_CHECKING:
+    from ...api.comparing import SuiteComparisonResult
+    from ...engine.core.records.race import Race
     from ...engine.measure.races.compare import Comparison
 
+MARKER = "<!-- nightlap compare -->"
+"""By this a job finds the comment that it wrote before."""
+_MOST_MARKDOWN = 60_000
+"""GitHub refuses a comment of over 65,536 characters."""
+_MOST_NAMED = 20
+_REASON_WIDTH = 400
+
 Quote = Callable[[str], str]
+Rows = list[Sequence[str]]
+"""A table's header, then its body."""
 
-_STYLES = {"slower": "bold red", "faster": "bold green", "same": "bold", "inconclusive": "bold yellow"}
+_NUMBERS = {"old", "new", "old (ms)", "new (ms)", "change (ms)"}
+_STYLES = {"faster": "bold green", "same": "bold", "inconclusive": "bold yellow"}
 
 
-def print_comparison(comparison: "Comparison") -> None:
-    verdict = comparison.race.verdict if comparison.race else "not raced"
-    out.print(f"{verdict}: {_sentence(comparison, str)}", style=_STYLES.get(verdict, "bold red"))
-    if comparison.race:
-        print_race(comparison.race)
-    for remark in _remarks(comparison, str):
+def print_comparison(found: "Comparison", strict: bool) -> None:
+    from ...engine.validation.answers.wording import comparison_lines
+
+    verdict = _verdict(found)
+    style = "bold red" if found.exit_status(strict) else "bold yellow" if found.doubts else _STYLES[verdict]
+    out.print(f"{verdict}: {_sentence(found, str)}", style=style)
+    if found.race:
+        print_race(found.race)
+    lines = comparison_lines(found.answers) if _has_answers(found) else []
+    for block in filter(None, ["\n".join(lines), *_remarks(found, strict, str)]):
+        out.print(f"\n{block}")
+
+
+def comparison_markdown(found: "Comparison", strict: bool) -> str:
+    from ...engine.validation.answers.wording import comparison_lines
+
+    blocks = [f"**{_verdict(found)}**: {_sentence(found, code_span)}", MARKER]
+    blocks += comparison_lines(found.answers, code_span) if _has_answers(found) else []
+    if race := found.race:
+        tables = filter(None, (_metric_rows(race), _operator_rows(race, code_span)))
+        blocks += [_evidence(race), *map(_markdown_table, tables)]
+    return "\n\n".join([*blocks, *_remarks(found, strict, code_span)])
+
+
+def print_race(race: "Race") -> None:
+    out.print(_evidence(race))
+    for rows in filter(None, (_metric_rows(race), _operator_rows(race, str))):
+        _print_table(rows)
+
+
+def print_suite(result: "SuiteComparisonResult", strict: bool) -> None:
+    outcome, summary = _suite_headline(result)
+    out.print(
+        f"{outcome}: {summary}",
+        style={"failed": "bold red", "passed": "bold green"}.get(outcome, "bold yellow"),
+    )
+    if rows := _suite_rows(result, str):
+        _print_table(rows)
+    for remark in _suite_remarks(result, strict, str):
         out.print(f"\n{remark}")
 
 
-def comparison_markdown(comparison: "Comparison") -> str:
-    race = comparison.race
-    blocks = [f"**{race.verdict if race else 'not raced'}**: {_sentence(comparison, code_span)}"]
-    if race:
-        blocks += [evidence(race), _markdown_table(cost_rows(race))]
-        if rows := operator_rows(race):
-            header, *body = rows
-            quoted = [(code_span(row[0]), *row[1:-1], code_span(row[-1])) for row in body]
-            blocks.append(_markdown_table([header, *quoted]))
-    return "\n\n".join([*blocks, *_remarks(comparison, code_span)])
+def suite_markdown(result: "SuiteComparisonResult", strict: bool) -> str:
+    outcome, summary = _suite_headline(result)
+    lines, remarks = (
+        _markdown_table(_suite_rows(result, code_span)).splitlines(),
+        _suite_remarks(result, strict, code_span),
+    )
+    shown = _fitting(lines, _MOST_MARKDOWN * 3 // 4)
+    more = (
+        f"{len(lines) - len(shown):,} more rows didn't fit. `--json` has them all." if shown != lines else ""
+    )
+    blocks = [
+        f"**{outcome}**: {summary}",
+        MARKER,
+        "\n".join(shown),
+        more,
+        *_fitting(remarks, _MOST_MARKDOWN // 4),
+    ]
+    return "\n\n".join(filter(None, blocks))
 
 
-def _sentence(comparison: "Comparison", quote: Quote) -> str:
-    race = comparison.race
-    old, new = map(quote, comparison.labels)
-    if race is None:
+def _fitting(parts: Sequence[str], characters: int) -> list[str]:
+    kept = []
+    for part in parts:
+        if (characters := characters - len(part) - 2) < 0:
+            break
+        kept.append(part)
+    return kept
+
+
+def _verdict(found: "Comparison") -> str:
+    return found.race.verdict if found.race else found.state
+
+
+def _has_answers(found: "Comparison") -> bool:
+    return bool(found.race or found.answers.answers or found.answers.quality)
+
+
+def _sentence(found: "Comparison", quote: Quote) -> str:
+    old, new = map(quote, found.labels)
+    if (race := found.race) is None:
         return f"{old} and {new} must both run, and be right, before they are timed."
     margin = f"{race.min_change * 100:g}%"
-    if race.verdict == "same":
-        return f"{new} is within {margin} of {old}."
-    if race.verdict == "inconclusive":
-        return f"time ran out before it was clear whether {new} is within {margin} of {old}. Raise --budget."
-    return f"{new} is {change_words(race.ratio)} than {old}."
+    speed = {
+        "same": f"{new} is within {margin} of {old}.",
+        "inconclusive": f"time ran out before it was clear whether {new} is within {margin} of {old}. "
+        "Raise --budget.",
+    }.get(race.verdict, f"{new} is {change_words(race.ratio)} than {old}.")
+    worse = [metric_words(each) for each in race.metrics.values() if each.verdict == "worse"]
+    if found.answers.worse:
+        worse.insert(0, "quality is worse")
+    elif found.answers.answers and found.answers.unexplained:
+        worse.insert(0, "the answers changed")
+    # Beside a slower run, the table says enough of the rest.
+    return f"{speed} But {', and '.join(worse)}." if worse and race.verdict != "slower" else speed
 
 
-def _remarks(comparison: "Comparison", quote: Quote) -> list[str]:
-    warnings = dict.fromkeys([*comparison.old.warnings, *comparison.new.warnings])
-    return [*comparison.problems(quote), *(f"Warning: {quote(warning)}" for warning in warnings)]
+def _remarks(found: "Comparison", strict: bool, quote: Quote) -> list[str]:
+    latest = (
+        [f"`latest` is {quote(found.new.latest)}."]
+        if found.new.latest and found.old.target == found.new.target
+        else []
+    )
+    failure = [f"--strict fails this: {'; '.join(found.doubts)}."] if strict and found.doubts else []
+    return [
+        *latest,
+        *found.problems(quote),
+        *(f"Warning: {quote(each)}" for each in found.warnings),
+        *failure,
+    ]
+
+
+def _evidence(race: "Race") -> str:
+    latency = next(iter(race.changes.values()))
+    return (
+        f"Ratio {ratio_figures(race.ratio)}, 95% interval {interval_words(latency)}, "
+        f"from {len(race.pair_ratios)} pairs of processes in {race.seconds:.1f} s."
+    )
+
+
+def _metric_rows(race: "Race") -> Rows:
+    rows: Rows = [("", "old", "new", "change", "95% interval", "verdict")]
+    for index, change in enumerate(race.changes.values()):
+        metric, digits = change.metric, _digits(min(abs(change.old), abs(change.new)))
+        label = (metric.title or metric.name) + (f" ({metric.unit})" if metric.unit else "")
+        values = (f"{value:,.{digits}f}" for value in (change.old, change.new))
+        verdict = change.verdict if index else race.verdict
+        rows.append((label, *values, amount_words(change), interval_words(change), verdict))
+    return rows
+
+
+def _operator_rows(race: "Race", quote: Quote) -> Rows:
+    """Empty where no operator can be named."""
+    from ...engine.stats.operators import leading_changes
+
+    digits = _digits(max(race.old.median_ms, race.new.median_ms))
+    body: Rows = [
+        (
+            quote(change.op_type),
+            f"{change.old_ms:,.{digits}f}",
+            f"{change.new_ms:,.{digits}f}",
+            f"{change.delta_ms:+,.{digits}f}",
+            quote(", ".join(change.nodes[:3])),
+        )
+        for change in leading_changes(race.operators)
+    ]
+    return [("operator", "old (ms)", "new (ms)", "change (ms)", "nodes"), *body] if body else []
+
+
+def _suite_headline(result: "SuiteComparisonResult") -> tuple[str, str]:
+    found = [each.record for each in result.comparisons]
+    counts = ", ".join(f"{count:,} {word}" for word, count in Counter(map(_verdict, found)).items())
+    against = f" against {short(result.base)}" if result.base else ""
+    doubted = sum(bool(each.doubts) for each in found)
+    outcome = "failed" if result.exit_status else "not cleared" if doubted else "passed"
+    doubt = f" {doubted:,} {'is' if doubted == 1 else 'are'} not shown to be fine." if doubted else ""
+    return outcome, f"{len(found):,} series{against}: {counts}.{doubt}"
+
+
+def _suite_rows(result: "SuiteComparisonResult", quote: Quote) -> Rows:
+    from ...engine.validation.answers.wording import difference
+
+    header = ("workload", "target", "verdict", "latency", "95% interval", "answers", "quality", "notes")
+    body: Rows = []
+    for found in (each.record for each in result.comparisons if each.record.state != "unchanged"):
+        race, answers, quality = found.race, found.answers.answers, found.answers.quality
+        targets = dict.fromkeys(quote(side.target_label) for side in (found.old, found.new))
+        body.append(
+            (
+                quote(found.new.workload),
+                " to ".join(targets),
+                _verdict(found),
+                change_words(race.ratio) if race else "",
+                interval_words(next(iter(race.changes.values()))) if race else "",
+                answers.verdict if answers else "not compared" if race else "",
+                f"{quality.verdict}: {quote(quality.metric)} {difference(quality)}" if quality else "",
+                "; ".join(_notes(found, quote)),
+            )
+        )
+    filled = [column for column in zip(header, *body, strict=True) if any(column[1:])]
+    return list(zip(*filled, strict=True))
+
+
+def _notes(found: "Comparison", quote: Quote) -> list[str]:
+    from ...engine.stats.operators import leading_changes
+
+    notes = []
+    if race := found.race:
+        notes += [f"mostly {quote(each.op_type)}" for each in leading_changes(race.operators)[:1]]
+        notes += [metric_words(each) for each in race.metrics.values() if each.verdict in ("worse", "better")]
+    sides = {"old": found.old, "new": found.new}
+    notes += [
+        f"the {name} side is {side.status}"
+        + (f": {quote((side.reason or '')[:_REASON_WIDTH])}" if side.failed else "")
+        for name, side in sides.items()
+        if side.status not in ("ok", None)
+    ]
+    return notes + [quote(text[:_REASON_WIDTH]) for text in (found.obstacle, found.answers.reason) if text]
+
+
+def _suite_remarks(result: "SuiteComparisonResult", strict: bool, quote: Quote) -> list[str]:
+    def named(each: "Comparison") -> str:
+        return f"{quote(each.new.workload)} on {quote(each.new.target)}"
+
+    found = [each.record for each in result.comparisons]
+    unchanged = [named(each) for each in found if each.state == "unchanged"]
+    raced = sum(each.race is not None for each in found)
+    remarks = [f"The intervals hold at 95% for all {raced} races together."] if raced > 1 else []
+    if unchanged:
+        rest = f", and {len(unchanged) - _MOST_NAMED:,} more" if unchanged[_MOST_NAMED:] else ""
+        remarks.append(f"Skipped, since the build is unchanged: {', '.join(unchanged[:_MOST_NAMED])}{rest}.")
+    verb = "fails" if strict else "would fail"
+    doubted = [each for each in found if each.doubts and not each.exit_status(strict=False, in_suite=True)]
+    remarks += [f"--strict {verb} {named(each)}: {'; '.join(each.doubts)}." for each in doubted]
+    return remarks + [f"Warning: {quote(warning)}" for warning in result.warnings]
+
+
+def _print_table(rows: Rows) -> None:
+    header, *body = rows
+    grid = table(*header, right=_NUMBERS)
+    for row in body:
+        grid.add_row(*row)
+    out.print()
+    out.print(grid)
 
 
 def _markdown_table(rows: Rows) -> str:
+    if not rows:
+        return ""
     header, *body = rows
-    rule = ["---:" if 1 <= column <= 3 else "---" for column in range(len(header))]
+    rule = ["---:" if column in _NUMBERS else "---" for column in header]
     cells = ([cell.replace("|", r"\|") for cell in row] for row in (header, rule, *body))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def _digits(value: float) -> int:
+    """The decimals that give four significant figures."""
+    return max(0, 3 - math.floor(math.log10(value))) if value > 0 else 0

@@ -1,51 +1,58 @@
-"""A line on the terminal that says how far a run is."""
+"""Saying on standard error how far a command is."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
 
 from rich import filesize
+from rich.live import Live
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
+from rich.text import Text
 
 from ...engine.core.records.measurement import Measurement
 from ...engine.measure.listener import Listener
 from .output import err
 
+QUIET_SECONDS = 30.0
+"""Off a terminal, how often a line says that the command is still at work."""
 
-class _Display(Listener):
-    def __init__(self, bar: Progress, total: int) -> None:
-        self._bar = bar
-        self._task = bar.add_task("", total=total)
-        self._subject = ""
+
+class _Status(Listener):
+    """Where a run of `total` measurements is, in a line. `show` gets that and the number done."""
+
+    def __init__(self, total: int, show: Callable[[str, int], None]) -> None:
+        self._total, self._show = total, show
+        self._done, self._subject, self._began = 0, "", monotonic()
+        self._seconds_each = 0.0
 
     def begin(self, workload: str, target: str) -> None:
         self._subject = f"{workload} on {target}"
-        self._bar.update(self._task, description=self._subject)
+        self.step("")
 
     def step(self, doing: str) -> None:
-        self._bar.update(self._task, description=f"{self._subject}: {doing}" if self._subject else doing)
+        left = self._began + self._seconds_each * self._total - monotonic()
+        outlook = f" (about {_duration(left)} left in all)" if self._done and left >= 1 else ""
+        self._show(": ".join(filter(None, (self._subject, doing))) + outlook, self._done)
 
     def download(self, name: str, done_bytes: int, total_bytes: int | None) -> None:
         of_total = f" of {filesize.decimal(total_bytes)}" if total_bytes else ""
         self.step(f"downloading {name}, {filesize.decimal(done_bytes)}{of_total}")
 
     def end(self, measurement: Measurement | None = None) -> None:
-        self._bar.advance(self._task)
-
-
-class _Log(Listener):
-    """Off a terminal only a wait is worth a line, since it would look like a hang."""
-
-    def step(self, doing: str) -> None:
-        if doing.startswith("waiting"):
-            err.print(f"nightlap: {doing}")
+        self._done += 1
+        self._seconds_each = (monotonic() - self._began) / self._done
 
 
 @contextmanager
 def progress(total: int) -> Iterator[Listener]:
-    """Show the progress of `total` measurements on standard error, and clear it at the end."""
+    """Show the progress of `total` measurements, and on a terminal clear it at the end."""
     if not err.is_terminal:
-        yield _Log()
+        with _now_and_then() as say:
+            yield _Status(
+                total, lambda text, done: say(f"{done + 1} of {total}, {text}" if total > 1 else text)
+            )
         return
     description = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     columns = (BarColumn(bar_width=16), MofNCompleteColumn(), TimeElapsedColumn(), description)
@@ -53,4 +60,45 @@ def progress(total: int) -> Iterator[Listener]:
     with Progress(
         *columns, console=err, transient=True, expand=True, refresh_per_second=2, redirect_stdout=False
     ) as bar:
-        yield _Display(bar, total)
+        task = bar.add_task("", total=total)
+        yield _Status(total, lambda text, done: bar.update(task, description=text, completed=done))
+
+
+@contextmanager
+def status_line() -> Iterator[Callable[[str], None]]:
+    """One line of progress. On a terminal no thread redraws it, which would disturb a race."""
+    if not err.is_terminal:
+        with _now_and_then() as say:
+            yield say
+        return
+    with Live(console=err, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+        yield lambda doing: live.update(Text(doing, style="dim"), refresh=True)
+
+
+@contextmanager
+def _now_and_then() -> Iterator[Callable[[str], None]]:
+    """Print the latest status at intervals, from a thread, since one step may take minutes."""
+    latest, began, over = "starting", monotonic(), threading.Event()
+
+    def say(status: str) -> None:
+        nonlocal latest
+        latest = status
+        # A wait for the host would look like a hang at once.
+        if "waiting for" in status:
+            err.print(f"nightlap: {status}")
+
+    def repeat() -> None:
+        while not over.wait(QUIET_SECONDS):
+            err.print(f"nightlap: [{_duration(monotonic() - began)}] {latest}")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield say
+    finally:
+        over.set()
+        thread.join()
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -7,7 +7,7 @@ from onnx import helper
 from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.core.records.race import Bisection
 from nightlap.engine.diagnosis import bisect as bisecting
-from nightlap.engine.diagnosis import trials
+from nightlap.engine.diagnosis import spans
 from nightlap.engine.stats.bisection import boundary
 from nightlap.engine.validation.validate import ValidationResult
 from nightlap.tasks.bisecting import summarise
@@ -52,9 +52,9 @@ class Releases:
 def releases(track, monkeypatch, tmp_path):
     simulated = Releases(dense(tmp_path / "net.onnx"))
     track.costs = simulated.costs
-    monkeypatch.setattr(trials, "resolve_environment", simulated.resolve)
-    monkeypatch.setattr(trials, "validate", simulated.validate)
-    monkeypatch.setattr(bisecting, "releases", lambda target, oldest, newest: VERSIONS)
+    monkeypatch.setattr(spans, "resolve_environment", simulated.resolve)
+    monkeypatch.setattr(bisecting, "validate", simulated.validate)
+    monkeypatch.setattr(spans, "releases", lambda target, oldest, newest: VERSIONS)
     return simulated
 
 
@@ -209,3 +209,25 @@ def test_a_real_release_that_folds_padding_wrongly_is_found(tmp_path):
     found = nightlap("bisect", model, "--good", "1.19.2", "--bad", "1.20.1", "--json").json
     assert blame(found) == ("wrong_output", "1.19.2", "1.20.0")
     assert found["divergence"]["optimisation"]
+
+
+def test_a_slow_load_is_pointed_out_and_then_followed(releases, track):
+    track.load_ms = lambda model, version: 1000 if VERSIONS.index(version) >= 21 else 10
+    assert "load time is 100x slower: follow that with --by load_ms" in releases.bisect()["note"]
+    found = releases.bisect("--by", "load_ms")
+    assert (blame(found), found["by"]) == (("worse", "1.20", "1.21"), "load_ms")
+    printed = releases.command("--by", "load_ms", bad="latest").out
+    assert "1.21 is worse than 1.20: load time is 100x slower." in printed
+    assert "latest is 1.29." in printed
+
+
+def test_a_slow_load_that_came_and_went_is_found_with_its_fix(releases, track):
+    track.load_ms = lambda model, version: 1000 if version == "1.4" else 10
+    found = releases.bisect("--by", "load_ms")
+    assert (blame(found), found["mended_in"]) == (("worse", "1.3", "1.4"), "1.5")
+
+
+def test_an_unknown_metric_gets_the_nearest_one(releases):
+    result = releases.command("--by", "load")
+    assert result.code == 2
+    assert 'Did you mean "load_ms"?' in result.err

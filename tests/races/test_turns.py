@@ -6,7 +6,8 @@ import pytest
 
 from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.core.records.timing import OperatorTime
-from nightlap.engine.measure.races.pair import Pairs, runs_per_turn, shared_cores
+from nightlap.engine.measure.machine import shared_cores
+from nightlap.engine.measure.races.pair import Pairs, runs_per_turn
 from nightlap.engine.measure.races.race import Effort, race
 from support.models import dense
 from support.track import ready
@@ -124,8 +125,8 @@ def test_sides_of_like_speed_stay_on_the_same_inputs_and_a_far_faster_one_gets_m
 def test_both_sides_get_the_cores_of_the_one_with_more_threads_unless_a_device_works(tmp_path):
     model = dense(tmp_path / "model.onnx")
     allowed = sorted(os.sched_getaffinity(0))
-    assert shared_cores(ready(model), ready(model, threads=4096)) == allowed
-    assert shared_cores(ready(model), ready(model, device="webgpu")) == []
+    assert shared_cores(ready(model).target, ready(model, threads=4096).target) == allowed
+    assert shared_cores(ready(model).target, ready(model, device="webgpu").target) == []
 
 
 def crowded(track):

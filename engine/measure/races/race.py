@@ -8,7 +8,7 @@ from statistics import median
 from time import monotonic
 
 from ...core.errors import NotMeasured
-from ...core.records.metrics import FIRST_RUN, LATENCY, LOAD_TIME, PEAK_MEMORY, MetricChange
+from ...core.records.metrics import FIRST_RUN, LATENCY, LOAD_TIME, PEAK_MEMORY, Metric, MetricChange
 from ...core.records.race import Race, Side
 from ...models.prepared import ReadyBuild
 from ...stats.operators import operator_changes
@@ -23,13 +23,14 @@ from ...stats.ratios import (
     variance_split,
 )
 from ..host_lock import host_lock
+from ..scenarios.running import race_scenarios
 from .pair import Lane, Pairs, ProcessPair
 from .wording import change_words
 
 PROCESS_METRICS = {metric.name: metric for metric in (LOAD_TIME, FIRST_RUN, PEAK_MEMORY)}
 """What each process of a race gives beside its turns. A `Lane` has an attribute of each name."""
 
-_SHORTEST_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 30, 900
+SHORTEST_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 30, 900
 _DEFAULT_SECONDS = 40
 """For a pair that takes a second. The limit grows with the root of that cost, so a slow model gets fewer."""
 _PRECISE_SECONDS = 15
@@ -72,7 +73,7 @@ def race(
     budget_seconds: float | None,
     comparisons: int = 1,
     precise: bool = True,
-    by: str | None = None,
+    by: Metric | None = None,
     effort: Effort = NO_EXTRA_EFFORT,
     listener: OnProgress = lambda doing: None,
 ) -> Race:
@@ -80,20 +81,30 @@ def race(
 
     With no `budget_seconds`, the limit follows what a pair costs. `comparisons` is the number of races that
     share the 5% chance of a wrong interval. Unless `precise`, the race ends as soon as its verdict is clear,
-    and names no operators. With `by`, it waits for that metric's verdict alone.
+    and names no operators. With `by`, it waits for that metric's verdict alone, and races no scenario.
     """
     with host_lock(listener), closing(Pairs(old, new, effort.warmup)) as source:
-        so_far = _Standing(min_change, comparisons, budget_seconds, effort, began=monotonic())
-        while len(so_far.pairs) < FEWEST_PAIRS or (so_far.has_time(1) and not so_far.is_clear(precise, by)):
+        so_far = _Standing(min_change, comparisons, budget_seconds, effort, by, began=monotonic())
+        while len(so_far.pairs) < FEWEST_PAIRS or (so_far.has_time(1) and not so_far.is_clear(precise)):
             listener(so_far.describe())
             last = bool(so_far.pairs) and not so_far.has_time(2)
             so_far.pairs.append(source.run(so_far.rounds_wanted, so_far.limit_seconds / _PAIRS_IN_TIME, last))
         result = so_far.result(old, new)
-        changed = result.verdict in ("slower", "faster") and by in (None, LATENCY.name)
+        changed = result.verdict in ("slower", "faster") and by in (None, LATENCY)
         if precise and changed and new.prepared.workload.timing.profile and not source.by_process:
             listener("profiling")
-            return _with_operators(result, source)
+            result = _with_operators(result, source)
+    if by:
         return result
+    scenarios = race_scenarios(
+        old,
+        new,
+        min_change=min_change,
+        budget_seconds=so_far.limit_seconds,
+        comparisons=comparisons,
+        listener=listener,
+    )
+    return result.model_copy(update={"metrics": result.metrics | scenarios})
 
 
 def glance(old: ReadyBuild, new: ReadyBuild) -> float:
@@ -110,6 +121,7 @@ class _Standing:
     comparisons: int
     given_seconds: float | None
     effort: Effort
+    by: Metric | None
     began: float
     pairs: list[ProcessPair] = field(default_factory=list)
 
@@ -123,7 +135,7 @@ class _Standing:
             return self.given_seconds
         costs = [pair.start_seconds + FEWEST_ROUNDS * pair.round_seconds for pair in self.pairs]
         seconds = _DEFAULT_SECONDS * math.sqrt(median(costs or [1]))
-        return min(max(seconds, _SHORTEST_DEFAULT_SECONDS), _LONGEST_DEFAULT_SECONDS)
+        return min(max(seconds, SHORTEST_DEFAULT_SECONDS), _LONGEST_DEFAULT_SECONDS)
 
     def has_time(self, more_pairs: int) -> bool:
         return self.seconds * (1 + more_pairs / len(self.pairs)) <= self.limit_seconds
@@ -135,11 +147,11 @@ class _Standing:
         is_short = min(map(self.effort.share_done, ([pair.old], [pair.new]))) < 1 / _PAIRS_IN_TIME
         return max(rounds, len(pair.old.turns_ms) * 3 // 4) if is_short else rounds
 
-    def is_clear(self, precise: bool, by: str | None) -> bool:
+    def is_clear(self, precise: bool) -> bool:
         if min(map(self.effort.share_done, self._lanes())) < 1:
             return False
-        if by in PROCESS_METRICS:
-            return len(self.pairs) > FEWEST_PAIRS and self._metrics()[by].verdict != "inconclusive"
+        if (by := self.by) and by.name in PROCESS_METRICS:
+            return len(self.pairs) > FEWEST_PAIRS and self._metrics()[by.name].verdict != "inconclusive"
         patient = precise and self.seconds < _PRECISE_SECONDS
         if not settled([pair.found for pair in self.pairs], self.min_change, self.comparisons, patient):
             return False
@@ -197,7 +209,7 @@ class _Standing:
         old, new = self._lanes()
         return {
             name: metric_change(
-                metric,
+                self.by if self.by and self.by.name == name else metric,
                 [getattr(lane, name) for lane in old],
                 [getattr(lane, name) for lane in new],
                 min_change=self.min_change,

@@ -1,0 +1,80 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from support.command import nightlap
+from support.models import dense, save_model, tensor
+
+
+def search(source, good, *flags, bad="HEAD"):
+    return nightlap("bisect", source, "--good", good, "--bad", bad, *flags)
+
+
+def blame(result):
+    assert result.code == 0, result.err
+    return result.json["change"], result.json["last_good"], result.json["first_bad"]
+
+
+def test_the_commit_that_made_the_model_slower_is_found_past_one_that_is_broken(clone, by_layers):
+    Path("suite.toml").write_text('[[workload]]\nname = "net"\nmodel = "net.onnx"\n')
+    commits = []
+    for number, layers in enumerate([2, 2, 2, 2, None, 2, 4, 4, 4]):
+        dense(Path("net.onnx"), layers) if layers else Path("net.onnx").write_bytes(b"oops")
+        commits.append(clone.commit(f"Step {number}"))
+    assert blame(search("suite.toml", commits[0][:12], "--json")) == ("slower", commits[5], commits[6])
+    printed = search("net.onnx", "HEAD~3").out
+    assert f"{commits[6][:10]} is 2.0" in printed
+    assert "Its message is: Step 6" in printed
+    assert clone.git("status", "--porcelain") == ""
+
+
+def test_a_command_builds_the_model_and_a_commit_that_wont_build_is_skipped(clone, by_layers, tmp_path):
+    commits = []
+    for layers in (2, 2, 3, 4, 4):
+        Path("layers").write_text(str(layers))
+        commits.append(clone.commit())
+    for layers in (2, 4):
+        dense(tmp_path / f"{layers}.onnx", layers)
+    build = f'cp "{tmp_path}/$(cat layers).onnx" net.onnx'
+    result = search("net.onnx", commits[0], "--build", build, "--json")
+    assert (blame(result), result.json["untested"]) == (("slower", commits[1], commits[3]), [commits[2]])
+    assert not Path("net.onnx").exists()
+    assert "give that as --build" in search("net.onnx", commits[0]).err
+    failing = search("net.onnx", commits[0], "--build", f"{sys.executable} -c 'import no_such_exporter'")
+    assert (failing.code, "no_such_exporter" in failing.err) == (1, True)
+
+
+def test_the_commit_that_lost_accuracy_is_found(clone, tmp_path):
+    rows = np.random.default_rng(0).standard_normal((400, 3)).astype(np.float32)
+    np.savez(tmp_path / "test.npz", x=rows, label=rows.argmax(axis=1))
+    ends, commits = ([tensor("x", ["batch", 3])], [tensor("y", ["batch", 3])]), []
+    for first in (1, 1.001, 1.002, -1, -1.001):
+        weights = {"w": np.diag([first, 1, 1]).astype(np.float32)}
+        save_model(Path("net.onnx"), [helper.make_node("MatMul", ["x", "w"], ["y"])], *ends, weights)
+        commits.append(clone.commit())
+    flags = ("--by", "accuracy", "--data", tmp_path / "test.npz", "--labels", "label", "--json")
+    result = search("net.onnx", commits[0], *flags)
+    assert blame(result) == ("worse", commits[2], commits[3])
+    assert result.json["metric"]["new"] < 0.7 < result.json["metric"]["old"]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "words"),
+    [
+        ("nowhere", "HEAD", 'no commit, branch or tag "nowhere"'),
+        ("main", "HEAD", "both the commit"),
+        ("1.26.0", "HEAD", "two commits"),
+        ("side", "HEAD", "merge-base"),
+    ],
+)
+def test_bad_ends_get_the_cause(clone, good, bad, words):
+    dense(Path("net.onnx"))
+    clone.commit()
+    clone.git("branch", "side", clone.commit("On the side"))
+    clone.git("reset", "--quiet", "HEAD~1")
+    clone.commit()
+    result = search("net.onnx", good, bad=bad)
+    assert (result.code, words in result.err) == (2, True)
