@@ -12,6 +12,7 @@ from .engine.core.telemetry import turn_off_telemetry
 if TYPE_CHECKING:
     from .api.bisecting import bisect
     from .api.comparing import compare
+    from .api.explaining import explain
     from .api.history import sql
     from .api.measuring import bench, validate
     from .api.running import run
@@ -19,7 +20,18 @@ if TYPE_CHECKING:
     from .engine.stats.changes import Change, find_changes
 
 __version__ = "1.0.0"
-__all__ = ["Change", "UserError", "bench", "bisect", "compare", "find_changes", "run", "sql", "validate"]
+__all__ = [
+    "Change",
+    "UserError",
+    "bench",
+    "bisect",
+    "compare",
+    "explain",
+    "find_changes",
+    "run",
+    "sql",
+    "validate",
+]
 
 _MODULES = {
     "Change": ".engine.stats.changes",
@@ -27,6 +39,7 @@ _MODULES = {
     "bench": ".api.measuring",
     "bisect": ".api.bisecting",
     "compare": ".api.comparing",
+    "explain": ".api.explaining",
     "find_changes": ".engine.stats.changes",
     "run": ".api.running",
     "sql": ".api.history",

@@ -59,3 +59,19 @@ def interruptible() -> Iterator[None]:
             # The hook stays, for the half-made objects that are yet to be freed.
             raise KeyboardInterrupt
         sys.unraisablehook = report
+
+
+@contextmanager
+def caught_inside() -> Iterator[None]:
+    """For a search that catches Ctrl-C to give its best so far: the interrupt is raised only once."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is signal.SIG_IGN
+    ):
+        yield
+        return
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, outer)

@@ -26,6 +26,7 @@ COMMANDS = {
         "validate": "Check outputs only, and name the first node that diverges.",
         "compare": "Race two models, or one model on two targets.",
         "bisect": "Find the first release that is slower or wrong.",
+        "explain": "Find a fault's cause, try remedies, and write a reproducer.",
     },
     "Read the history": {
         "check": "Run detection and the data-quality checks.",

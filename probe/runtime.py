@@ -50,6 +50,8 @@ class Runtime:
     needs: tuple[Needs, ...] = ()
     borrows: tuple[str, ...] = ()
     """Pure-Python modules beside nightlap that the adapter imports, in whichever environment it runs."""
+    workarounds: tuple[Mapping[str, object], ...] = ()
+    """Options for `explain` to try against a fault, the mildest first."""
 
     def package_for(self, device: str) -> str:
         return self.device_packages.get(device, self.package)

@@ -91,6 +91,10 @@ class Worker:
         calls_per_run = len(self._fed[0])
         return profiles.per_run(self._adapter.profile()[skipped_runs * calls_per_run :], calls_per_run)
 
+    def optimizers(self, runtime: str, model: str, settings: dict[str, Any]) -> dict[str, bool]:
+        listing = getattr(self._runtimes[runtime], "optimizers", None)
+        return dict(listing(Path(model), Settings(**settings))) if listing else {}
+
     def placement(self) -> dict[str, Any] | None:
         return self._adapter.placement()
 

@@ -17,6 +17,14 @@ ONNXRUNTIME = Runtime(
         Needs(devices=("webgpu",), packages=("onnxruntime-ep-webgpu==0.4.0",)),
         Needs(">=1.21", _NVIDIA, extras="cuda,cudnn"),
     ),
+    workarounds=(
+        {"enable_mem_pattern": False},
+        {"enable_mem_reuse": False},
+        {"enable_cpu_mem_arena": False},
+        {"session.disable_prepacking": True},
+        {"session.set_denormal_as_zero": True},
+        *({"graph_optimization_level": level} for level in ("extended", "basic", "disable")),
+    ),
 )
 
 OPENCV = Runtime(
@@ -27,6 +35,11 @@ OPENCV = Runtime(
     devices=("cpu", "cuda", "opencl"),
     other_builds=r"opencv(-contrib)?-python(-.+)?",
     needs=(Needs("<4.10.0.84", packages=("numpy<2",)),),
+    workarounds=(
+        {"winograd": False},
+        {"fusion": False},
+        *({"engine": engine} for engine in ("classic", "new", "opencv", "ort")),
+    ),
 )
 
 OPENVINO = Runtime(
@@ -35,6 +48,12 @@ OPENVINO = Runtime(
     adapter="nightlap.probe.openvino",
     version="2026.5.1",
     other_builds="openvino-nightly",
+    workarounds=(
+        {"precision": "float32"},
+        {"dynamic_quantization_group_size": 0},
+        {"snippets_mode": "DISABLE"},
+        {"execution_mode_hint": "ACCURACY"},
+    ),
 )
 
 REFERENCE = Runtime(

@@ -146,6 +146,12 @@ class Probe:
         nodes = self._ask("profiling", "operator_times", skipped_runs=skipped_runs)
         return sorted((OperatorTime(**node) for node in nodes), key=lambda node: -node.time_ms)
 
+    def optimizers(self, model: Path, target: Target) -> dict[str, bool]:
+        """The runtime's own names for its graph optimisers, in order, and whether each changes this model."""
+        self.start(target.runtime)
+        arguments = {"runtime": target.runtime, "model": model, "settings": {"options": target.options}}
+        return dict(self._ask("listing its optimisers", "optimizers", **arguments))
+
     def placement(self) -> Placement | None:
         """Where the nodes ran. Older releases can only tell once `run` has been called."""
         reply = self._ask("reporting where the nodes ran", "placement")

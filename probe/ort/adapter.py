@@ -12,6 +12,7 @@ from .. import vulkan
 from ..adapter import Adapter, Call, CallProfile, Settings
 from ..values import Value
 from . import placement, tensors, trace
+from .optimizers import optimizers as optimizers
 from .providers import PROVIDERS, open_session
 from .resident import ResidentCall
 

@@ -1,0 +1,100 @@
+"""`explain`: the blame, remedies that were tried, and a reproducer."""
+
+import os
+import re
+from pathlib import Path
+from typing import Unpack
+
+from ..engine.core.errors import UserError
+from ..engine.core.home import Home
+from ..engine.core.records.build import Build
+from ..engine.core.records.explanation import Explanation
+from ..engine.diagnosis import explain as searches
+from ..engine.diagnosis.bisect import end_of
+from ..engine.diagnosis.search import Search
+from ..engine.measure.races.race import OnProgress
+from ..engine.suite.suite import Suite
+from ..engine.suite.target import Target
+from ..engine.suite.workload import Workload
+from ..engine.validation.export import folder_names
+from .arguments import Flags, Source, overrides_of, public_call, suite_of
+from .racing import checked_budget, only_one, parse_min_change
+
+BUDGET_SECONDS = 300
+
+Sides = tuple[Suite, Workload, Target, Target | None]
+
+
+@public_call()
+def explain(
+    source: Source,
+    /,
+    *,
+    good: str | None = None,
+    to: Source | None = None,
+    min_change: str | float | None = None,
+    budget: float | None = None,
+    home: Source | None = None,
+    progress: OnProgress = lambda doing: None,
+    **flags: Unpack[Flags],
+) -> Explanation:
+    """Explain a model's fault on a target, or a finding by its id, as `nightlap explain` does."""
+    search = Search(Home.locate(home), checked_budget(budget) or BUDGET_SECONDS, progress)
+    change = parse_min_change(min_change)
+    is_id = isinstance(source, str) and re.fullmatch("[0-9a-f]{4,10}", source) and not Path(source).exists()
+    if is_id and (good or overrides_of(flags).model_dump(exclude_defaults=True)):
+        raise UserError("A finding names its own workload and targets. Give its id without those flags.")
+    suite, workload, bad, other = (
+        _of_finding(str(source), search.home) if is_id else _named(source, good, flags)
+    )
+    folder = Path(os.fspath(to or f"reproducer-{folder_names([workload])[0]}")).expanduser()
+    min_share = change or workload.threshold or suite.detection.min_change
+    return searches.explain(search, workload, bad, other, folder, min_share)
+
+
+def _named(source: Source, good: str | None, flags: Flags) -> Sides:
+    suite = suite_of([source], flags)
+    workload = only_one(suite.workloads, source, "workloads", "--only")
+    bad = only_one(suite.targets, source, "targets", "--target")
+    if good is None:
+        return suite, workload, bad, None
+    if good[:1].isdigit() or good == "latest":
+        return suite, workload, bad, end_of(bad, good).model_copy(update={"python": None})
+    others = suite_of([source], {**flags, "targets": [good]}).targets
+    return suite, workload, bad, only_one(others, source, "targets", "--good")
+
+
+def _of_finding(finding_id: str, home: Home) -> Sides:
+    """The series from its suite, with the runtime and settings of the nights before and after the change."""
+    from ..warehouse.findings.store import load_findings
+    from ..warehouse.findings.subject import subject_of
+    from ..warehouse.query import reading
+
+    matching = [each for each in load_findings(home) if each.id.startswith(finding_id)]
+    if len(matching) != 1:
+        many = f"{len(matching)} findings start" if matching else "There is no file, and no finding starts,"
+        raise UserError(f"{many} with {finding_id}. `nightlap findings --all` lists the ids.")
+    (finding,) = matching
+    with reading(home) as db:
+        subject = subject_of(db, finding)
+    if subject.suite:
+        suite = suite_of([subject.suite], {})
+        series = [(w, t) for w, t in suite.pairs() if (w.name, t.name) == (finding.workload, finding.target)]
+    else:
+        assert subject.bad
+        suite = suite_of([subject.bad.model_source], {"dims": subject.bad.dims, "targets": finding.target})
+        series = suite.pairs()
+    if not series:
+        raise UserError(
+            f"{subject.suite} no longer has {finding.workload} on {finding.target}. "
+            "Give explain a model and --target instead."
+        )
+    workload, target = series[0]
+    good = _as_built(target, subject.good, f"{target.name} as it was") if subject.good else None
+    return suite, workload, _as_built(target, subject.bad, target.name) if subject.bad else target, good
+
+
+def _as_built(target: Target, build: Build, name: str) -> Target:
+    keys = build.model_dump(include={"runtime", "device", "threads", "options", "provider_options"})
+    release = {} if target.python or target.packages else {"version": build.runtime_version}
+    return target.model_copy(update={**keys, **release, "name": name})

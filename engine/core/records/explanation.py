@@ -1,0 +1,67 @@
+"""What `explain` found: the blame, the remedies that were tried, and a reproducer."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ..statuses import Status
+from .base import Record
+from .build import Build
+
+Problem = Literal["wrong_output", "broken", "slower", "none"]
+
+
+class Remedy(Record):
+    """Other options for the target, or another release."""
+
+    options: dict[str, Any] | None = Field(None, exclude_if=lambda value: value is None)
+    """All of the target's options, as they would then stand."""
+    threads: int | None = Field(None, exclude_if=lambda value: value is None)
+    version: str | None = Field(None, exclude_if=lambda value: value is None)
+    status: Status
+    reason: str | None = None
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    against: str | None = None
+    """What the ratio is over: the faulty target or, if that can't run, one that can."""
+    suite: str = ""
+    """The lines for the target's table."""
+    python: str = ""
+
+
+class Reproducer(Record):
+    folder: str
+    nodes: int
+    op_types: list[str]
+    real_weights: list[str] = []
+    """The weights that had to stay as they are, since the fault goes away with random ones."""
+    fails_on: list[str] = []
+    passes_on: list[str] = []
+    """With `fails_on`, the releases on which its script was run."""
+
+
+class Explanation(Record):
+    workload: str
+    target: str
+    problem: Problem | None = None
+    """None if the search was stopped before that was known."""
+    reason: str | None = None
+    """How it fails."""
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """With `ratio` and `low`, the target's time over the good one's."""
+    build: Build | None = None
+    optimizers: list[str] = []
+    """The smallest set that must be disabled for the problem to go."""
+    node: str | None = None
+    op_type: str | None = None
+    remedies: list[Remedy] = []
+    """Those that were validated and hold. Options come first, then releases, the newest first."""
+    tried: list[str] = []
+    """What didn't help."""
+    reproducer: Reproducer | None = None
+    notes: list[str] = []
+    stopped: Literal["budget", "interrupt"] | None = None
+    """Why the search ended early, in which case this is the best so far."""

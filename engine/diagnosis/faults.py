@@ -1,0 +1,94 @@
+"""The fault that is being explained, as a quick test of any build: with other options, or on a cut model."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from statistics import median
+
+from ..core.errors import NotMeasured
+from ..core.statuses import TIMED
+from ..measure.host_lock import host_lock
+from ..models.prepared import Prepared, ReadyBuild
+from ..runtimes.probes import shared_probe
+from ..validation.validate import ValidationResult
+from .search import Search
+
+MOST = 0.5
+"""The share of a slowdown that a cut model must keep, and that a remedy must take away."""
+_ALIKE = 0.5
+"""Two errors are the same one if this much of their text is, since a cut changes the names in it."""
+_TURNS, _TURN_SECONDS = 5, 0.02
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A wrong output, or an error."""
+
+    search: Search
+    bad: ReadyBuild
+    symptom: ValidationResult
+
+    def is_fixed(self, candidate: ReadyBuild, doing: str) -> bool | None:
+        """None if the candidate fails in another way, which says nothing about this fault."""
+        found = self.search.validate(candidate, doing)
+        return True if found.status in TIMED else False if found.status == self.symptom.status else None
+
+    def shows(self, cut: Prepared, control: ReadyBuild, doing: str) -> bool:
+        """Whether the cut model fails in the same way, and passes where the whole one does."""
+        found = self.search.validate(replace(self.bad, prepared=cut), doing)
+        texts = found.reason or "", self.symptom.reason or ""
+        alike = found.status == "mismatch" or SequenceMatcher(None, *texts, autojunk=False).ratio() >= _ALIKE
+        if found.status != self.symptom.status or not alike:
+            return False
+        return self.search.validate(replace(control, prepared=cut), doing).status in TIMED
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    search: Search
+    bad: ReadyBuild
+    good: ReadyBuild
+    excess_ms: float
+    """How much longer the whole model takes."""
+
+    def is_fixed(self, candidate: ReadyBuild, doing: str) -> bool | None:
+        """An option that speeds up the good target just as much is a gain of its own, and not this cause."""
+        good, before = self.good, self.bad.target.options
+        added = {key: value for key, value in candidate.target.options.items() if before.get(key) != value}
+        rivals = [good]
+        if added and good.target.runtime == candidate.target.runtime:
+            rivals.append(self.search.candidate(good, options=good.target.options | added))
+        times = quick_times_ms(self.search, doing, candidate, *rivals)
+        return None if times is None else times[0] - min(times[1:]) <= (1 - MOST) * self.excess_ms
+
+    def shows(self, cut: Prepared, control: ReadyBuild, doing: str) -> bool:
+        sides = (replace(side, prepared=cut) for side in (self.good, self.bad))
+        times = quick_times_ms(self.search, doing, *sides)
+        return times is not None and times[1] - times[0] >= MOST * self.excess_ms
+
+
+Fault = Failure | Slowdown
+
+
+def quick_times_ms(search: Search, doing: str, *builds: ReadyBuild) -> list[float] | None:
+    """Each build's quickest of a few turns, which other work can't inflate. None if one can't run.
+
+    It has no interval, and only steers the search: what the search ends at is raced.
+    """
+    search.step(doing)
+    try:
+        with host_lock(search.listener), ExitStack() as stack:
+            probes = []
+            for ready in builds:
+                prepared = ready.prepared
+                probe = stack.enter_context(
+                    shared_probe(ready.environment, prepared.workload.timing.timeout_seconds)
+                )
+                probe.load(prepared.model.path, ready.target, racing=True)
+                probe.feed(prepared.timed_inputs[:1], prepared.workload.chunk_rows)
+                probe.time(2)
+                probes.append(probe)
+            turns = [[median(probe.time(1, _TURN_SECONDS)) for probe in probes] for _ in range(_TURNS)]
+    except NotMeasured:
+        return None
+    return [min(own) for own in zip(*turns, strict=True)]

@@ -1,0 +1,218 @@
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx import helper
+
+import nightlap
+from nightlap.engine.diagnosis.snippets import python_lines, suite_lines
+from nightlap.engine.stats.bisection import minimise
+from nightlap.engine.suite.target import Target
+from support import command
+from support.models import dense, save_model, tensor
+
+APPROXIMATING = """
+[[workload]]
+name = "net"
+model = "net.onnx"
+tolerance = { rtol = 0, atol = 2e-5 }
+[[target]]
+name = "fast"
+options = { "optimization.enable_gelu_approximation" = true }
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def buried(middle, weights=None, opset=17, channels=4, side=12):
+    """`middle` reads "a" and writes "b", between three convolutions on each side."""
+    random, nodes, weights, previous = np.random.default_rng(0), [], dict(weights or {}), "x"
+    for layer, result in enumerate(["h0", "h1", "a", "h3", "h4", "y"]):
+        if layer == 3:
+            nodes, previous = nodes + middle, "b"
+        size = (channels, channels, 3, 3)
+        weights[f"w{layer}"] = (random.standard_normal(size) / (9 * channels) ** 0.5).astype(np.float32)
+        nodes.append(helper.make_node("Conv", [previous, f"w{layer}"], [f"c{layer}"], pads=[1] * 4))
+        nodes.append(helper.make_node("LeakyRelu", [f"c{layer}"], [result], alpha=0.9))
+        previous = result
+    inputs, outputs = [tensor("x", [1, channels, side, side])], [tensor("y", [1, channels, None, None])]
+    return save_model(Path("net.onnx"), nodes, inputs, outputs, weights, opset=opset, ir_version=9)
+
+
+def with_gelu():
+    """onnxruntime fuses these into Gelu, which it may then approximate."""
+    steps = [("Div", "a root2", "d"), ("Erf", "d", "e"), ("Add", "e one", "s"), ("Mul", "a s", "m")]
+    nodes = [
+        helper.make_node(op, read.split(), [made]) for op, read, made in [*steps, ("Mul", "m half", "b")]
+    ]
+    constants = {"root2": 2**0.5, "one": 1, "half": 0.5}
+    nodes = [
+        helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.float32(value)))
+        for name, value in constants.items()
+    ] + nodes
+    # It only approximates a Gelu that follows a MatMul, or whose input has a known last size.
+    buried([helper.make_node("MatMul", ["a", "mix"], ["p"]), *renamed(nodes)], {"mix": np.eye(12, dtype="f")})
+    write_suite(APPROXIMATING)
+
+
+def renamed(nodes):
+    for node in nodes:
+        node.input[:] = ["p" if name == "a" else name for name in node.input]
+    return nodes
+
+
+def script_status(folder):
+    return subprocess.run([sys.executable, "-I", f"{folder}/reproduce.py"], capture_output=True).returncode
+
+
+def write_suite(text):
+    """A target that names its interpreter is tried on no other release, so nothing is installed."""
+    Path("suite.toml").write_text(text.replace("[[target]]\n", f'[[target]]\npython = "{sys.executable}"\n'))
+
+
+@given(st.sets(st.integers(0, 99), min_size=1, max_size=4))
+def test_minimising_keeps_just_the_items_that_are_needed(needed):
+    assert minimise(range(100), lambda kept: needed <= set(kept)) == sorted(needed)
+
+
+def test_of_two_items_that_would_each_do_the_later_one_stays():
+    assert minimise(range(20), lambda kept: 3 in kept or 11 in kept) == [11]
+
+
+def test_a_sound_model_has_no_problem_and_no_reproducer():
+    found = command.nightlap("explain", dense(Path("net.onnx")), "--to", "out", "--json")
+    assert (found.code, found.json["problem"], found.json["remedies"]) == (0, "none", [])
+    assert found.json["reproducer"] is None
+    assert not Path("out").exists()
+
+
+def test_an_optimiser_is_blamed_and_its_remedy_holds_in_a_suite_and_in_python(monkeypatch):
+    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    with_gelu()
+    found = nightlap.explain("suite.toml", to="out")
+    assert (found.problem, found.optimizers) == ("wrong_output", ["GeluApproximation"])
+    (remedy,) = found.remedies
+    assert (remedy.status, remedy.against) == ("ok", "fast")
+    assert remedy.low <= remedy.ratio <= remedy.high
+    assert "No other release was tried" in found.notes[0]
+
+    Path("fixed.toml").write_text(APPROXIMATING.rpartition("options")[0] + remedy.suite)
+    assert nightlap.validate("fixed.toml").exit_status == 0
+
+    assert found.reproducer.nodes <= 6
+    assert "Conv" not in found.reproducer.op_types
+    assert script_status("out") == 1
+    script = Path("out/reproduce.py")
+    script.write_text(script.read_text().replace("approximation', '1'", "approximation', '0'"))
+    assert script_status("out") == 0
+    assert "`GeluApproximation` causes it" in Path("out/report.md").read_text()
+
+
+def test_a_node_that_a_runtime_refuses_is_cut_out_with_random_weights():
+    secret = np.linspace(1, 2, 16, dtype=np.float32).reshape(4, 4, 1, 1)
+    node = helper.make_node("DeformConv", ["a", "secret", "offsets"], ["b"], "culprit", kernel_shape=[1, 1])
+    buried([node], {"secret": secret, "offsets": np.zeros((1, 2, 12, 12), np.float32)}, opset=19)
+    write_suite(
+        '[[workload]]\nname = "net"\nmodel = "net.onnx"\n[[target]]\nname = "cv"\nruntime = "opencv"\n'
+    )
+    found = nightlap.explain("suite.toml", to="out")
+    assert (found.problem, found.node, found.op_type) == ("broken", "culprit", "DeformConv")
+    assert (found.reproducer.nodes, found.reproducer.real_weights) == (1, [])
+    assert secret.tobytes() not in Path("out/model.onnx").read_bytes()
+    assert nightlap.validate("out").measurements[0].reference == "stored"
+    assert nightlap.validate("out").exit_status == 0
+
+
+def test_expected_outputs_that_no_runtime_gives_are_blamed_on_no_runtime():
+    dense(Path("net.onnx"))
+    np.save("y.npy", np.full((1, 16), 5, np.float32))
+    write_suite(
+        '[[workload]]\nname = "a"\nmodel = "net.onnx"\noutputs.y.file = "y.npy"\n[[target]]\nname = "ort"\n'
+    )
+    result = command.nightlap("explain", "suite.toml")
+    assert "Nothing that was tried helps." in result.out
+    assert "No runtime gets the model right" in result.out
+    assert "optimiser" not in result.out
+
+
+@pytest.mark.parametrize("stop", ["budget", "interrupt"])
+def test_a_search_that_is_stopped_gives_the_best_so_far(stop, monkeypatch):
+    def progress(doing):
+        if doing.startswith("cutting"):
+            if stop == "interrupt":
+                raise KeyboardInterrupt
+            monkeypatch.setattr("nightlap.engine.diagnosis.search.monotonic", lambda: float("inf"))
+
+    with_gelu()
+    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    found = nightlap.explain("suite.toml", progress=progress)
+    assert (found.stopped, found.optimizers, len(found.remedies)) == (stop, ["GeluApproximation"], 1)
+    assert found.reproducer is None
+
+
+def test_a_folder_of_other_files_is_never_written_to():
+    Path("mine").mkdir()
+    with pytest.raises(nightlap.UserError, match="already holds other files"):
+        nightlap.explain(dense(Path("mine/model.onnx")), to="mine")
+
+
+def test_an_unknown_finding_is_named():
+    with pytest.raises(nightlap.UserError, match="findings --all"):
+        nightlap.explain("abcdef0123")
+
+
+def test_a_target_survives_being_written_as_toml_and_as_python():
+    options = {"graph_optimization_level": "basic", "session.x": 'a"\nb', "disabled_optimizers": ["It's"]}
+    assert tomllib.loads(suite_lines({"options": options})) == {"options": options}
+    dense(Path("model.onnx"))
+    code = python_lines(Target(name="t", options=options))
+    check = "import numpy\nassert run({'x': numpy.ones((1, 16), 'f')})[0].shape == (1, 16)"
+    subprocess.run([sys.executable, "-c", f"{code}\n{check}"], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.index
+def test_a_real_fault_of_a_release_is_explained_from_its_finding(prefect_api):
+    pool = {"kernel_shape": [3, 3], "strides": [2, 2], "count_include_pad": 0}
+    nodes = [
+        helper.make_node("Pad", ["a", "pads"], ["padded"]),
+        helper.make_node("AveragePool", ["padded"], ["b"], **pool),
+    ]
+    buried(nodes, {"pads": [0, 0, 1, 1, 0, 0, 1, 1]}, opset=19)
+    target = '[[target]]\nname = "ort"\nversion = "1.20.1"\n'
+    Path("suite.toml").write_text(f'[[workload]]\nname = "net"\nmodel = "net.onnx"\n{target}')
+    (finding,) = nightlap.run("suite.toml").findings
+    found = nightlap.explain(finding.id, to="out", budget=900)
+    assert (found.problem, found.optimizers) == ("wrong_output", ["Pad_Fusion"])
+    assert [remedy.version for remedy in found.remedies] == [None, "1.21.0", "1.19.2"]
+    assert found.reproducer.op_types == ["Pad", "AveragePool"]
+    assert (found.reproducer.fails_on, found.reproducer.passes_on) == (["1.20.1"], ["1.21.0", "1.19.2"])
+    statuses = nightlap.validate("out", targets=["onnxruntime==1.20.1", "onnxruntime"]).measurements
+    assert [each.status for each in statuses] == ["mismatch", "ok"]
+
+
+@pytest.mark.slow
+def test_a_slowdown_from_a_setting_is_traced_to_it():
+    ones = {"big": np.ones((300, 300), np.float32)}
+    folded = [("MatMul", "big big", "p"), ("MatMul", "p big", "q"), ("ReduceMean", "q", "r")]
+    nodes = [helper.make_node(op, read.split(), [made]) for op, read, made in folded]
+    buried([*nodes, helper.make_node("Div", ["a", "r"], ["b"])], ones)
+    write_suite(
+        '[[workload]]\nname = "net"\nmodel = "net.onnx"\n[[target]]\nname = "usual"\n'
+        '[[target]]\nname = "raw"\n'
+        'options = { graph_optimization_level = "disable", enable_mem_reuse = true }\n'
+    )
+    found = nightlap.explain("suite.toml", targets="raw", good="usual", to="out")
+    assert (found.problem, found.optimizers) == ("slower", [])
+    assert found.remedies[0].options == {"enable_mem_reuse": True}
+    assert found.remedies[0].high < 1
+    assert set(found.reproducer.op_types) == {"MatMul"}
