@@ -2,10 +2,7 @@
 
 import hashlib
 import json
-import os
-import time
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +11,11 @@ import numpy as np
 
 from ... import __version__
 from ...probe.values import Value, read_values, write_values
+from ..core.cache import Cache
 from ..core.files import replacing, write_atomically
-from ..core.home import cache_folder
 from ..core.records.base import fingerprint
 
-KEPT_DAYS = 14
-KEPT_BYTES = 10 * 2**30
-# A file used this recently may belong to a run that is still going.
-IN_USE_SECONDS = 12 * 3600
+VALUES = Cache("values", keep_days=14, keep_bytes=10 * 2**30, in_use_days=0.5)
 
 
 def digest(value: Value) -> str:
@@ -39,7 +33,7 @@ def digest(value: Value) -> str:
 
 def keep_values(values: Mapping[str, Value]) -> Path:
     path = _folder() / f"{digest(dict(values))}.values"
-    if not (_touch(path) and _is_whole(path)):
+    if not (VALUES.use(path) and _is_whole(path)):
         with replacing(path) as draft:
             write_values(draft, values)
     return path
@@ -55,33 +49,20 @@ def recall(key: object) -> tuple[dict[str, Any], list[Path]] | None:
     try:
         entry = json.loads(_entry(key).read_text())
         sizes = {_folder() / name: size for name, size in entry["files"]}
-        whole = all(_touch(file) and file.stat().st_size == size for file, size in sizes.items())
-        return (entry["facts"], list(sizes)) if whole and _touch(_entry(key)) else None
+        whole = all(VALUES.use(file) and file.stat().st_size == size for file, size in sizes.items())
+        return (entry["facts"], list(sizes)) if whole and VALUES.use(_entry(key)) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def prune(folder: Path) -> None:
-    """Delete what has long been unused, and the least recently used beyond the size limit."""
-    files = []
-    for path in folder.iterdir():
-        with suppress(FileNotFoundError):
-            files.append((path.stat(), path))
-    total_bytes = 0
-    for stat, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total_bytes += stat.st_size
-        idle_seconds = time.time() - stat.st_mtime
-        if idle_seconds > (IN_USE_SECONDS if total_bytes > KEPT_BYTES else KEPT_DAYS * 86_400):
-            path.unlink(missing_ok=True)
-
-
-_prune_once = cache(prune)
+@cache
+def _prune_once(folder: Path) -> Path:
+    VALUES.prune()
+    return folder
 
 
 def _folder() -> Path:
-    folder = cache_folder("values")
-    _prune_once(folder)
-    return folder
+    return _prune_once(VALUES.folder)
 
 
 def _entry(key: object) -> Path:
@@ -92,13 +73,5 @@ def _is_whole(path: Path) -> bool:
     try:
         read_values(path)
     except (ValueError, EOFError, KeyError):
-        return False
-    return True
-
-
-def _touch(path: Path) -> bool:
-    try:
-        os.utime(path)
-    except FileNotFoundError:
         return False
     return True

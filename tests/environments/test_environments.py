@@ -171,7 +171,7 @@ def test_a_git_url_is_followed_and_its_commit_recorded(tmp_path):
 def test_only_environments_unused_for_a_month_are_pruned(cache):
     old, recent = (resolve_environment(parse_target(f"onnxruntime=={v}")) for v in ("1.26.0", "1.27.0"))
     long_ago = time.time() - 40 * 86_400
-    os.utime(old.python.parents[1] / "environment.json", (long_ago, long_ago))
+    os.utime(old.python.parents[1], (long_ago, long_ago))
     assert prune_environments() == [old.python.parents[1]]
     assert not old.python.exists()
     assert recent.python.exists()

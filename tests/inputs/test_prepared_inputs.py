@@ -1,5 +1,6 @@
 import os
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -66,12 +67,12 @@ def test_damaged_and_deleted_cache_files_are_made_again(tmp_path):
 
 
 def test_the_cache_drops_old_files_and_those_over_its_size_but_never_todays(tmp_path, monkeypatch):
-    monkeypatch.setattr(value_cache, "KEPT_BYTES", 25)
+    monkeypatch.setenv("NIGHTLAP_CACHE", str(tmp_path))
+    values = value_cache.VALUES.folder
     for name, days, size in (("today", 0, 10), ("recent", 1, 10), ("over", 2, 10), ("old", 20, 0)):
-        (tmp_path / name).write_bytes(bytes(size))
-        os.utime(tmp_path / name, (0, time.time() - days * 86_400))
-    value_cache.prune(tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"today", "recent"}
-    monkeypatch.setattr(value_cache, "KEPT_BYTES", 0)
-    value_cache.prune(tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["today"]
+        (values / name).write_bytes(bytes(size))
+        os.utime(values / name, (0, time.time() - days * 86_400))
+    replace(value_cache.VALUES, keep_bytes=25).prune()
+    assert {path.name for path in values.glob("[!.]*")} == {"today", "recent"}
+    replace(value_cache.VALUES, keep_bytes=0).prune()
+    assert [path.name for path in values.glob("[!.]*")] == ["today"]

@@ -1,6 +1,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from threading import Barrier
 
 import pytest
@@ -63,9 +64,9 @@ def test_what_is_long_unused_goes_and_use_renews_an_entry(cache):
 def test_over_the_size_limit_the_oldest_go_but_never_last_nights(cache, monkeypatch):
     for name, days in {"a": 5, "b": 4, "c": 1}.items():
         leave_unused(cached_entry(name, fill), days)
-    monkeypatch.setattr(model_cache, "KEEP_BYTES", 300)
+    monkeypatch.setattr(model_cache, "MODELS", replace(model_cache.MODELS, keep_bytes=300))
     cached_entry("d", fill)
     assert names(cache) == ["b", "c", "d"]
-    monkeypatch.setattr(model_cache, "KEEP_BYTES", 1)
+    monkeypatch.setattr(model_cache, "MODELS", replace(model_cache.MODELS, keep_bytes=1))
     cached_entry("e", fill)
     assert names(cache) == ["c", "d", "e"]
