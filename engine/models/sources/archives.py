@@ -2,15 +2,13 @@
 
 import errno
 import posixpath
-import shutil
 import stat
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from copy import copy
 from functools import cache, partial
 from pathlib import Path
-from typing import IO
 
 from ...core.errors import NotMeasured, suggest
 from ...suite.folders import ARCHIVE_DAMAGE, find_models, is_archive
@@ -23,13 +21,6 @@ MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_MEMBERS = 100_000
 _BAD_LAYOUT = (errno.EINVAL, errno.EEXIST, errno.ENOTDIR, errno.EISDIR)
 """An offset outside the file, or one name for both a file and a folder."""
-
-
-@dataclass(frozen=True)
-class _Member:
-    name: str
-    size_bytes: int
-    open: Callable[[], IO[bytes] | None]
 
 
 def is_packed(file: Path) -> bool:
@@ -59,17 +50,18 @@ def unpack(archive: Path, inner: str | None = None) -> Path:
 
 
 def _extract(archive: Path, folder: Path) -> None:
-    total_bytes = 0
+    """Only plain files are made: ONNX follows no link, and no member can be written through one."""
     try:
-        for count, member in enumerate(_members(archive), 1):
-            total_bytes += member.size_bytes
-            if count > MAX_MEMBERS or total_bytes > MAX_UNPACKED_BYTES:
-                raise NotMeasured(
-                    "invalid",
-                    f"{archive} is over the limit of {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES >> 30} GiB "
-                    "unpacked. Unpack it yourself and give the folder.",
-                )
-            _write(member, folder)
+        if tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tarred:
+                tarred.extraction_filter = lambda member, _: member
+                tarred.extractall(folder, _tar_files(archive, tarred))
+                # tarfile takes a cut-off header for the end, and a checksum is only tested at the true end.
+                while tarred.fileobj.read(2**20):
+                    pass
+        else:
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder, _zip_files(archive, zipped))
     except (*ARCHIVE_DAMAGE, OSError, UnicodeError) as error:
         # gzip and bz2 report damage as an OSError, but with no number from the system.
         if isinstance(error, OSError) and error.errno not in (None, *_BAD_LAYOUT):
@@ -83,60 +75,60 @@ def _extract(archive: Path, folder: Path) -> None:
         ) from error
 
 
-def _write(member: _Member, folder: Path) -> None:
-    """Only plain files are ever made, so no later member can be written through a link."""
-    if (content := member.open()) is None:
-        return
-    path = folder / member.name.replace("\\", "/")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with content, path.open("wb") as file:
-        shutil.copyfileobj(content, file)
+def _tar_files(archive: Path, tarred: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    limits = _Limits(archive)
+    by_name = cache(lambda: {posixpath.normpath(member.name): member for member in tarred.getmembers()})
+    for member in tarred:
+        name, source = _inside(archive, member.name), member
+        if member.issym() or member.islnk():
+            # A hard link's target is relative to the archive's top, a symbolic link's to its own folder.
+            target = _link_target(archive, name if member.issym() else "", member.linkname)
+            source = by_name().get(target, member)
+        limits.count(source.size)
+        if source.isfile():
+            file = tarfile.TarInfo(name)
+            file.size, file.offset_data, file.sparse = source.size, source.offset_data, source.sparse
+            yield file
 
 
-def _members(archive: Path) -> Iterator[_Member]:
-    is_zip = archive.suffix.lower() == ".zip" or (not archive.suffix and zipfile.is_zipfile(archive))
-    return _zip_members(archive) if is_zip else _tar_members(archive)
+def _zip_files(archive: Path, zipped: zipfile.ZipFile) -> Iterator[zipfile.ZipInfo]:
+    limits = _Limits(archive)
+    for member in zipped.infolist():
+        name, file = _inside(archive, member.filename), copy(member)
+        if stat.S_ISLNK(member.external_attr >> 16):
+            target = _link_target(archive, name, zipped.open(member).read(4096).decode(errors="replace"))
+            if target not in zipped.NameToInfo:
+                continue
+            file = copy(zipped.NameToInfo[target])
+        limits.count(file.file_size)
+        file.filename = name
+        yield file
 
 
-def _zip_members(archive: Path) -> Iterator[_Member]:
-    with zipfile.ZipFile(archive) as opened:
-        for info in opened.infolist():
-            _refuse_outside(archive, info.filename)
-            if stat.S_ISLNK(info.external_attr >> 16):
-                target = _link_target(archive, info.filename, opened.read(info).decode(errors="replace"))
-                if linked := opened.NameToInfo.get(target):
-                    yield _Member(info.filename, linked.file_size, partial(opened.open, linked))
-            elif not info.filename.endswith(("/", "\\")):
-                yield _Member(info.filename, info.file_size, partial(opened.open, info))
+class _Limits:
+    def __init__(self, archive: Path) -> None:
+        self._archive, self._members, self._bytes = archive, 0, 0
+
+    def count(self, size_bytes: int) -> None:
+        self._members += 1
+        self._bytes += size_bytes
+        if self._members > MAX_MEMBERS or self._bytes > MAX_UNPACKED_BYTES:
+            raise NotMeasured(
+                "invalid",
+                f"{self._archive} is over the limit of {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES >> 30} "
+                "GiB unpacked. Unpack it yourself and give the folder.",
+            )
 
 
-def _tar_members(archive: Path) -> Iterator[_Member]:
-    with tarfile.open(archive) as opened:
-        by_name = cache(lambda: {posixpath.normpath(info.name): info for info in opened.getmembers()})
-        for info in opened:
-            _refuse_outside(archive, info.name)
-            source = info
-            if info.issym() or info.islnk():
-                # A hard link's target is relative to the archive's top, a symbolic link's to its own folder.
-                target = _link_target(archive, info.name, info.linkname, from_top=info.islnk())
-                source = by_name().get(target, info)
-            if source.isfile():
-                yield _Member(info.name, source.size, partial(opened.extractfile, source))
-        # tarfile takes a cut-off header for the end, and a checksum is only tested at the true end.
-        while opened.fileobj.read(2**20):
-            pass
+def _link_target(archive: Path, name: str, link: str) -> str:
+    return _inside(archive, posixpath.normpath(posixpath.join(posixpath.dirname(name), link)))
 
 
-def _link_target(archive: Path, name: str, link: str, *, from_top: bool = False) -> str:
-    target = posixpath.normpath(posixpath.join("" if from_top else posixpath.dirname(name), link))
-    _refuse_outside(archive, target, shown=f"{name} -> {link}")
-    return target
-
-
-def _refuse_outside(archive: Path, name: str, shown: str | None = None) -> None:
+def _inside(archive: Path, name: str) -> str:
     if leaves_folder(name):
         raise NotMeasured(
             "invalid",
-            f'{archive} has the member "{shown or name}", which is outside the archive\'s folder. '
+            f'{archive} has a member or a link "{name}", which is outside the archive\'s folder. '
             "Pack it again with relative paths and no links to other places.",
         )
+    return name.replace("\\", "/")
