@@ -3,7 +3,7 @@
 import re
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
-_QUERY = re.compile(r"(\bhttps?://[^\s?\"']+)\?[^\s\"'#]+")
+_QUERY = re.compile(r"(://[^\s?\"']+)\?[^\s\"'#]+")
 
 
 def redact(text: str) -> str:

@@ -1,6 +1,9 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
-from nightlap.engine.models.sources import remote
+from nightlap.engine.models.sources import transfer
 from support.file_server import file_server
 
 
@@ -13,7 +16,15 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server(cache, monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_WAITS_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(transfer, "RETRY_WAITS_SECONDS", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with file_server() as running:
         yield running
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that downloads wait between their tries, without the waiting."""
+    asked = []
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(monotonic=time.monotonic, sleep=asked.append))
+    return asked

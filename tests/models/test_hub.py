@@ -1,6 +1,7 @@
 import pytest
 from huggingface_hub import constants
 
+from nightlap.engine.models.sources import transfer
 from support.models import dense
 from support.sources import obtained, refusal, with_external_data
 
@@ -77,6 +78,38 @@ def test_while_the_hub_is_down_the_last_commit_is_used_with_a_warning(push, serv
     model = obtained(ADDRESS)
     assert model.revision == FIRST
     assert "Can't check" in model.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("address", "repository", "revision"),
+    [
+        ("models/owner/repo", "owner/repo", "main"),
+        ("datasets/owner/repo", "datasets/owner/repo", "main"),
+        ("spaces/owner/repo@v1", "spaces/owner/repo", "v1"),
+        ("owner/repo@refs/pr/3", "owner/repo", "refs/pr/3"),
+        ("owner/repo@refs%2Fpr%2F3", "owner/repo", "refs/pr/3"),
+    ],
+)
+def test_each_form_of_address_that_the_hub_defines_is_read(push, server, address, repository, revision):
+    sha256 = push(FIRST)
+    content = server.files["/owner/repo/resolve/main/onnx/model.onnx"]
+    server.files = {f"/{repository}/resolve/{at}/onnx/model.onnx": content for at in (revision, FIRST)}
+    model = obtained(f"hf://{address}/onnx/model.onnx")
+    assert (model.sha256, model.revision) == (sha256, FIRST)
+
+
+@pytest.mark.parametrize("header", [{"Retry-After": "55"}, {"RateLimit": '"resolvers";r=0;t=55'}])
+def test_a_rate_limit_is_waited_out(push, server, waits, header):
+    sha256, server.faults, server.fault_headers = push(FIRST), [429], header
+    assert obtained(ADDRESS).sha256 == sha256
+    assert waits == [55]
+
+
+def test_a_trickle_is_given_up(push, server, monkeypatch):
+    push(FIRST)
+    server.trickles = "body"
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.5)
+    assert "stalled" in refusal(ADDRESS, "fetch_failed")
 
 
 def test_offline_mode_is_obeyed(push, server, monkeypatch):

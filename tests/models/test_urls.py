@@ -1,10 +1,12 @@
 import base64
 import hashlib
 import shutil
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
 
-from nightlap.engine.models.sources import url
+from nightlap.engine.models.sources import transfer, url
 from support.models import dense
 from support.sources import obtained, refusal, with_external_data
 
@@ -78,6 +80,41 @@ def test_a_checksum_that_differs_is_invalid_and_nothing_is_kept(server, publish,
 def test_passing_faults_are_tried_again(server, publish):
     sha256, server.faults = publish(), [503, "cut", 429]
     assert obtained(f"{server.url}/net.onnx").sha256 == sha256
+
+
+def test_the_wait_that_a_busy_server_asks_for_is_kept(server, publish, waits):
+    sha256, server.faults, server.fault_headers = publish(), [429, 503], {"Retry-After": "45"}
+    assert obtained(f"{server.url}/net.onnx").sha256 == sha256
+    assert waits == [45, 45]
+
+    later = format_datetime(datetime.now(UTC) + timedelta(seconds=500), usegmt=True)
+    server.faults, server.fault_headers = [429], {"Retry-After": later}
+    assert obtained(f"{server.url}/net.onnx").warnings == ()
+    assert 300 < waits[2] <= 500
+
+
+def test_a_wait_of_hours_is_named_and_not_begun(server, publish, waits):
+    server.faults, server.fault_headers = [429], {"Retry-After": "7200"}
+    assert "429, and asks for a wait of 7,200 s" in refusal(f"{server.url}/net.onnx", "fetch_failed")
+    assert waits == []
+
+
+@pytest.mark.parametrize("part", ["headers", "body"])
+def test_a_trickle_is_given_up_and_no_older_copy_stands_in(server, publish, cache, monkeypatch, part):
+    publish()
+    obtained(f"{server.url}/net.onnx")
+    server.trickles = part
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.3)
+    assert "stalled, with less than 1 MiB" in refusal(f"{server.url}/net.onnx", "fetch_failed")
+    assert not list(cache.glob("draft-*"))
+
+
+def test_credentials_may_come_from_netrc(server, publish, tmp_path, monkeypatch):
+    publish()
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login user password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    obtained(f"{server.url}/net.onnx")
+    assert server.requests[0][2]["Authorization"] == f"Basic {base64.b64encode(b'user:secret').decode()}"
 
 
 @pytest.mark.parametrize(("fault", "cause", "tries"), [(404, "404", 1), (503, "503", 4), ("cut", "broke", 4)])

@@ -16,9 +16,14 @@ class FileServer(ThreadingHTTPServer):
         self.etags = True
         self.faults = []
         """What the next requests get in place of a file: an HTTP status, or "cut" for half of the body."""
+        self.fault_headers = {}
+        self.trickles = None
+        """What a GET sends a byte at a time until the server stops: its "headers" or its "body"."""
+        self.stopped = threading.Event()
         self.requests = []
 
     def stop(self):
+        self.stopped.set()
         self.shutdown()
         self.server_close()
 
@@ -33,17 +38,27 @@ class _Handler(BaseHTTPRequestHandler):
         fault = server.faults.pop(0) if server.faults else None
         content = server.files.get(unquote(urlsplit(self.path).path))
         if isinstance(fault, int) or content is None:
-            self.send_error(fault or 404)
+            self.send_response(fault or 404)
+            self._end_headers({"Content-Length": 0, **server.fault_headers})
+            return
+        if self.command == "GET" and server.trickles:
+            start = b"X-Slow: " if server.trickles == "headers" else b"Content-Length: 999999\r\n\r\n"
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n" + start)
+            while not server.stopped.wait(0.02):
+                self.wfile.write(b"x")
             return
         self.send_response(200)
         etag = {"ETag": f'"{hashlib.sha256(content).hexdigest()}"'} if server.etags else {}
-        for name, value in {"Content-Length": len(content), **etag, **server.headers}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
+        self._end_headers({"Content-Length": len(content), **etag, **server.headers})
         if self.command == "GET":
             self.wfile.write(content[: len(content) // 2] if fault == "cut" else content)
 
     do_HEAD = do_GET
+
+    def _end_headers(self, headers):
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
 
     def log_message(self, *arguments):
         """Keep quiet."""

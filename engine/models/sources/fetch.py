@@ -2,13 +2,13 @@
 
 import shutil
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from ...core.errors import NotMeasured
+from ...core.errors import NotMeasured, UserError
 from ...core.files import sha256_of, write_atomically
+from ...core.plugins import load_plugin, registered
 from ...core.records.base import Record, fingerprint
 from ...core.text import redact
 from ..model_cache import draft_folder, find_entry, keep_entry, note_path
@@ -16,7 +16,8 @@ from ..model_file import check_sha256, weight_files
 from ..prepared import Progress
 from ..signatures import calling
 from .archives import is_packed
-from .remote import Refused, Remote, Unreachable, with_retries
+from .remote import Refused, Remote, Unreachable
+from .transfer import transfer
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,19 @@ def fetch(source: str, sha256: str | None, progress: Progress | None) -> Fetched
 
 
 def _remote(source: str) -> Remote:
-    """Each client is slow to import, so only the one in use is."""
-    match source.partition("://")[0].lower():
-        case "hf":
-            from .hub import Hub
-
-            return Hub(source)
-        case "http" | "https":
-            from .url import Url
-
-            return Url(source)
-    raise NotMeasured(
-        "invalid", f"Can't fetch {redact(source)} by that scheme. Use a path, https://, http:// or hf://."
-    )
+    scheme = source.partition("://")[0].lower()
+    if scheme not in registered("source"):
+        known = ", ".join(f"{name}://" for name in sorted(registered("source")))
+        raise NotMeasured(
+            "invalid",
+            f"Can't fetch {redact(source)} by that scheme. Use a path or one of {known}, or install a "
+            f"plug-in for {scheme}://.",
+        )
+    try:
+        remote: Remote = load_plugin("source", scheme)(source)
+    except (UserError, ValueError) as error:
+        raise NotMeasured("invalid", redact(str(error))) from None
+    return remote
 
 
 def _recall(note: Path) -> _Copy | None:
@@ -91,7 +92,7 @@ def _refresh(
         to = draft / name
         to.parent.mkdir(parents=True, exist_ok=True)
         known = old.versions.get(name) if old else None
-        versions[name] = with_retries(partial(remote.fetch, name, to, known, progress))
+        versions[name] = transfer(remote, name, to, known, progress or (lambda *_: None))
         return old.folder / name if old and not to.exists() else to
 
     files = {remote.name: (model := current(remote.name))}
