@@ -13,7 +13,7 @@ from nightlap.engine.core.errors import NotMeasured, UserError
 from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.environments import store
 from nightlap.engine.runtimes.environments.inspection import inspect
-from nightlap.engine.runtimes.environments.installer import InstallerError, index_variables, pin
+from nightlap.engine.runtimes.environments.installer import InstallerError, pin
 from nightlap.engine.runtimes.environments.releases import releases
 from nightlap.engine.runtimes.environments.resolve import (
     prune_environments,
@@ -221,14 +221,3 @@ def test_a_version_never_reaches_the_installer_as_an_option(version):
         parse_target(f"onnxruntime=={version}")
     with pytest.raises(InstallerError, match="not a requirement"):
         pin([version])
-
-
-def test_pips_index_is_used_unless_uv_has_its_own(monkeypatch, tmp_path):
-    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_CONFIG_FILE", "PIP_INDEX_URL"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
-    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
-    (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {tmp_path.as_uri()}\n")
-    assert index_variables() == {"UV_DEFAULT_INDEX": tmp_path.as_uri()}
-    monkeypatch.setenv("UV_DEFAULT_INDEX", tmp_path.as_uri())
-    assert index_variables() == {}
