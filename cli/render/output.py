@@ -11,8 +11,11 @@ from decimal import Decimal
 from typing import Any
 
 from rich import box
-from rich.console import Console, ConsoleDimensions
+from rich.console import Console, ConsoleDimensions, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Column, Table
+
+from ...engine.core.text import printable
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -29,6 +32,11 @@ class _Console(Console):
     @size.setter
     def size(self, new_size: tuple[int, int]) -> None:
         self._width, self._height = new_size
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        """A name may hold escapes, which would let a file's author write anything on the screen."""
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(printable(segment.text), segment.style)
 
 
 # Markup is off since names hold brackets: encoder[batch=1].
@@ -89,6 +97,8 @@ def plain(value: Any) -> Any:
 
 def _cell(value: Any) -> Any:
     value = plain(value)
+    if isinstance(value, str) and sys.stdout.isatty():
+        value = printable(value)
     if isinstance(value, dict | list | bool):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and (value.startswith(_FORMULA_STARTS) or value.lstrip().startswith("=")):

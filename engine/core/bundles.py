@@ -39,7 +39,7 @@ def decode(content: bytes, name: object = "A bundle") -> Bundle:
     except ValidationError as error:
         first = error.errors()[0]
         raise CorruptBundle(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    except (OSError, EOFError, zlib.error, ValueError) as error:
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
         raise CorruptBundle(str(error)) from error
     except (KeyError, TypeError) as error:
         raise CorruptBundle("it holds no run or measurement") from error

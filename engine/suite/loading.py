@@ -1,6 +1,5 @@
 """From a suite's TOML to a `Suite`."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -14,6 +13,7 @@ from typing import Any
 from cronsim import CronSim, CronSimError
 
 from ..core.errors import UserError, suggest
+from ..core.text import decode
 from .errors import checked, refuse_unknown_keys
 from .names import matches
 from .settings import Alerts, Deadlines, Detection, Exclusion, Schedule, Timing, time_zone
@@ -152,12 +152,7 @@ def _read_text(path: Path) -> str:
         raise UserError(f"There is no suite at {path}. `nightlap init` writes a starter.") from None
     except OSError as error:
         raise UserError(f"Can't read the suite {path}: {error.strerror}.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub(r"\r\n?", "\n", content.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise UserError(f"{path}, line {line}: the text isn't UTF-8. Save the file as UTF-8.") from None
+    return re.sub(r"\r\n?", "\n", decode(content))
 
 
 def _hint(text: str, message: str) -> str:

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationError
 
 from ...engine.core.errors import suggest
 from ...engine.core.home import Home
+from ...engine.core.text import decode
 from ...engine.suite.settings import Table
 
 
@@ -20,7 +21,7 @@ def read_limits(home: Home) -> tuple[Limits, list[str]]:
     """The limits, and warnings. A mistake in the file mustn't keep a night from being stored."""
     path = home.root / "gate.toml"
     try:
-        return Limits.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"))), []
+        return Limits.model_validate(tomllib.loads(decode(path.read_bytes()))), []
     except FileNotFoundError:
         return Limits(), []
     except ValidationError as error:
@@ -28,6 +29,6 @@ def read_limits(home: Home) -> tuple[Limits, list[str]]:
         key = str(first["loc"][0])
         unknown = f'there is no key "{key}". {suggest(key, Limits.model_fields)}'
         problem = f"{key}: {first['msg']}." if key in Limits.model_fields else unknown
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         problem = f"{error}."
     return Limits(), [f"{path} was ignored, and the default limits apply: {problem}"]

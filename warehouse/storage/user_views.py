@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection, StatementType
 from ...engine.core.errors import UserError
 from ...engine.core.home import Home
 from ...engine.core.records.base import fingerprint
+from ...engine.core.text import decode
 from .connection import transaction
 from .schema.migrate import VIEW_NAMES
 
@@ -41,7 +42,7 @@ def _apply(db: DuckDBPyConnection, path: Path) -> str | None:
     own = db.execute(_OWN_OBJECTS, [VIEW_NAMES]).fetchall()
     try:
         with transaction(db):
-            for statement in db.extract_statements(path.read_text(encoding="utf-8-sig")):
+            for statement in db.extract_statements(decode(path.read_bytes())):
                 if statement.type not in _ALLOWED:
                     raise UserError("only CREATE and COMMENT ON belong there. Write CREATE VIEW name AS ...")
                 db.execute(statement)
@@ -49,7 +50,7 @@ def _apply(db: DuckDBPyConnection, path: Path) -> str | None:
                 raise UserError("it changes one of nightlap's own views or tables. Choose another name.")
             if db.execute(_TEMPORARY).fetchall():
                 raise UserError("what is TEMP ends with nightlap's own session. Leave that word out.")
-    except (duckdb.Error, UserError, OSError, UnicodeDecodeError) as error:
+    except (duckdb.Error, UserError, OSError) as error:
         if isinstance(error, duckdb.InterruptException | duckdb.FatalException):
             raise
         return " ".join(str(error).partition("\n\n")[0].split())
