@@ -15,10 +15,15 @@ from .render.output import err, out, print_json
 def command(
     *files: Path,
     columns: Annotated[tuple[str, ...], Parameter(name="--map", show_default=False)] = (),
-    unit: Literal["s", "ms", "us", "ns"] | None = None,
+    by: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    ignore: Annotated[tuple[str, ...], Parameter(show_default=False)] = (),
+    unit: str | None = None,
+    metric: str | None = None,
+    better: Literal["lower", "higher"] | None = None,
     workload: str | None = None,
     target: str | None = None,
     agent: str | None = None,
+    commit: str | None = None,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     decimal: Literal["point", "comma"] | None = None,
     timezone: str = "UTC",
@@ -30,17 +35,28 @@ def command(
     Parameters
     ----------
     files
-        CSV, Parquet or JSON Lines files; or bundles, or another machine's home.
+        CSV, Parquet or JSON files; the results of pytest-benchmark, github-action-benchmark, Google Benchmark
+        or asv; or bundles, or another machine's home.
     columns
         COLUMN=HEADING, such as median_ms=latency, where the file has another name. Repeatable.
+    by
+        Headings of settings, such as batch_size,threads, whose values keep series apart.
+    ignore
+        Headings that look like settings but aren't.
     unit
-        The unit of the file's times. By default the one that ends the heading, else ms.
+        The unit of the values that have none, such as us or tokens/s. By default the heading's, else ms.
+    metric
+        The metric of every row, where it isn't the latency.
+    better
+        Which way is better, for the metrics whose rows don't say.
     workload
         The workload of every row.
     target
         The target of every row.
     agent
         The agent of every row.
+    commit
+        The commit of every row.
     date_order
         The order of day, month and year in 01/02/26, where the file doesn't show it.
     decimal
@@ -50,17 +66,19 @@ def command(
     """
     from ..engine.core.home import Home
     from ..engine.suite.settings import time_zone
-    from ..warehouse.ingest.importers.columns import parse_map
-    from ..warehouse.ingest.importers.options import ImportOptions
+    from ..warehouse.ingest.importers.options import ImportOptions, parse_map
     from ..warehouse.updates import import_files
 
     if not files:
         raise UserError("Name what to import:  nightlap import history.csv")
-    given = {"workload": workload, "target": target, "agent": agent}
+    given = {"workload": workload, "target": target, "agent": agent, "metric": metric, "commit": commit}
     options = ImportOptions(
         columns=parse_map(columns),
         constants={column: value for column, value in given.items() if value},
+        by=_headings(by),
+        ignore=_headings(ignore),
         unit=unit,
+        better=better,
         date_order=date_order,
         decimal=decimal,
         timezone=time_zone(timezone, "--timezone"),
@@ -78,3 +96,7 @@ def command(
     if imported.added:
         out.print("To look for changes in them:  nightlap check")
     return EXIT_OK
+
+
+def _headings(entries: tuple[str, ...]) -> list[str]:
+    return [heading.strip() for entry in entries for heading in entry.split(",") if heading.strip()]

@@ -39,8 +39,7 @@ def rebuild(home: Home) -> Warehouse:
 
 def import_files(home: Home, paths: Sequence[Path], options: ImportOptions) -> Imported:
     """All are read before anything is written, so a bad row imports nothing."""
-    offered = read_files(paths, options)
-    with writing(home) as warehouse:
+    with read_files(paths, options) as offered, writing(home) as warehouse:
         _load_files(warehouse)
         return store_files(warehouse, offered)
 

@@ -6,7 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import duckdb
 import pytest
@@ -16,13 +16,12 @@ from hypothesis import strategies as st
 from nightlap.engine.core.bundles import write_bundle
 from nightlap.engine.core.errors import UserError
 from nightlap.engine.core.home import Home
-from nightlap.warehouse.ingest.importers.dates import read_date
-from nightlap.warehouse.ingest.importers.numbers import read_number
+from nightlap.warehouse.ingest.importers import sheets
+from nightlap.warehouse.ingest.importers.cells import read_date, read_number
 from nightlap.warehouse.ingest.importers.options import ImportOptions
-from nightlap.warehouse.ingest.importers.rows import read_rows
-from nightlap.warehouse.query import reading
 from support import records
 from support.command import nightlap
+from support.importing import read_rows, saved, stored
 
 HEADER = "measured_at,workload,target,agent,median_ms\n"
 CLEAN = HEADER + "2026-03-01,café,ort,cpu,3.879\n2026-03-13,café,ort,cpu,1204.5\n"
@@ -89,17 +88,21 @@ MISTAKES = {
         "line 4.*differs from the one on line 1",
     ),
     "nothing": ("\n", "empty"),
+    "a point that may group thousands": (
+        semicolons(CLEAN).replace("3,879", "998").replace("1204,5", "1.002"),
+        "line 3.*1.002.*--decimal",
+    ),
+    "a unit that means nothing": (CLEAN.replace("3.879", "3.879 parsecs"), "line 2.*parsecs.*--better"),
+    "an endless line": (CLEAN + "x," * 2**20, "line 4.*over the limit of 1,048,576 characters"),
+    "an endless name": (CLEAN.replace("ort", "x" * 1001), "line 2.*over the limit of 1,000 characters"),
+    "deeply nested objects": ('{"a":' * 100_000, "line 1.*nest beyond the limit"),
+    "deeply nested lists": ("[" * 100_000, "nests lists"),
+    "a list that was cut off": (
+        "[" + SPELLINGS["JSON Lines"].replace("\n", ",\n"),
+        "line 2.*closes its list",
+    ),
+    "half of a character": (SPELLINGS["JSON Lines"].replace("u00e9", "ud800"), "line 1.*half of a character"),
 }
-
-
-def saved(folder, content, name="history.csv"):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / name
-
-
-def stored(home, columns="workload, median_ms"):
-    with reading(home) as db:
-        return db.sql(f"SELECT {columns} FROM measurements ORDER BY measured_at").fetchall()
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -114,6 +117,48 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, mistake):
     content, message = MISTAKES[mistake]
     with pytest.raises(UserError, match=message):
         read_rows(saved(tmp_path, content), ImportOptions())
+
+
+def test_ids_are_those_that_earlier_releases_gave(tmp_path):
+    rows = read_rows(saved(tmp_path, CLEAN + CLEAN.splitlines()[1]), ImportOptions())
+    assert [row["measurement_id"][:8] for row in rows] == ["c8b1241f", "03e8ad67", "2625a7b7"]
+
+
+def test_points_in_a_file_with_semicolons_are_never_taken_in_silence(tmp_path):
+    path = saved(tmp_path, CLEAN.replace(",", ";").replace("1204.5", "4.100"))
+    assert "--decimal comma" in nightlap("import", path, "--json").json["warnings"][0]
+    assert [row["median_ms"] for row in read_rows(path, ImportOptions(decimal="comma"))] == [3879, 4100]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_file_over_the_limit_is_refused_packed_or_not(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(sheets, "MAX_FILE_BYTES", 1000)
+    with pytest.raises(UserError, match=r"over the limit.*Parquet"):
+        read_rows(saved(tmp_path, pack((CLEAN * 20).encode())), ImportOptions())
+
+
+def test_one_json_object_has_a_limit_that_lines_of_them_have_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(sheets, "MAX_DOCUMENT_CHARACTERS", 200)
+    monkeypatch.setattr(sheets, "MAX_LINE_CHARACTERS", 150)
+    lines = SPELLINGS["JSON Lines"]
+    assert len(read_rows(saved(tmp_path, lines), ImportOptions())) == 2
+    with pytest.raises(UserError, match="for one JSON object"):
+        read_rows(saved(tmp_path, '{"measurements": [' + lines.replace("\n", ",") + "]}"), ImportOptions())
+
+
+def test_escapes_in_a_name_are_stored_but_reach_no_terminal_or_markdown(home, tmp_path):
+    name, today = "a\x1b]0;title\x07\x1b[2J\x9b\u202eb", datetime.now(UTC)
+    lines = (
+        f"{today - timedelta(days=30 - n)},{name},ort,cpu,{10.01 + n % 3 / 100 + 5 * (n > 20)}\n"
+        for n in range(30)
+    )
+    assert nightlap("import", saved(tmp_path, HEADER + "".join(lines))).code == 0
+    assert set(stored(home, "workload")) == {(name,)}
+    bad = saved(tmp_path, f"{HEADER}{name},a,b,c,1", "bad.csv")
+    for command in (["check", "--markdown"], ["findings"], ["sql", "FROM trends"], ["import", bad]):
+        result = nightlap(*command)
+        assert "0;title" in result.out + result.err
+        assert not set(result.out + result.err) & set("\x1b\x07\x9b\u202e")
 
 
 def test_importing_again_or_as_parquet_adds_nothing(home, tmp_path):
@@ -202,8 +247,8 @@ def test_a_kill_at_any_point_of_an_import_leaves_all_of_its_rows_or_none(home, t
 
 @given(st.floats(min_value=1e-6, max_value=1e9))
 def test_any_positive_number_reads_back_exactly_under_either_mark(value):
-    assert read_number(repr(value), "point", "ms") == value
-    assert read_number(repr(value).replace(".", ","), "comma", "ms") == value
+    assert float(read_number(repr(value), "point")[0]) == value
+    assert float(read_number(repr(value).replace(".", ","), "comma")[0]) == value
 
 
 @given(st.datetimes(datetime(2000, 1, 1), datetime(2060, 1, 1), timezones=st.just(UTC)))  # noqa: DTZ001

@@ -1,10 +1,17 @@
 """Importing files into the home."""
 
 import gzip
+import pickle
+import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import IO
+
+from duckdb import DuckDBPyConnection
 
 from ....engine.core.bundles import SUFFIX, CorruptBundle, bundle_paths, read_bundle, write_bundle
 from ....engine.core.errors import UserError
@@ -15,11 +22,14 @@ from ....engine.core.records.measurement import Measurement
 from ...storage.connection import Row, append_rows, fetch_value, literal
 from ...storage.writer import Warehouse
 from ..append import append, imports_folder
-from .columns import COLUMNS
-from .options import ImportOptions
+from .options import STORED, ImportOptions
 from .rows import read_rows
+from .tools import is_asv_description
+from .units import parse_unit
 
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 10_000
+_MEMORY_LIMIT = "400MB"
+"""DuckDB spills the rest, so that a million rows take less than 1 GB in all."""
 _BUNDLE_START = b'{"format_version"'
 
 
@@ -37,34 +47,62 @@ class Offered:
     """What the files hold, all of it read and found sound."""
 
     bundles: list[Path]
-    rows: list[Row]
+    batches: IO[bytes]
+    """The rows wait on disk, as a million of them would take gigabytes of memory."""
+    batch_count: int
     measurement_count: int
+    warnings: list[str]
 
 
-def read_files(paths: Sequence[Path], options: ImportOptions) -> Offered:
-    bundles = [bundle for path in paths for bundle in _bundles_at(path)]
-    measured = sum(map(_holds_measurement, bundles))
-    tables = [path for path in paths if not _bundles_at(path)]
-    rows = {row["measurement_id"]: row for path in tables for row in read_rows(path, options)}
-    return Offered(bundles, list(rows.values()), measured + len(rows))
+@contextmanager
+def read_files(paths: Sequence[Path], options: ImportOptions) -> Iterator[Offered]:
+    found = {path: _bundles_at(path) for path in paths}
+    bundles = [bundle for path in found for bundle in found[path]]
+    count = sum(map(_holds_measurement, bundles))
+    tables = [table for path in found if not found[path] for table in _tables_at(path)]
+    warnings: list[str] = []
+    rows = _distinct(read_rows(tables, options, warnings))
+    with tempfile.TemporaryFile() as batches:
+        batch_count = 0
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            pickle.dump(batch, batches)
+            count, batch_count = count + len(batch), batch_count + 1
+        batches.seek(0)
+        yield Offered(bundles, batches, batch_count, count, warnings)
 
 
 def store_files(warehouse: Warehouse, offered: Offered) -> Imported:
-    run_id = _store_rows(warehouse, offered.rows) if offered.rows else None
+    run_id = _store_rows(warehouse, offered) if offered.batch_count else None
     for path in offered.bundles:
         write_bundle(warehouse.home, read_bundle(path))
     added = append(warehouse)
-    return Imported(added, offered.measurement_count - added, run_id, warehouse.warnings)
+    return Imported(added, offered.measurement_count - added, run_id, offered.warnings + warehouse.warnings)
+
+
+def _distinct(rows: Iterator[Row]) -> Iterator[Row]:
+    seen: set[int] = set()
+    for row in rows:
+        if (number := int(row["measurement_id"], 16)) not in seen:
+            seen.add(number)
+            yield row
 
 
 def _bundles_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.name.endswith(SUFFIX) and _has_bundle_start(path) else []
-    if found := bundle_paths(Home(path).bundles if Home(path).bundles.is_dir() else path):
-        return found
-    raise UserError(
-        f"{path} holds no bundles. Name another machine's home, or CSV, Parquet or JSON Lines files."
-    )
+    return bundle_paths(Home(path).bundles if Home(path).bundles.is_dir() else path)
+
+
+def _tables_at(path: Path) -> list[Path]:
+    """A folder is one in which a tool keeps its results, such as `.benchmarks` or `.asv/results`."""
+    files = sorted([*path.rglob("[!.]*.json"), *path.rglob("data.js")]) if path.is_dir() else [path]
+    tables = [file for file in files if not is_asv_description(file)]
+    if path.is_dir() and (not tables or (path / "format.json").exists()):
+        raise UserError(
+            f"{path} holds no bundles and no tool's results. Name another machine's home, or CSV, Parquet "
+            "or JSON files."
+        )
+    return tables
 
 
 def _has_bundle_start(path: Path) -> bool:
@@ -85,24 +123,86 @@ def _holds_measurement(path: Path) -> bool:
         ) from None
 
 
-def _store_rows(warehouse: Warehouse, rows: list[Row]) -> str | None:
+def _store_rows(warehouse: Warehouse, offered: Offered) -> str | None:
     """Write the rows that are new as one file of the home, and return their run's id."""
     db = warehouse.db
-    columns = ", ".join(f'"{column}"' for column in COLUMNS)
+    db.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+    columns = ", ".join(f'"{column}"' for column in (*STORED, "params", "readings"))
     db.execute(f"CREATE TEMP TABLE offered AS SELECT {columns} FROM stored.measurements LIMIT 0")
-    for start in range(0, len(rows), _BATCH_ROWS):
-        append_rows(db, "offered", rows[start : start + _BATCH_ROWS])
+    units = _Units(db)
+    for _ in range(offered.batch_count):
+        append_rows(db, "offered", list(map(units.converted, pickle.load(offered.batches))))
     db.execute("DELETE FROM offered WHERE measurement_id IN (SELECT measurement_id FROM stored.measurements)")
     ids = fetch_value(db, "SELECT string_agg(measurement_id ORDER BY measurement_id) FROM offered")
     if ids is None:
         return None
     _warn_of_rivals(warehouse)
+    _warn_of_passing_agents(warehouse)
+    _warn_of_spread(warehouse)
     digest = fingerprint(ids)
     stamps = f"{literal(digest[:32])} AS run_id, {literal(f'{utc_now():%F %T}')}::TIMESTAMP AS imported_at"
     with replacing(imports_folder(warehouse.home) / f"{digest}.parquet") as draft:
         query = f"SELECT *, {stamps} FROM offered ORDER BY measured_at"
         db.execute(f"COPY ({query}) TO {literal(draft)} (FORMAT parquet, COMPRESSION zstd)")
+    db.execute("DROP TABLE offered")
     return digest[:32]
+
+
+class _Units:
+    """A series keeps each metric in the unit that it first came in, and in one direction."""
+
+    def __init__(self, db: DuckDBPyConnection) -> None:
+        stored = db.execute("""
+            SELECT workload, target, agent, reading ->> 'name', arg_max(reading ->> 'unit', measured_at)
+            FROM (SELECT *, unnest(readings) AS reading FROM stored.measurements)
+            ANTI JOIN stored.excluded_runs USING (run_id)
+            GROUP BY ALL
+        """).fetchall()
+        self._units: dict[tuple[str, ...], str] = {row[:4]: row[4] or "" for row in stored}
+        self._directions: dict[tuple[str, ...], str] = {}
+
+    def converted(self, row: Row) -> Row:
+        for reading in row.get("readings", ()):
+            key = (row["workload"], row["target"], row["agent"], reading["name"])
+            own, kept = parse_unit(reading["unit"]), parse_unit(self._units.setdefault(key, reading["unit"]))
+            if own.dimension != kept.dimension:
+                clash = f'is in "{kept.text}" and in "{own.text}", which don\'t convert'
+            elif self._directions.setdefault(key, reading["better"]) != reading["better"]:
+                clash = "is better both lower and higher"
+            else:
+                reading.update(value=float(reading["value"] * own.scale / kept.scale), unit=kept.text)
+                continue
+            raise UserError(
+                f"{reading['name']} of {row['workload']} on {row['target']} {clash}. Correct the rows, "
+                "or give them different metrics. Nothing was imported."
+            )
+        return row
+
+
+def _warn_of_passing_agents(warehouse: Warehouse) -> None:
+    """Hosted CI gives each job a new host name, and tools record that as the machine."""
+    agents, moments = warehouse.db.execute(
+        "SELECT count(DISTINCT agent), count(DISTINCT measured_at) FROM offered"
+    ).fetchall()[0]
+    if agents > 3 and agents <= moments < 2 * agents:
+        warehouse.warnings.append(
+            f"{moments:,} runs came from {agents:,} agents, so no series has a history. If these are runners "
+            "of one kind, exclude this run and import again with  --agent ci"
+        )
+
+
+def _warn_of_spread(warehouse: Warehouse) -> None:
+    """No column may tell two settings apart, but their times still do."""
+    for workload, target in warehouse.db.execute("""
+        SELECT workload, target FROM (
+            SELECT workload, target, agent, max(median_ms) > 2 * min(median_ms) AS is_wide
+            FROM offered GROUP BY workload, target, agent, measured_at::DATE
+        ) GROUP BY workload, target, agent HAVING avg(is_wide::INTEGER) > 0.5 ORDER BY ALL LIMIT 1
+    """).fetchall():
+        warehouse.warnings.append(
+            f"On most days, rows of {workload} on {target} are more than 2 times apart. If they are of "
+            "different settings, exclude this run and import again with  --by HEADING"
+        )
 
 
 def _warn_of_rivals(warehouse: Warehouse) -> None:
