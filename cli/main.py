@@ -38,6 +38,8 @@ COMMANDS = {
         "up": "Serve the schedules and workers on this machine.",
         "deploy": "Put a suite's schedules on a Prefect server.",
         "agent": "Work for a Prefect server.",
+        "retire": "Stop expecting results from an agent.",
+        "alerts": "Check where alerts go, or send a test message.",
     },
     "Set up and maintain": {
         "init": "Write a starter suite.",

@@ -39,6 +39,6 @@ def bisect(
     chosen = suite_of_run(suite).narrow([workload], [target] if target else [])
     subject, base = only_series(chosen.pairs(agent, pool), agent, good, bad)
     ends = end_of(base, good), end_of(base, bad)
-    found = search_releases(subject, *ends, Home.locate(), chosen.detection, by)
+    found = search_releases(subject, *ends, Home.locate(), chosen, by)
     show_bisection(subject.name, found)
     return final_state(summarise(found))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
 
+from ..engine.core.deadline import deadline
 from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
 from ..engine.core.records.race import Bisection
@@ -12,8 +13,7 @@ from ..engine.diagnosis.bisect import bisect
 from ..engine.diagnosis.spans import Releases, fitting_targets
 from ..engine.measure.races.compare import Terms
 from ..engine.measure.races.wording import conclusion
-from ..engine.suite.settings import Detection
-from ..engine.suite.suite import Series
+from ..engine.suite.suite import Series, Suite
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
 from .states import step
@@ -21,10 +21,15 @@ from .states import step
 
 @step("bisect {workload.name} from {good.name} to {bad.name}")
 def search_releases(
-    workload: Workload, good: Target, bad: Target, home: Home, detection: Detection, by: str
+    workload: Workload, good: Target, bad: Target, home: Home, suite: Suite, by: str
 ) -> Bisection:
-    listener = get_run_logger().info
-    return bisect(Releases(workload, good, bad, listener), Terms(home, detection, listener=listener), by)
+    listener, seconds = get_run_logger().info, suite.deadlines.night_seconds
+    # The agent's nights wait in the same queue.
+    with deadline(
+        seconds, f"Gave up after {seconds:g} s. To allow more, raise night_seconds under [deadlines]."
+    ):
+        terms = Terms(home, suite.detection, listener=listener)
+        return bisect(Releases(workload, good, bad, listener), terms, by)
 
 
 @step("show the releases tried", retries=2)

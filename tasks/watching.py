@@ -92,15 +92,19 @@ def _status(
     due_times: list[datetime],
 ) -> AgentStatus:
     nights = _latest_nights(client, deployment)
-    running = [_began_at(night) for night in nights if not (night.state and night.state.is_final())]
+    running = [night for night in nights if not (night.state and night.state.is_final())]
     ended = next((night for night in nights if night.state and night.state.is_final()), None)
     missed = [moment for moment in due_times if utc_now() - moment > SLACK]
+    # One that has begun at last stays missed until its results are in.
+    missed += [
+        due for night in running if (due := night.expected_start_time) and _began_at(night) - due > SLACK
+    ]
     return AgentStatus(
         suite=suite.name if suite else None,
         schedules=_schedules(deployment, before.schedules if before else []),
         failed=_failed(ended) if ended else None,
-        running_since=min(running, default=None),
-        missed_at=None if running else max(missed, default=None),
+        running_since=min(map(_began_at, running), default=None),
+        missed_at=max(missed, default=None),
     )
 
 

@@ -26,7 +26,13 @@ def own_folders(tmp_path_factory):
     """Keep the tests away from the user's home, cache, alerts and Prefect server."""
     root = tmp_path_factory.mktemp("nightlap")
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("NIGHTLAP_AGENT", "NIGHTLAP_ALERT_URLS", "PREFECT_API_URL", "PREFECT_API_AUTH_STRING"):
+        for name in (
+            "NIGHTLAP_AGENT",
+            "NIGHTLAP_ALERT_URLS",
+            "NIGHTLAP_HEARTBEAT_URL",
+            "PREFECT_API_URL",
+            "PREFECT_API_AUTH_STRING",
+        ):
             patch.delenv(name, raising=False)
         patch.setenv("NIGHTLAP_HOME", str(root / "home"))
         patch.setenv("NIGHTLAP_CACHE", str(root / "cache"))

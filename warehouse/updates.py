@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..engine.core.errors import UserError
+from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
+from .checks.check import check
 from .checks.results import store_gates
 from .findings.detect import detect, store_findings
 from .findings.finding import Finding
@@ -13,6 +14,7 @@ from .ingest.append import append, has_results
 from .ingest.exclusions import exclude_run, find_run, include_run
 from .ingest.importers.history import Imported, read_files, store_files
 from .ingest.importers.options import ImportOptions
+from .ingest.service import load_server_view, set_retired
 from .storage.connection import fetch_value
 from .storage.writer import Warehouse, writing
 
@@ -59,6 +61,21 @@ def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False
         findings = detect(warehouse)
         count = fetch_value(warehouse.db, "SELECT count(*) FROM measurements WHERE run_id = ?", [run_id])
     return Exclusion(run_id, count, findings, warehouse.warnings)
+
+
+def retire(home: Home, agent: str, undo: bool = False) -> None:
+    """Stop expecting results from an agent, and check the home again without it."""
+    _require_results(home, "agents")
+    with writing(home) as warehouse:
+        _load_files(warehouse)
+        query = "SELECT agent FROM runs UNION SELECT agent FROM measurements"
+        known = {name for (name,) in warehouse.db.sql(query).fetchall()} | load_server_view(
+            home
+        ).agents.keys()
+        if agent not in known:
+            raise UserError(f'{home.root} knows of no agent "{agent}". {suggest(agent, known)}')
+        set_retired(home, agent, not undo)
+    check(home)
 
 
 def triage(home: Home, act: Callable[[Home], list[Finding]]) -> list[Finding]:

@@ -1,16 +1,21 @@
 import json
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from apprise import Apprise
 
 from nightlap.engine.suite.settings import Alerts
 from nightlap.tasks.alerts import send_alerts
 from nightlap.warehouse.checks.check import check
+from nightlap.warehouse.checks.verdict import Concern, Verdict
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night
+from support.suites import write_suite
 
 
 def to(*servers, **fields):
@@ -178,3 +183,77 @@ def test_a_first_import_of_old_history_sends_nothing(home, webhook, tmp_path):
 def test_alerts_do_not_import_prefect():
     code = "import sys, nightlap.tasks.alerts; sys.exit('prefect' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def verdict(*concerns):
+    return Verdict(tone="bad" if concerns else "good", title="The headline", concerns=list(concerns))
+
+
+NEVER_RAN = Concern(key="series a", level="failing", text="a has never run")
+CRASH = Concern(key="night box", level="failing", text="The night of agent box crashed", agent="box")
+
+
+def silence(state="open"):
+    return finding("s", kind="stale", evidence="schedule", ratio=None, agent="box", state=state)
+
+
+def test_a_problem_with_no_finding_is_announced_once_and_so_are_its_end_and_its_return(home, webhook):
+    tolerated = Concern(key="accepted", level="tolerated", text="1 wrong output is accepted")
+    for concerns in ([NEVER_RAN, tolerated], [NEVER_RAN], [], [], [NEVER_RAN]):
+        send_alerts(home, [], to(webhook), verdict(*concerns))
+
+    assert [(message["title"], message["type"]) for message in webhook.messages] == [
+        ("nightlap: 1 problem", "failure"),
+        ("nightlap: 1 ended", "success"),
+        ("nightlap: 1 problem", "failure"),
+    ]
+    assert all("a has never run" in message["message"] for message in webhook.messages)
+
+
+def test_a_recovery_is_no_success_while_something_else_is_failing(home, webhook):
+    for state in ("open", "recovered"):
+        send_alerts(home, [finding(state=state)], to(webhook), verdict(NEVER_RAN))
+
+    assert webhook.messages[1]["type"] == "warning"
+    assert "This is no all-clear: The headline" in webhook.messages[1]["message"]
+
+
+@pytest.mark.parametrize(("findings", "concerns"), [([], [CRASH]), ([silence()], [])])
+def test_an_agents_crash_and_its_silence_are_one_incident(home, webhook, findings, concerns):
+    send_alerts(home, findings, to(webhook), verdict(*concerns))
+    send_alerts(home, [silence()], to(webhook), verdict(CRASH))
+    send_alerts(home, [silence("recovered")], to(webhook), verdict())
+
+    assert [message["type"] for message in webhook.messages] == ["failure", "success"]
+
+
+def test_a_hook_that_is_slow_to_answer_gets_no_duplicate(home, webhook):
+    webhook.delay_seconds = 4.5
+
+    assert [send_alerts(home, [finding()], to(webhook)).problems for _ in range(2)] == [[], []]
+    assert len(webhook.messages) == 1
+
+
+def test_a_test_message_reaches_every_destination_and_a_failure_is_an_exit_status(home, webhook, tmp_path):
+    suite = write_suite(
+        tmp_path, more=f'[alerts]\nurls = ["{webhook.url}"]\nheartbeat_url = "{webhook.heartbeat_url}"\n'
+    )
+    assert "alert URL 1 (JSON), the heartbeat URL" in nightlap("alerts", suite).out
+    assert (webhook.messages, webhook.pings) == ([], 0)
+
+    sent = nightlap("alerts", suite, "--test")
+    webhook.status = 404
+    failed = nightlap("alerts", suite, "--test")
+
+    assert (sent.code, failed.code, nightlap("alerts").code) == (0, 1, 2)
+    assert [message["title"] for message in webhook.messages] == ["nightlap: test message"]
+    assert "heartbeat URL answered with HTTP 404" in failed.err
+    assert "s3cr3t" not in sent.out + failed.err
+    assert not home.root.exists()
+
+
+def test_the_manuals_teams_url_posts_to_power_automate():
+    manual = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
+    url = re.search(r"`(workflows://.*?)`", manual)[1].replace("PORT", "443")
+
+    assert Apprise.instantiate(url).power_automate

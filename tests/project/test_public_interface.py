@@ -58,6 +58,7 @@ def test_the_json_keys_and_deployments_are_the_promised_ones(prefect_api, tmp_pa
     )
     Path("old.csv").write_text("measured_at,workload,target,agent,median_ms\n2026-01-01,b,ort,ci,1\n")
     printed = {"run": nightlap("run", "suite.toml", "--json").json}
+    monkeypatch.setenv("NIGHTLAP_ALERT_URLS", "json://chat.invalid/hook")
     for name, *arguments in [
         ("bench", small, *QUICK),
         ("validate", small),
@@ -72,6 +73,8 @@ def test_the_json_keys_and_deployments_are_the_promised_ones(prefect_api, tmp_pa
         ("import", "old.csv"),
         ("exclude", printed["run"]["measurements"][0]["run_id"]),
         ("rebuild",),
+        ("retire", "ci"),
+        ("alerts",),
     ]:
         printed[name] = nightlap(*name.split(), *arguments, "--json").json
     same({name: keys(value) for name, value in printed.items()} | {"bisect": Bisection.model_fields}, "json")

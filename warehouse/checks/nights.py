@@ -55,8 +55,8 @@ def _problem(db: DuckDBPyConnection, agent: str, status: AgentStatus, seen_at: d
             return f"The night of agent {agent} has been running since {_time(status.running_since)}{known}."
     if status.missed_at and owes(status.missed_at, False):
         return (
-            f"Agent {agent} hasn't begun the night that was due at {_time(status.missed_at)}. "
-            f"Start it with `nightlap agent` or, if it is gone for good:  nightlap retire {agent}"
+            f"Agent {agent} didn't begin the night that was due at {_time(status.missed_at)}. "
+            f"See that `nightlap agent` runs there or, if it is gone for good:  nightlap retire {agent}"
         )
     return None
 
