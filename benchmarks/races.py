@@ -225,9 +225,7 @@ class Parts:
     def variance(self):
         sizes = [(4, 16), (20, 32), (100, 64), (100, 1024), (100, 8192)]
         models = [dense(self._folder, *size) for size in sizes]
-        print(
-            f"\n{'model':16}{'ms':>9}{'per pair':>10}{'per round':>11}{'rounds':>8}{'s a pair':>10}{'limit':>7}"
-        )
+        print("\nmodel                  ms  per pair  per round  rounds  s a pair  limit")
         for model in filter(None, [*models, *map(self._given, ("minilm", "resnet", "decoder"))]):
             race = compare(model, model)
             pairs = len(race["pair_ratios"])
@@ -242,9 +240,7 @@ class Parts:
 
     def simulation(self):
         count = 50 * self._count(20)
-        print(
-            f"\n{count:,} simulated races each, of up to 60 pairs; the first clear verdict ends one from 20 on"
-        )
+        print(f"\n{count:,} simulated races each, of up to 60 pairs; a clear verdict ends one from 20 on")
         for truth, luck, tails in [
             (1, 0.005, 30),
             (1, 0.02, 30),
@@ -293,11 +289,12 @@ class Parts:
         for name, races in ((name, races) for name, races in found.items() if races):
             verdicts = ", ".join(f"{n} {word}" for word, n in Counter(r["verdict"] for r in races).items())
             ratios = sorted(race["ratio"] for race in races)
+            spread = f"ratio {ratios[0]:.3f} to {ratios[-1]:.3f}"
             error = (
                 f"error {rms(races):.2%} rms, 1 in {sum(r['low'] <= 1 <= r['high'] for r in races)} intervals"
             )
             print(
-                f"  {name}: {verdicts}; {error if old == new else f'ratio {ratios[0]:.3f} to {ratios[-1]:.3f}'}; "
+                f"  {name}: {verdicts}; {error if old == new else spread}; "
                 f"medians: {statistics.median(r['old']['median_ms'] for r in races):.2f} ms a run, "
                 f"+/-{statistics.median(r['high'] / r['ratio'] - 1 for r in races):.1%}, "
                 f"{statistics.median(len(r['pair_ratios']) for r in races):g} pairs, "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...engine.core.text import code_span
 from ...engine.measure.races.wording import (
     amount_words,
+    bounds_words,
     change_words,
     interval_words,
     metric_words,
@@ -164,7 +165,7 @@ def _metric_rows(race: "Race") -> Rows:
         label = (metric.title or metric.name) + (f" ({metric.unit})" if metric.unit else "")
         values = (f"{value:,.{digits}f}" for value in (change.old, change.new))
         verdict = change.verdict if index else race.verdict
-        rows.append((label, *values, amount_words(change), interval_words(change), verdict))
+        rows.append((label, *values, amount_words(change), bounds_words(change), verdict))
     return rows
 
 
@@ -210,7 +211,7 @@ def _suite_rows(result: "SuiteComparisonResult", quote: Quote) -> Rows:
                 " to ".join(targets),
                 _verdict(found),
                 change_words(race.ratio) if race else "",
-                interval_words(next(iter(race.changes.values()))) if race else "",
+                bounds_words(next(iter(race.changes.values()))) if race else "",
                 answers.verdict if answers else "not compared" if race else "",
                 f"{quality.verdict}: {quote(quality.metric)} {difference(quality)}" if quality else "",
                 "; ".join(_notes(found, quote)),

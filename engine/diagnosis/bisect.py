@@ -243,7 +243,8 @@ class _Search:
         found = self._confirm_step(*boundary(self.points, shows), whole.verdict)
         if not found.metric or not found.confirmed or len(self.points) == 2:
             return found
-        rest = abs(_harm(whole) - _harm(found.metric))
+        (_, low, high), (_, step_low, step_high) = shift(whole), shift(found.metric)
+        rest = abs(_harm(whole) - _harm(found.metric)) if low > step_high or high < step_low else 0
         is_ratio = whole.metric.compare == "ratio"
         if rest > (math.log1p(PASSING_CHANGE) if is_ratio else PASSING_CHANGE * abs(_harm(whole))):
             note = f"Other {self._noun}s changed it too: from end to end, {metric_words(whole)}."

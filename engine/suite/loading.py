@@ -46,6 +46,7 @@ def parse_suite(data: Mapping[str, Any], root: Path, origin: str) -> Suite:
     return Suite(
         name=name,
         source=origin,
+        root=None if root == BUILTIN.parent else root,
         path=os.path.normpath(Path(origin).absolute()),
         series=_series(data, workloads, targets, origin),
         schedule=_schedule(data.get("schedule", {}), f"{origin}, [schedule]"),

@@ -115,7 +115,8 @@ def _from_models(sources: Sequence[str], overrides: Overrides) -> Suite:
         Workload(name=name, model=model) for name, model in zip(source_names(models), models, strict=True)
     ]
     targets = [_flag_target(text, overrides) for text in dict.fromkeys(overrides.targets or [DEFAULT_TARGET])]
-    return Suite(name="command line", series=tuple((w, t) for w in workloads for t in targets))
+    root = next((Path(model).parent for model in models if "://" not in model), None)
+    return Suite(name="command line", root=root, series=tuple((w, t) for w in workloads for t in targets))
 
 
 def _models_at(source: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Self
 
 from ... import __version__
@@ -24,6 +25,8 @@ class Suite:
     """The file, as it was typed."""
     path: str | None = None
     """The file in full."""
+    root: Path | None = None
+    """The folder that its paths resolve against, on this machine."""
     schedule: Schedule | None = None
     """When the series are due; none for models that were only named on the command line."""
     detection: Detection = field(default_factory=Detection)

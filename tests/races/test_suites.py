@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -186,3 +187,17 @@ def test_a_suite_is_raced_between_two_targets_at_95_percent_in_all(project):
     assert (result.code, sorted(states(result))) == (1, [("a", "slower"), ("b", "slower")])
     assert [each["comparisons"] for each in result.json["comparisons"]] == [2, 2]
     assert nightlap("compare", "suite.toml").out.startswith("passed: 2 series: 2 faster.")
+
+
+def test_the_documented_workflow_gates_a_merge_in_a_clone_two_commits_deep(project, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/pull-requests.md").read_text()
+    project.git("checkout", "--quiet", "-b", "change")
+    dense(Path("models/b.onnx"), layers=4)
+    project.commit()
+    project.git("checkout", "--quiet", "main")
+    project.git("merge", "--quiet", "--no-ff", "--no-edit", "change")
+    project.git("clone", "--quiet", "--depth=2", project.root.as_uri(), tmp_path / "runner")
+    monkeypatch.chdir(tmp_path / "runner")
+    result = nightlap(*re.search(r"run: nightlap (.*) \|", page)[1].split())
+    assert result.code == 1
+    assert re.search("MARKER: (.*)", page)[1] in result.out.splitlines()

@@ -207,3 +207,11 @@ def test_builds_that_a_device_cant_hold_together_take_turns_by_process(track, tm
     assert result.ratio == pytest.approx(1.5, rel=0.02)
     assert "by process" in result.warnings[0]
     assert all(probe.closed for probe in track.probes)
+
+
+def test_sides_go_through_inputs_of_many_sizes_in_step(track, tmp_path):
+    model, sizes = dense(tmp_path / "model.onnx"), {"ranges": {"batch": {"low": 1, "high": 4}}}
+    track.costs = costing({"Gemm": 0.1}, {"Gemm": 0.5})
+    source = Pairs(*(ready(model, version, workload=sizes) for version in ("1.0", "2.0")))
+    pair = source.run(lambda pair: 4, most_seconds=5, last=True)
+    assert [probe.position for probe in track.probes] == [pair.old.runs] * 2

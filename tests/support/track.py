@@ -78,7 +78,7 @@ class SimulatedProbe:
         return Loaded(self.cpu_ms + self.waited_ms, None, None)
 
     def feed(self, inputs, chunk_rows):
-        self.inputs = inputs
+        self.inputs, self.position = inputs, 0
 
     def time(self, runs):
         track = self.track
@@ -90,6 +90,7 @@ class SimulatedProbe:
         track.seconds += samples_ms.sum() / 1e3
         track.turns.append((self, runs))
         self.runs += runs
+        self.position += runs
         return samples_ms.tolist()
 
     def operator_times(self, skipped_runs):

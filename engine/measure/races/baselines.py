@@ -31,7 +31,7 @@ from .baseline_files import (
     stored_model,
     write_baseline,
 )
-from .race import race
+from .race import OnProgress, race
 
 Racer = Callable[[ReadyBuild, ReadyBuild], Race]
 
@@ -42,7 +42,12 @@ _log = logging.getLogger(__name__)
 
 
 def race_baseline(
-    ready: ReadyBuild, measurement: Measurement, home: Home, detection: Detection, series_count: int
+    ready: ReadyBuild,
+    measurement: Measurement,
+    home: Home,
+    detection: Detection,
+    series_count: int,
+    listener: OnProgress = lambda doing: None,
 ) -> BaselineRace | None:
     """Race tonight's build if it is new to its series. `series_count` is how many the night measures."""
     baseline = _baseline_of(ready, measurement, home) if _takes_part(measurement) else None
@@ -51,21 +56,20 @@ def race_baseline(
     tries = baseline.tries.get(ready.build.id, Tries())
     if tries.decided:
         return None
-    outcome = _outcome(baseline, tries, ready, home, detection, series_count)
-    return outcome.model_copy(update={"baseline_commit": baseline.commit})
-
-
-def _outcome(
-    baseline: Baseline, tries: Tries, ready: ReadyBuild, home: Home, detection: Detection, series_count: int
-) -> BaselineRace:
-    if baseline.build.inputs_sha256 != ready.build.inputs_sha256:
-        return _unraced(baseline.build, ready.build, "it took other inputs", moved=True)
     racer = partial(
         race,
         min_change=ready.prepared.workload.threshold or detection.min_change,
         budget_seconds=detection.race_seconds,
         comparisons=max(series_count, 1),
+        listener=listener,
     )
+    outcome = _outcome(baseline, tries, ready, home, racer)
+    return outcome.model_copy(update={"baseline_commit": baseline.commit})
+
+
+def _outcome(baseline: Baseline, tries: Tries, ready: ReadyBuild, home: Home, racer: Racer) -> BaselineRace:
+    if baseline.build.inputs_sha256 != ready.build.inputs_sha256:
+        return _unraced(baseline.build, ready.build, "it took other inputs", moved=True)
     try:
         return _raced(baseline.build, revived(baseline, ready, home), ready, racer)
     except DamagedBaseline as error:

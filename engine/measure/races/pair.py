@@ -112,6 +112,11 @@ class Pairs:
         self, order: Sequence["_Runner"], rounds_wanted: RoundsWanted, most_seconds: float, began: float
     ) -> ProcessPair:
         runs = _warm(order, self._warmup)
+        if order[0].ready.prepared.workload.ranges:
+            # Each input has a size of its own, so the sides must go through them in step.
+            runs = [min(runs)] * len(order)
+            for runner in order:
+                runner.feed()
         old, new = (runner.lane for runner in _old_first(order))
         start_seconds = monotonic() - began
 
@@ -192,13 +197,18 @@ class _Runner:
         self.probe.close()
 
     def load(self, cores: list[int], profiling: bool) -> None:
-        prepared = self.ready.prepared
         if cores:
             self.probe.pin(cores)
-        loaded = self.probe.load(prepared.model.path, self.ready.target, racing=True, profiling=profiling)
+        loaded = self.probe.load(
+            self.ready.prepared.model.path, self.ready.target, racing=True, profiling=profiling
+        )
         self.lane.load_ms = loaded.load_ms - self._lost_ms(loaded.load_ms, cores=1)
-        self.probe.feed(prepared.timed_inputs, prepared.workload.chunk_rows)
+        self.feed()
         self.lane.first_run_ms = self.time(1)
+
+    def feed(self) -> None:
+        """Start the rotation of inputs from its first."""
+        self.probe.feed(self.ready.prepared.timed_inputs, self.ready.prepared.workload.chunk_rows)
 
     def time(self, runs: int) -> float:
         """The milliseconds of a typical one of these runs."""

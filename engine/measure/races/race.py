@@ -100,7 +100,7 @@ def race(
         old,
         new,
         min_change=min_change,
-        budget_seconds=so_far.limit_seconds,
+        budget_seconds=budget_seconds or SHORTEST_DEFAULT_SECONDS,
         comparisons=comparisons,
         listener=listener,
     )

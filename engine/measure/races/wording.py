@@ -54,6 +54,17 @@ def interval_words(change: "MetricChange") -> str:
     return "too wide to tell"
 
 
+def bounds_words(change: "MetricChange") -> str:
+    """The interval in the form of the change: `2.06x to 2.58x faster`, `1.016x faster to 1.007x slower`."""
+    if change.metric.compare == "difference" or change.high >= _WIDEST * change.low:
+        return interval_words(change)
+    ends = (change.model_copy(update={"old": 1, "new": bound}) for bound in (change.low, change.high))
+    low, high = map(amount_words, ends)
+    if change.low >= 1:
+        return f"{factor_words(change.low)} to {high}"
+    return f"{factor_words(1 / change.high)} to {low}" if change.high < 1 else f"{low} to {high}"
+
+
 def short(point: str) -> str:
     """A release as it is, and a commit by the start of its hash."""
     return point[:10] if re.fullmatch("[0-9a-f]{40,}", point) else point
