@@ -1,14 +1,14 @@
 """The scenarios against outside yardsticks. Run it on an idle machine.
 
 tokens    The greedy tokens of nightlap's loop against those of transformers, which `--transformers` has.
-decode    The time for each token against a bare loop over onnxruntime's IOBinding. Both are in fresh processes
-          on one core, and take turns, a generation each.
-serve     The sustained rate against MLPerf LoadGen's Server scenario, which `pip install mlcommons-loadgen`
-          gives. LoadGen judges one rate at a time, so its rate is bisected: the highest at which its own p99 is
+decode    The time for each token against a bare loop over onnxruntime's IOBinding. Both are in fresh
+          processes on one core, and take turns, a generation each.
+serve     The sustained rate against MLPerf LoadGen's Server scenario (`pip install mlcommons-loadgen`).
+          LoadGen judges one rate at a time, so its rate is bisected: the highest at which its own p99 is
           within the limit. The limit is five times the model's median.
 soak      Each model as it is, and a runtime that keeps `--leak-kb` on each call.
 
-    python benchmarks/scenarios.py tokens distilgpt2/=distilbert/distilgpt2 --transformers torch-env/bin/python
+    python benchmarks/scenarios.py tokens distilgpt2/=distilbert/distilgpt2 --transformers PYTHON
     python benchmarks/scenarios.py decode distilgpt2/ t5-small/
     python benchmarks/scenarios.py serve minilm.onnx:sequence_length=16 resnet18.onnx
     python benchmarks/scenarios.py soak minilm.onnx:sequence_length=16 resnet18.onnx --leak-kb 2
@@ -225,7 +225,8 @@ def serve(source: str, options: argparse.Namespace) -> None:
         within = loadgen_p99_ms(session, inputs, middle, options.queries) <= 5 * median_ms
         low, high = (middle, high) if within else (low, middle)
     print(
-        f"{source}, p99 within {5 * median_ms:.1f} ms: {median(rates):.1f} calls a second in {our_seconds:.0f} s; "
+        f"{source}, p99 within {5 * median_ms:.1f} ms: {median(rates):.1f} calls a second "
+        f"in {our_seconds:.0f} s; "
         f"LoadGen {low:.1f} to {high:.1f} in {time.monotonic() - began:.0f} s; "
         f"{median(rates) * 2 / (low + high):.3f}x"
     )

@@ -1,8 +1,11 @@
 """Timing a build in several fresh processes, one after another."""
 
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from statistics import median_low
+
+import psutil
 
 from ..core.errors import NotMeasured
 from ..core.records.machine import THROTTLED, THROTTLED_SHARE, Device, Machine
@@ -78,6 +81,8 @@ class _TimingSession:
     processes: list[ProcessSamples] = field(default_factory=list)
     operators: list[OperatorTime] = field(default_factory=list)
     device: Device | None = None
+    grown_kb: list[float] = field(default_factory=list)
+    """What each process gained during its timed runs."""
     left_out: dict[str, str] = field(default_factory=dict)
 
     def sample(self, probe: Probe, runs: int) -> None:
@@ -89,11 +94,13 @@ class _TimingSession:
             first_run_ms, *warmup_ms = probe.time(1 + workload.timing.warmup)
             # Read now, since the list of a quick model's samples would soon outweigh the model.
             peak_memory_mb = probe.peak_memory_mb()
+            warm_kb = _private_kb(probe)
             self.meter.start()
             self.device_meter.start()
             samples_ms = probe.time(runs, self.seconds_each)
             self.meter.stop(own_cpu_seconds=probe.cpu_ms / 1e3)
             self.device_meter.stop(len(samples_ms), sum(samples_ms) / 1e3)
+        self.grown_kb.append(_private_kb(probe) - warm_kb)
         self.device = self.device_meter.device or loaded.device
         self.processes.append(
             ProcessSamples(
@@ -129,6 +136,8 @@ class _TimingSession:
             for each in readings
             if each.metric in THROTTLED.values() and each.value >= THROTTLED_SHARE
         ]
+        if "soak" not in workload.scenarios and workload.timing.warmup >= SETTLING_RUNS:
+            warnings += growth_warnings(self.grown_kb, [len(each.samples_ms) for each in self.processes])
         warnings += [f"There are no {what}. {why}" for what, why in self.left_out.items()]
         processes = [_thinned(process, kept) for process in self.processes]
         return Timed(statistics, processes, self.operators, machine, self.device, readings, warnings)
@@ -151,6 +160,30 @@ class _TimingSession:
             if needs and not needs.alive:
                 raise
             self.left_out[what] = error.reason
+
+
+SETTLING_RUNS = 2
+"""onnxruntime plans its memory during the second run."""
+LEAST_GROWTH_KB, LEAST_GROWTH_KB_PER_RUN = 256, 1
+"""Well above what the heap moves by itself, and the 0.1 kB that each sample takes."""
+
+
+def _private_kb(probe: Probe) -> float:
+    with suppress(psutil.Error):
+        memory = psutil.Process(probe.pid).memory_info()
+        return float(memory.rss - memory.shared) / 1024
+    return 0
+
+
+def growth_warnings(grown_kb: Sequence[float], runs: Sequence[int]) -> list[str]:
+    """For growth in most processes. A smaller leak may hide in the free heap, and takes a soak to find."""
+    per_run_kb = median_low(kb / count for kb, count in zip(grown_kb, runs, strict=True))
+    if median_low(grown_kb) < LEAST_GROWTH_KB or per_run_kb < LEAST_GROWTH_KB_PER_RUN:
+        return []
+    return [
+        f"Memory grew by about {float(f'{per_run_kb:.2g}'):,.0f} kB a run after warm-up. That is a leak, or a "
+        "cache that is still filling:  soak = true  in the suite tells which."
+    ]
 
 
 def _thinned(process: ProcessSamples, kept: int) -> ProcessSamples:

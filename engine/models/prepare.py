@@ -15,6 +15,7 @@ from .dtypes import describe, is_float, type_name
 from .graph import fed_inputs, outline
 from .inputs.files import read_array_file
 from .inputs.making import asked_dims, make_inputs
+from .inputs.ranges import with_ranges
 from .inputs.signature import Input
 from .obtain import obtain
 from .prepared import DataSet, ModelFile, Prepared, Progress, Step
@@ -28,8 +29,10 @@ def prepare(workload: Workload, progress: Progress | None = None, step: Step | N
         step("making the inputs")
     try:
         if model.data_set_folders:
-            return _from_test_folder(workload, model, step)
-        return _from_recipes(workload, model, {}, step)
+            prepared = _from_test_folder(workload, model, step)
+        else:
+            prepared = _from_recipes(workload, model, {}, step)
+        return with_ranges(prepared) if workload.ranges else prepared
     except MemoryError as error:
         raise NotMeasured("invalid", "The inputs don't fit in memory. Choose smaller dims.") from error
     except OSError as error:

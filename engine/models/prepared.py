@@ -84,7 +84,7 @@ class ReadyBuild:
             model_revision=model.revision,
             model_bytes=model.size_bytes,
             inputs_sha256=self.prepared.inputs_sha256,
-            dims=dict(self.prepared.dims),
+            dims={dim: size for dim, size in self.prepared.dims.items() if dim not in workload.ranges},
             seed=workload.seed,
             chunk_rows=workload.chunk_rows,
             runtime=self.target.runtime,

@@ -5,6 +5,7 @@ import mmap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -12,19 +13,23 @@ from pydantic import Field
 
 from ....probe.scenarios import Model
 from ....probe.values import Value
+from ...core.errors import NotMeasured
 from ...core.records.metrics import Curve, Metric, Reading
-from ...runtimes.devices import device_under_load
+from ...runtimes.devices import nvidia_card
 from ...runtimes.probes import Probe
 from ...stats.growth import growth
 from ...suite.settings import Table
 from .scenario import Scenario
 
-_KEPT = {"unit": "kB/call", "compare": "difference", "min_change": 0.5}
-MEMORY_GROWTH = Metric.model_validate(
-    {"name": "memory_growth_kb_per_call", "title": "memory growth", **_KEPT}
+MEMORY_GROWTH = Metric(
+    name="memory_growth_kb_per_call",
+    unit="kB/call",
+    compare="difference",
+    min_change=0.5,
+    title="memory growth",
 )
-DEVICE_MEMORY_GROWTH = Metric.model_validate(
-    {"name": "device_memory_growth_kb_per_call", "title": "device memory growth", **_KEPT}
+DEVICE_MEMORY_GROWTH = MEMORY_GROWTH.model_copy(
+    update={"name": "device_memory_growth_kb_per_call", "title": "device memory growth"}
 )
 
 _READINGS = 40
@@ -41,35 +46,50 @@ class Length(Table):
     calls: int = Field(5000, ge=5 * _READINGS, le=100_000_000)
 
 
+class _CardMemory(NamedTuple):
+    used: float
+    free: float
+
+
 class Soak(Scenario[Length]):
     Settings = Length
     metrics = (MEMORY_GROWTH, DEVICE_MEMORY_GROWTH)
     most_processes = 1
 
     def measure(self, probe: Probe) -> Iterator[list[Reading]]:
-        on_device = self.ready.target.device != "cpu"
         room_kb = min(_MOST_GROWTH_MB * 1024, free_memory_kb() * _ROOM_SHARE)
-        calls, host_kb, device_kb = list[int](), list[float](), list[float]()
-        for made, kb in probe.iterate(
-            soak, calls=self.settings.calls, room_kb=room_kb, seed=self.workload.seed
-        ):
+        calls, host_kb = list[int](), list[float]()
+        device_kb, card = list[float](), self._card_kb(probe)
+        device_room_kb = card.free * _ROOM_SHARE if card else 0
+        arguments = {"calls": self.settings.calls, "room_kb": room_kb, "seed": self.workload.seed}
+        for made, kb in probe.iterate(soak, **arguments):
             calls.append(made)
             host_kb.append(kb)
-            card = device_under_load(self.ready.target, probe.device) if on_device else None
-            if card and card.memory_used_mb is not None and card.memory_total_mb:
-                device_kb.append(card.memory_used_mb * 1024)
-                if device_kb[-1] - device_kb[0] > (card.memory_total_mb * 1024 - device_kb[0]) * _ROOM_SHARE:
+            if card and (now := self._card_kb(probe)):
+                # Only what the card gained during this process's turn, as a race's other side shares it.
+                device_kb.append((device_kb[-1] if device_kb else card.used) + now.used - card.used)
+                if made and device_kb[-1] - device_kb[0] > device_room_kb:
                     break
             yield []
+            card = card and self._card_kb(probe)
         if calls[-1] < self.settings.calls:
             self.warnings.append(f"The soak stopped after {calls[-1]:,} calls, before memory could run out.")
         yield [self._reading(MEMORY_GROWTH, "Memory", calls, host_kb)]
         if len(device_kb) == len(calls):
             yield [self._reading(DEVICE_MEMORY_GROWTH, "The device's memory", calls, device_kb)]
-        elif on_device:
+        elif self.ready.target.device != "cpu":
             self.warnings.append(
-                "The soak watched the host's memory only: this device doesn't report its own."
+                "The soak watched only the host's memory: the device doesn't report its own."
             )
+
+    def _card_kb(self, probe: Probe) -> _CardMemory | None:
+        if self.ready.target.device != "cpu":
+            with suppress(NotMeasured), nvidia_card(self.ready.target, probe.device) as card:
+                found = card.describe()
+                if found.memory_used_mb is not None and found.memory_total_mb:
+                    free_mb = found.memory_total_mb - found.memory_used_mb
+                    return _CardMemory(found.memory_used_mb * 1024, free_mb * 1024)
+        return None
 
     def _reading(
         self, metric: Metric, what: str, calls: Sequence[int], memory_kb: Sequence[float]

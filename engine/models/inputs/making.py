@@ -74,6 +74,12 @@ def input_sets(prepared: Prepared) -> Callable[[int], dict[str, Value]] | None:
     return None
 
 
+def plans_at(model: ModelFile, workload: Workload, sizes: Mapping[str, int]) -> Iterator[InputPlan]:
+    """The workload's plans, with other sizes for some of its dims."""
+    resized = workload.model_copy(update={"dims": {**workload.dims, **sizes}})
+    return _plans(model, _recipes(model, workload), asked_dims(model, resized), {})
+
+
 def _plans(
     model: ModelFile, recipes: Mapping[str, Recipe], asked: Mapping[str, int], stored: Mapping[str, Value]
 ) -> Iterator[InputPlan]:

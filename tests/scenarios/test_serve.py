@@ -1,0 +1,98 @@
+import math
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from nightlap.engine.measure.scenarios.serve import Serve, Target, offer
+from nightlap.engine.stats.queueing import Queue, fewest_calls, latencies_ms
+from nightlap.engine.suite.workload import Workload
+
+
+class SimulatedProbe:
+    """A server whose calls take `service_ms(count)`, and whose generator is late by `late_ms` for each."""
+
+    def __init__(self, service_ms, late_ms=0):
+        self.service_ms, self.late_ms, self.offered = service_ms, late_ms, []
+
+    def time(self, runs):
+        return list(self.service_ms(runs))
+
+    def call(self, function, due_ms, workers, first):
+        self.offered.append(np.array(due_ms))
+        called = self.service_ms(len(due_ms))
+        return list(called + self.late_ms), list(called)
+
+
+def served(probe, **target):
+    ready = SimpleNamespace(prepared=SimpleNamespace(workload=Workload(name="w")))
+    scenario = Serve(ready, Target(**target))
+    [reading] = [each for turn in scenario.measure(probe) for each in turn]
+    return reading, scenario.warnings
+
+
+@pytest.mark.parametrize(("within_ms", "percentile"), [(100, 99), (40, 90)])
+def test_the_search_finds_the_rate_of_a_queue_whose_answer_is_known(within_ms, percentile):
+    """In M/M/1 the time in the system is exponential, at the service rate less the arrival rate."""
+    random = np.random.default_rng(1)
+    probe = SimulatedProbe(lambda count: random.exponential(5, count))
+    reading, warnings = served(probe, within_ms=within_ms, percentile=percentile, calls=40_000)
+    assert reading.value == pytest.approx(200 + 1e3 * math.log(1 - percentile / 100) / within_ms, rel=0.03)
+    assert warnings == []
+    rates, latencies = zip(*reading.curve.points, strict=True)
+    assert list(latencies) == sorted(latencies)
+    assert latencies[rates.index(reading.value)] == pytest.approx(reading.curve.limit, rel=0.02)
+
+
+def test_two_workers_wait_as_erlangs_formula_says():
+    """In M/M/2 at half load a third of the calls wait, for a service time on average."""
+    random = np.random.default_rng(0)
+    service_ms = random.exponential(1, 100_000)
+    waits_ms = latencies_ms(np.cumsum(random.exponential(1, 100_000)), service_ms, workers=2) - service_ms
+    assert [np.mean(waits_ms > 1e-9), waits_ms.mean()] == pytest.approx([1 / 3, 1 / 3], rel=0.05)
+
+
+def test_a_loose_limit_still_stops_at_capacity():
+    assert 99 < Queue([10], 99).sustained(1e9) <= 100
+
+
+def test_p99_takes_as_many_calls_as_in_mlperf():
+    assert fewest_calls(99) == 459
+
+
+def test_it_says_when_no_rate_meets_the_target_and_stops_at_once():
+    probe = SimulatedProbe(lambda count: np.full(count, 30.0))
+    reading, [warning] = served(probe, within_ms=20)
+    assert (reading.value, len(probe.offered)) == (0, 1)
+    assert warning.startswith("No rate keeps p99 within 20 ms")
+
+
+def test_it_says_when_the_generator_was_the_limit():
+    _, [warning] = served(SimulatedProbe(lambda count: np.full(count, 0.01), late_ms=0.01), within_ms=1)
+    assert warning.startswith("The load generator was the limit")
+
+
+def test_two_builds_get_the_same_pattern_of_arrivals():
+    probes = [SimulatedProbe(lambda count, ms=ms: np.full(count, ms)) for ms in (10.0, 13.0)]
+    for probe in probes:
+        served(probe, within_ms=100)
+    for old, new in zip(probes[0].offered, probes[1].offered, strict=True):
+        assert old / old[-1] == pytest.approx(new / new[-1])
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_each_call_is_made_once_and_not_before_it_is_due(workers):
+    started, due_ms = [], [0, 0, 0, 30, 60]
+    model = SimpleNamespace(
+        caller=lambda: [lambda: started.append(time.perf_counter())], heartbeat=lambda: None
+    )
+    began = time.perf_counter()
+    held_ms, called_ms = offer(model, due_ms, workers, first=0)
+    assert all((start - began) * 1e3 >= due for start, due in zip(sorted(started), due_ms, strict=True))
+    assert all(held >= called > 0 for held, called in zip(held_ms, called_ms, strict=True))
+
+
+def test_a_real_runtime_sustains_a_rate(bench):
+    found = bench('generate = "dense"\nparams = { rows = 100 }\nserve = { within_ms = 5000, calls = 40 }')
+    assert found["metrics"]["sustained_calls_per_second"] > 0
