@@ -181,8 +181,8 @@ def growth_warnings(grown_kb: Sequence[float], runs: Sequence[int]) -> list[str]
     if median_low(grown_kb) < LEAST_GROWTH_KB or per_run_kb < LEAST_GROWTH_KB_PER_RUN:
         return []
     return [
-        f"Memory grew by about {float(f'{per_run_kb:.2g}'):,.0f} kB a run after warm-up. That is a leak, or a "
-        "cache that is still filling:  soak = true  in the suite tells which."
+        f"Memory grew by about {float(f'{per_run_kb:.2g}'):,.0f} kB a run after warm-up. That is a leak, "
+        "or a cache that is still filling:  soak = true  in the suite tells which."
     ]
 
 

@@ -89,10 +89,6 @@ class Workload(Table):
         ranges = {name: str(each) for name, each in self.ranges.items()}
         return {**self.dims, **self.params, **ranges, **feeding, **_dotted(settings)}
 
-    @property
-    def callers(self) -> int | None:
-        return self.scenarios.get("callers")
-
 
 def _dotted(settings: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}

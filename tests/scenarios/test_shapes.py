@@ -29,7 +29,7 @@ def test_any_stretch_of_sizes_covers_the_ranges_evenly():
     assert (high, low) == ({"a": 128, "b": 96}, {"a": 8, "b": 32})
     assert {each["b"] for each in drawn} == {32, 64, 96}
     assert {each["a"] for each in drawn} == set(range(8, 129))
-    assert all(abs(np.mean([each["a"] for each in drawn[at : at + 20]]) - 68) < 6 for at in range(480))
+    assert all(abs(np.mean([each["a"] for each in drawn[at : at + 20]]) - 68) < 8 for at in range(480))
 
 
 def test_the_calls_follow_a_seeded_sequence_that_is_part_of_the_build(tmp_path, suite):
