@@ -18,11 +18,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....probe.values import dump_values, load_values
+from ...core.cache import DRAFT, Cache
 from ...core.errors import DISK_FULL, NotMeasured, suggest
-from ...core.home import cache_folder
 from ...models.model_file import file_sha256
 from ...models.signatures import refuse_empty, refuse_placeholder
-from ...models.value_cache import digest, prune
+from ...models.value_cache import digest
 from ...suite.answers import split_function
 from .user_code import calling, load_function
 
@@ -31,6 +31,8 @@ Columns = dict[str, NDArray[Any]]
 
 MOST_YIELDED_BYTES = 32 * 2**30
 MOST_YIELDED_BATCHES = 1_000_000
+_CACHE = Cache("examples", keep_days=2)
+"""Each run writes its batches again, so they need only outlast it."""
 
 
 @dataclass(frozen=True)
@@ -178,9 +180,9 @@ def _as_array(values: Any, name: str, where: str) -> NDArray[Any]:
 
 def _from_function(source: str, file: Path, name: str) -> Data:
     """The batches go to the cache as they come, so that they are made once and known by content."""
-    folder, hashed, names = cache_folder("examples"), hashlib.sha256(), list[str]()
-    prune(folder)
-    with tempfile.TemporaryDirectory(prefix="nightlap-", dir=folder.parent) as drafts:
+    folder, hashed, names = _CACHE.folder, hashlib.sha256(), list[str]()
+    _CACHE.prune()
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as drafts:
         draft = Path(drafts, "batches")
         with draft.open("wb") as spool:
             for number, columns in enumerate(_yielded(source, file, name), start=1):
