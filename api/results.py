@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict, Field
 
+from ..engine.core.records.answers import AnswerCheck
 from ..engine.core.records.base import Record
 from ..engine.core.records.machine import Placement
 from ..engine.core.records.measurement import Measurement
@@ -55,6 +56,7 @@ class MeasurementResult(Result):
     validation: Validation | None
     operators: list[OperatorTime]
     baseline_race: BaselineRace | None
+    answers: AnswerCheck | None
     record: Measurement = Field(exclude=True, repr=False)
 
 
@@ -67,6 +69,7 @@ def measurement_results(measurements: Sequence[Measurement]) -> list[Measurement
             validation=each.validation,
             operators=each.operators,
             baseline_race=each.baseline_race,
+            answers=each.answers,
             record=each,
         )
         for each in measurements

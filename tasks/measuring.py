@@ -164,6 +164,7 @@ def _row(measurement: Measurement) -> dict[str, Any]:
         "median_ms": statistics and float(f"{statistics.median_ms:.4g}"),
         "p95_ms": statistics and float(f"{statistics.p95_ms:.4g}"),
         "runtime_version": build and build.runtime_version,
+        "new_build": " and ".join(measurement.answers.new_build) if measurement.answers else "",
         "race": race and f"{race.verdict}, {race.ratio:.3f}x",
         "reason": measurement.reason and measurement.reason[:_MOST_REASON_CHARACTERS],
     }

@@ -13,6 +13,7 @@ from ...engine.core.records.metrics import STATISTICS
 from ...engine.core.records.timing import Statistics
 from ...engine.core.records.validation import TensorInfo, Validation
 from ...engine.stats.speedups import speedups
+from ...engine.validation.answers.wording import comparison_lines
 from ...engine.validation.outputs import worst
 from ...engine.validation.validate import REFERENCE_NAMES
 from .output import out, print_csv, table
@@ -46,6 +47,7 @@ def print_measurements(measurements: Sequence[Measurement]) -> None:
         )
     out.print(listing)
     _print_readings(measurements)
+    _print_new_builds(measurements)
     print_notes(measurements)
 
 
@@ -64,6 +66,26 @@ def _print_readings(measurements: Sequence[Measurement]) -> None:
         out.print(listing)
 
 
+def _print_new_builds(measurements: Sequence[Measurement]) -> None:
+    """Builds of which the same is to be said share an entry, as after an upgrade of the runtime."""
+    subjects: dict[tuple[str, str], list[str]] = {}
+    for each in measurements:
+        if (check := each.answers) and check.new_build:
+            told = [c for c in check.comparisons[:1] if c.answers or c.quality or c.reason]
+            lines = [line for comparison in told for line in comparison_lines(comparison)]
+            key = " and ".join(check.new_build), "\n".join(lines)
+            subjects.setdefault(key, []).append(f"{each.workload} on {each.target}")
+    for (causes, text), names in subjects.items():
+        _print_note(Text(f"new build ({causes})", "cyan"), names, text)
+
+
+def _print_note(kind: Text, names: Sequence[str], text: str) -> None:
+    more = f" and {len(names) - _NAMED_SUBJECTS} more" if len(names) > _NAMED_SUBJECTS else ""
+    out.print(Text.assemble("\n", kind, f": {', '.join(names[:_NAMED_SUBJECTS])}{more}"))
+    if text:
+        out.print(Padding(text, (0, 0, 0, 2), expand=False))
+
+
 def print_notes(measurements: Sequence[Measurement]) -> None:
     subjects: dict[tuple[str, str], list[str]] = {}
     for each in measurements:
@@ -71,10 +93,8 @@ def print_notes(measurements: Sequence[Measurement]) -> None:
         for note in [*notes, *(("warning", warning) for warning in each.warnings)]:
             subjects.setdefault(note, []).append(f"{each.workload} on {each.target}")
     for (kind, text), names in sorted(subjects.items(), key=lambda item: item[0][0] == "warning"):
-        more = f" and {len(names) - _NAMED_SUBJECTS} more" if len(names) > _NAMED_SUBJECTS else ""
         style = "yellow" if kind == "warning" else _STYLES.get(kind, "red")
-        out.print(Text.assemble("\n", (kind, style), f": {', '.join(names[:_NAMED_SUBJECTS])}{more}"))
-        out.print(Padding(text, (0, 0, 0, 2), expand=False))
+        _print_note(Text(kind, style), names, text)
     if len(measurements) > 10:
         counts = Counter(each.status for each in measurements)
         out.print("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.most_common()))

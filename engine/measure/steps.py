@@ -26,8 +26,10 @@ from ..runtimes.environment import Environment
 from ..runtimes.environments.resolve import resolve_environment
 from ..suite.suite import Series, Suite
 from ..suite.workload import Workload
+from ..validation.answers.quality import check_data
 from ..validation.validate import ValidationResult, validate
 from .host_lock import host_lock
+from .kept_answers import settle_answers, with_answers
 from .listener import Listener
 from .machine import describe_machine
 from .races.baselines import race_baseline, settle_baseline
@@ -35,6 +37,11 @@ from .scenarios.running import measure_scenarios, validate_scenarios
 from .timing import time_build
 
 Fetched = TypeVar("Fetched")
+
+
+def _answers(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
+    pipeline.listener.step("judging the answers")
+    return with_answers(build, measurement, pipeline.home if pipeline.store else None)
 
 
 def _time(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
@@ -65,6 +72,7 @@ def _race(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> 
 
 
 STAGES: tuple[Callable[["Pipeline", ReadyBuild, Measurement], Measurement], ...] = (
+    _answers,
     _time,
     _scenarios,
     _race,
@@ -139,7 +147,7 @@ class Pipeline:
                 self._environments[target.name] = self._fetched("resolving the environment", install)
             environment = _unless_failed(self._environments[target.name])
             if self._latest is None or self._latest[0] != workload:
-                download = partial(prepare, workload, self.listener.download, self.listener.step)
+                download = partial(_prepare, workload, self.listener)
                 self._latest = workload, self._fetched("preparing the model", download)
             return ReadyBuild(_unless_failed(self._latest[1]), target, environment)
 
@@ -167,6 +175,7 @@ class Pipeline:
         if self.store:
             self.store(measurement)
             if build:
+                settle_answers(build, measurement, self.home)
                 settle_baseline(build, measurement, self.home)
         self.listener.end(measurement)
 
@@ -231,6 +240,12 @@ class Pipeline:
         file = Path(str(error.filename))
         is_ours = file.is_relative_to(self.home.root) or file.is_relative_to(cache_folder(""))
         return error.errno in (*DISK_FULL, errno.EROFS) or (error.errno == errno.EACCES and is_ours)
+
+
+def _prepare(workload: Workload, listener: Listener) -> Prepared:
+    prepared = prepare(workload, listener.download, listener.step)
+    check_data(prepared)
+    return prepared
 
 
 def _unless_failed(fetched: Fetched | NotMeasured) -> Fetched:

@@ -29,7 +29,9 @@ def comparison_lines(comparison: AnswerComparison, quote: Quote = _quoted) -> li
     if quality:
         lines.append(quality_sentence(quality, quote))
     if answers and answers.generated:
-        lines.append("The inputs were generated. To judge on your own examples, give --data FILE.")
+        lines.append(
+            "The inputs were generated. To judge on your own examples, give --data, or quality in a suite."
+        )
     return lines + [_prose(note, quote) for note in (answers.notes if answers else [])]
 
 

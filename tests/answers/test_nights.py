@@ -1,0 +1,255 @@
+"""Answers from night to night: the real pipeline and warehouse, with the timing and the races left out."""
+
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.core.home import Home
+from nightlap.engine.measure import kept_answers, steps
+from nightlap.engine.measure.races import baselines
+from nightlap.engine.runtimes.probes import Probe
+from nightlap.engine.suite.loading import parse_suite
+from nightlap.warehouse.findings.detect import detect
+from nightlap.warehouse.findings.messages import evidence_line, next_step, sentence
+from nightlap.warehouse.findings.triage import decide, reopen
+from nightlap.warehouse.ingest.append import append
+from nightlap.warehouse.storage.writer import writing
+from support.classifiers import AGAINST_CLASS_3, PRUNED, WEIGHTS, classifier, labelled, nudged, saved
+from support.command import nightlap
+
+NEGATED = {"w3": -WEIGHTS["w3"]}
+LABELS = {"data": "data.npz", "labels": "label"}
+
+
+class Nights:
+    """The agent has a home of its own, and only bundles reach the warehouse's."""
+
+    def __init__(self, folder, home):
+        self.folder, self.home, self.agent_home = folder, home, Home(folder / "agent")
+        self.keys, self.target = {"dims": {"batch": 64}}, {}
+        saved(folder / "data.npz", **labelled())
+
+    def measure(self, **weights):
+        classifier(self.folder / "net.onnx", **weights)
+        tables = {"workload": [{"name": "net", "model": "net.onnx", **self.keys}], "target": [self.target]}
+        suite = parse_suite(tables, self.folder, "suite.toml")
+        write_bundle(self.home, run := suite.new_run("cpu"))
+        pipeline = steps.Pipeline(
+            suite, suite.pairs(), self.agent_home, "cpu", run_id=run.id, store=self._send
+        )
+        with pipeline.attempt(suite.pairs()[0]):
+            build = pipeline.fetch(suite.pairs()[0])
+            pipeline.save(build, pipeline.benchmark(build, pipeline.validate(build)))
+        assert not pipeline.results.faults, pipeline.results.faults[0]
+        return pipeline.results.measurements[0]
+
+    def _send(self, measurement):
+        write_bundle(self.home, measurement)
+
+    def findings(self):
+        with writing(self.home) as warehouse:
+            append(warehouse)
+            return sorted(detect(warehouse), key=lambda finding: finding.since)
+
+    def states(self):
+        return [(finding.kind, finding.state) for finding in self.findings()]
+
+    def accept(self):
+        decide(self.home, [self.findings()[-1].id], "accepted", None)
+
+    def kept_models(self):
+        return len(list((self.agent_home.root / "baselines" / "models").iterdir()))
+
+
+@pytest.fixture
+def nights(tmp_path, home, monkeypatch):
+    monkeypatch.setattr(steps, "STAGES", steps.STAGES[:1])
+    return Nights(tmp_path, home)
+
+
+def test_damage_opens_one_finding_that_night_which_recovers_with_answers_like_the_old(nights):
+    assert nights.measure().answers.new_build == []
+    assert nights.measure(**PRUNED).answers.new_build == ["model"]
+    (found,) = nights.findings()
+    assert (found.kind, found.state, found.cause, found.first_node) == (
+        "answers_changed",
+        "open",
+        "model",
+        "middle",
+    )
+    assert sentence(found).startswith("net[batch=64] gives other answers on onnxruntime since")
+    assert all(words in sentence(found) for words in ("generated examples", '"middle" (MatMul)', '"w2"'))
+    assert next_step(found) == f"nightlap findings accept {found.id}"
+    assert nights.measure(**PRUNED).answers.new_build == []
+    nights.measure(**PRUNED, bias=np.full(5, 1e-4))
+    assert [(each.id, each.state, each.new) for each in nights.findings()] == [(found.id, "open", False)]
+    nights.measure(**nudged(0.001))
+    assert nights.states() == [("answers_changed", "recovered")]
+
+
+def test_accepting_at_the_warehouse_makes_the_new_answers_normal(nights):
+    nights.measure()
+    nights.measure(**PRUNED)
+    nights.accept()
+    nights.measure(**PRUNED, bias=np.full(5, 1e-4))
+    assert nights.states() == [("answers_changed", "accepted")]
+    nights.measure()
+    assert nights.states() == [("answers_changed", "accepted"), ("answers_changed", "open")]
+    reopen(nights.home, [nights.findings()[0].id])
+    assert {state for _, state in nights.states()} == {"recovered"}
+
+
+def test_accepting_the_latest_of_several_changes_settles_them_all(nights):
+    for weights in ({}, PRUNED, NEGATED, PRUNED | NEGATED, nudged(2)):
+        nights.measure(**weights)
+    assert nights.states() == [("answers_changed", "open")] * 4
+    # The speed baseline holds the first, which the answers have let go.
+    assert nights.kept_models() == kept_answers.MOST_KEPT + 1
+    nights.accept()
+    assert nights.states() == [("answers_changed", "accepted")] * 4
+
+
+def test_small_changes_add_up(nights):
+    nights.keys |= {"answers": {"outputs": {"logits": "tensor"}}}
+    for step in range(2):
+        nights.measure(w3=WEIGHTS["w3"] * 1.03**step)
+    assert nights.states() == []
+    nights.measure(w3=WEIGHTS["w3"] * 1.03**2)
+    assert nights.states() == [("answers_changed", "open")]
+
+
+@pytest.mark.parametrize(
+    ("answers", "state"), [(False, "accepted"), ({"flipped": 1.0, "rel_l2": 9.0}, "recovered")]
+)
+def test_a_workload_can_widen_the_limit_or_turn_it_off(nights, answers, state):
+    nights.measure()
+    nights.measure(**PRUNED)
+    nights.keys |= {"answers": answers}
+    nights.measure(**PRUNED)
+    assert nights.measure(**NEGATED).answers.new_build == ["model"]
+    assert nights.states() == [("answers_changed", state)]
+
+
+def test_with_labels_a_fall_is_a_regression_and_a_gain_raises_nothing_and_becomes_normal(nights, monkeypatch):
+    nights.keys |= {"quality": LABELS}
+    nights.measure(**AGAINST_CLASS_3)
+    best = nights.measure().readings[0].value
+    assert nights.states() == []
+    fallen = nights.measure(**AGAINST_CLASS_3).readings[0].value
+    (found,) = nights.findings()
+    assert (found.kind, found.metric, found.before, found.after) == ("regression", "accuracy", best, fallen)
+    assert found.ratio == fallen / best
+    assert all(words in sentence(found) for words in ("lower accuracy", "class 3 fell most", '"head" (Gemm)'))
+    assert "On the same examples" in evidence_line(found)
+    runs = []
+    monkeypatch.setattr(Probe, "run", lambda *given, run=Probe.run: runs.append(1) or run(*given))
+    assert nights.measure(**AGAINST_CLASS_3).readings[0].value == fallen
+    assert len(runs) < 10, "an unchanged night scored the data again"
+    nights.measure()
+    assert nights.states() == [("regression", "recovered")]
+
+
+def test_new_data_starts_a_new_baseline_and_says_so(nights):
+    nights.keys |= {"quality": LABELS}
+    first, data = nights.measure(), labelled()
+    saved(nights.folder / "data.npz", x=data["x"], label=np.roll(data["label"], 1))
+    second = nights.measure()
+    assert second.readings[0].value < first.readings[0].value / 2
+    assert any("accuracy starts a new baseline" in warning for warning in second.warnings)
+    assert (nights.measure().warnings, nights.states()) == (first.warnings, [])
+
+
+def test_bad_data_makes_the_series_invalid_before_anything_is_measured(nights):
+    nights.keys |= {"quality": LABELS | {"labels": "lable"}}
+    failed = nights.measure()
+    assert (failed.status, failed.validation) == ("invalid", None)
+    assert 'Did you mean "label"' in failed.reason
+
+
+def test_of_two_things_that_changed_the_one_that_moved_the_answers_is_the_cause(nights):
+    nights.target = {"name": "cpu"}
+    nights.measure()
+    nights.target |= {"runtime": "opencv"}
+    assert nights.measure(**PRUNED).answers.new_build == ["model", "runtime"]
+    assert [finding.cause for finding in nights.findings()] == ["model"]
+
+
+def test_a_runtime_that_cannot_be_restored_is_said_and_the_model_is_still_compared(nights, monkeypatch):
+    def gone(*_):
+        raise NotMeasured("unavailable", "The index is down.")
+
+    nights.target = {"name": "cpu"}
+    nights.measure()
+    nights.target |= {"runtime": "opencv"}
+    monkeypatch.setattr(baselines, "restore_environment", gone)
+    assert "The index is down." in nights.measure().warnings[-1]
+    assert nights.states() == []
+    nights.measure(**PRUNED)
+    assert nights.states() == [("answers_changed", "open")]
+
+
+def test_a_lost_copy_of_the_accepted_model_is_no_all_clear(nights):
+    nights.measure()
+    shutil.rmtree(nights.agent_home.root / "baselines" / "models")
+    nights.measure(**nudged(0.001))
+    (found,) = nights.findings()
+    assert (found.state, "missing or damaged" in found.detail) == ("open", True)
+
+
+def test_a_home_that_keeps_no_answers_yet_starts_from_its_baseline(nights):
+    nights.measure()
+    shutil.rmtree(nights.agent_home.root / "baselines" / "answers")
+    nights.measure(**PRUNED)
+    assert nights.states() == [("answers_changed", "open")]
+
+
+def test_answers_follow_a_rename_and_old_ones_are_let_go(nights, monkeypatch):
+    nights.measure(**NEGATED)
+    nights.measure()
+    nights.keys |= {"name": "renamed", "was": "net"}
+    monkeypatch.setattr(kept_answers, "KEPT_AFTER_LEAVING", timedelta(0))
+    check = nights.measure(**PRUNED).answers
+    assert [each.answers.first_node for each in check.comparisons] == ["middle"]
+
+
+@pytest.mark.slow
+def test_a_night_fails_the_gate_and_shows_the_change_everywhere(prefect_api, tmp_path, monkeypatch, home):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path / "data.npz", **labelled())
+    (tmp_path / "suite.toml").write_text(
+        '[[workload]]\nname = "plain"\nmodel = "net.onnx"\n'
+        '[[workload]]\nname = "labelled"\nmodel = "net.onnx"\n'
+        'quality = { data = "data.npz", labels = "label" }\n'
+        "[timing]\nruns = 20\nmin_seconds = 0\nprocesses = 1\n"
+        "[detection]\nmin_change = 0.9\nrace_seconds = 1\n"
+    )
+    classifier(tmp_path / "net.onnx")
+    nightlap("run", "suite.toml")
+    classifier(tmp_path / "net.onnx", **PRUNED)
+    night = nightlap("run", "suite.toml")
+    assert (night.code, night.out.count("new build (model)")) == (1, 2)
+    checked = nightlap("check", "--json").json
+    found = {f["metric"]: f for f in checked["findings"] if f["evidence"] == "answers"}
+    assert {name: f["kind"] for name, f in found.items()} == {
+        "answers": "answers_changed",
+        "accuracy": "regression",
+    }
+    assert {r["name"]: r["outcome"] for r in checked["gate"]["results"]}["same_answers"] == "failed"
+    rows = nightlap(
+        "sql", "SELECT verdict, first_node, quality_verdict FROM answers ORDER BY workload", "--json"
+    ).json
+    assert [list(row.values()) for row in rows] == [
+        ["changed", "middle", "worse"],
+        ["changed", "middle", None],
+    ]
+    values = nightlap(
+        "sql", "SELECT value FROM metrics WHERE metric = 'accuracy' ORDER BY measured_at", "--json"
+    ).json
+    assert [row["value"] for row in values] == [found["accuracy"]["before"], found["accuracy"]["after"]]
+    nightlap("findings", "accept", found["answers"]["id"], found["accuracy"]["id"])
+    results = nightlap("check", "--json").json["gate"]["results"]
+    assert {r["name"]: r["outcome"] for r in results}["same_answers"] == "passed"
