@@ -25,6 +25,8 @@ _LONG_RUN_MS = 25.0
 _WARM_TURNS = 3
 _INTERRUPTED_SHARE = 0.03
 """Below this share of a turn, a wait for a core is only that of threads waking up."""
+_START_SHARE = 1 / 3
+"""Turns may always take this share of their pair's start. On a busy machine, less would waste the pair."""
 
 _PROFILE_SECONDS = 0.4
 _PROFILE_ROUNDS = 8
@@ -87,7 +89,7 @@ class Pairs:
             runner.close()
 
     def run(self, rounds_wanted: RoundsWanted, most_seconds: float, last: bool = False) -> ProcessPair:
-        """A pair's turns last for at most `most_seconds`, or one round."""
+        """The turns last for at most `most_seconds`, unless one round or a costly start needs more."""
         if not self.by_process:
             began = monotonic()
             try:
@@ -123,7 +125,7 @@ class Pairs:
         def wanted(round_seconds: float) -> int:
             return rounds_wanted(ProcessPair(old, new, start_seconds, round_seconds))
 
-        round_seconds = _take_turns(order, runs, wanted, most_seconds)
+        round_seconds = _take_turns(order, runs, wanted, max(most_seconds, _START_SHARE * start_seconds))
         for runner in order:
             runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
         return ProcessPair(old, new, start_seconds, round_seconds)
