@@ -47,6 +47,7 @@ def checked_keys(checked: Checked) -> dict[str, Any]:
     return {
         "findings": finding_results(checked.findings),
         "gate": GateResult(passed=gate.passed, broken=gate.broken, **dict(gate)),
+        "verdict": checked.verdict,
         "ingested": checked.ingested,
         "set_aside": checked.quarantined,
         "warnings": checked.warnings,

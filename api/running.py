@@ -12,6 +12,7 @@ from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.records.measurement import Measurement
 from ..engine.suite.suite import Suite
+from ..warehouse.checks.verdict import Verdict
 from ..warehouse.storage.quarantine import QuarantinedFile
 from .arguments import Flags, Source, public_call, suite_of
 from .checking import FindingResult, GateResult, checked_keys
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 class NightResult(Measurements):
     findings: list[FindingResult]
     gate: GateResult
+    verdict: Verdict
     ingested: int
     set_aside: list[QuarantinedFile]
     warnings: list[str]

@@ -13,6 +13,7 @@ from .findings import print_findings
 from .options import HomeOption, JsonOption
 from .render.notices import print_notices, print_warehouse
 from .render.output import out, print_json
+from .render.verdict import print_verdict
 
 if TYPE_CHECKING:
     from ..warehouse.checks.check import Checked
@@ -28,7 +29,7 @@ def command(
 ) -> int:
     """Take in new results, update the findings and run the data-quality checks.
 
-    Exits 1 if a check fails, and 3 if one couldn't be evaluated.
+    Exits 1 if a check or a series fails, and 3 if a check couldn't be evaluated.
 
     Parameters
     ----------
@@ -63,12 +64,13 @@ def print_checked(checked: "Checked") -> None:
     print_findings(checked.findings)
     out.print()
     _print_gate(checked.gate)
+    print_verdict(checked.verdict, after_gate=True)
     print_notices(checked.quarantined, checked.warnings)
 
 
 def _print_gate(gate: "Gate") -> None:
     faults = [result for result in gate.results if result.outcome != "passed"]
-    word, colour = ("passed", "green") if gate.passed else ("is broken" if gate.broken else "failed", "red")
+    word, colour = ("passed", "default") if gate.passed else ("is broken" if gate.broken else "failed", "red")
     count = f": {len(gate.results) - len(faults)} of {len(gate.results)} checks passed."
     out.print(Text.assemble((f"The gate {word}", f"bold {colour}"), count))
     for result in faults:

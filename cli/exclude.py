@@ -2,7 +2,7 @@
 
 from ..engine.core.home import Home
 from ..engine.core.statuses import EXIT_OK
-from .findings import findings_json, print_findings
+from .findings import findings_json, print_current_verdict, print_findings
 from .options import Flag, HomeOption, JsonOption
 from .render.notices import print_notices
 from .render.output import out, print_json
@@ -28,9 +28,12 @@ def command(
     undo
         Take the run back in.
     """
+    from ..dashboards.report import renew_report
     from ..warehouse.updates import exclude
 
-    done = exclude(Home.locate(home), run_id, note, undo)
+    place = Home.locate(home)
+    done = exclude(place, run_id, note, undo)
+    renew_report(place)
     run_id, count, findings = done.run_id, done.measurement_count, done.findings
     if json:
         result = {"run_id": run_id, "excluded": not undo, "note": note, "measurement_count": count}
@@ -38,5 +41,6 @@ def command(
     else:
         out.print(f"Run {run_id} is {'back in' if undo else 'excluded'}. Measurements: {count:,}.\n")
         print_findings(findings)
+        print_current_verdict(place)
         print_notices([], done.warnings)
     return EXIT_OK

@@ -10,6 +10,7 @@ from rich.text import Text
 from ..engine.core.statuses import EXIT_OK
 from .options import HomeOption, JsonOption
 from .render.output import out, print_json
+from .render.verdict import print_verdict
 
 if TYPE_CHECKING:
     from ..engine.core.home import Home
@@ -45,9 +46,8 @@ def show(
     from ..engine.core.home import Home
     from ..warehouse.findings.store import load_findings
 
-    findings = [
-        finding for finding in load_findings(Home.locate(home)) if not state or finding.state in state
-    ]
+    place = Home.locate(home)
+    findings = [finding for finding in load_findings(place) if not state or finding.state in state]
     if json:
         print_json(findings_json(findings))
     elif not findings:
@@ -59,6 +59,8 @@ def show(
             _print_entry([finding])
     else:
         print_findings(findings, most=None)
+    if not json and not state:
+        print_current_verdict(place)
     return EXIT_OK
 
 
@@ -127,20 +129,32 @@ def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_
 
 
 def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOption) -> int:
+    from ..dashboards.report import renew_report
     from ..engine.core.home import Home
     from ..warehouse.updates import triage
 
-    findings = triage(Home.locate(path), act)
+    place = Home.locate(path)
+    findings = triage(place, act)
+    renew_report(place)
     if json:
         print_json(findings_json(findings))
     else:
         for finding in findings:
             _print_entry([finding])
+        print_current_verdict(place)
     return EXIT_OK
 
 
+def print_current_verdict(home: "Home") -> None:
+    from ..warehouse.ingest.append import has_results
+    from ..warehouse.query import current_verdict
+
+    if has_results(home):
+        print_verdict(current_verdict(home), after_gate=False)
+
+
 def _print_entry(entry: Sequence["Finding"]) -> None:
-    from ..warehouse.findings.messages import evidence_line, next_step, place, sentence
+    from ..warehouse.findings.messages import evidence_line, next_step, place, sentence, signed_change
 
     worst, *others = entry
     style = "green" if worst.kind == "improvement" and worst.is_active else _STYLES.get(worst.state, "dim")
@@ -150,7 +164,7 @@ def _print_entry(entry: Sequence["Finding"]) -> None:
     if others:
         lines.append(f"Group {worst.group}, with {len(others):,} more:")
     for other in others[:MOST_COMPANIONS]:
-        change = f" ({other.ratio - 1:+.1%})" if other.ratio else ""
+        change = f" ({size})" if (size := signed_change(other, digits=1)) else ""
         lines.append(f"  {other.id}  {other.workload} on {place(other)}{change}")
     if len(others) > MOST_COMPANIONS:
         lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")

@@ -1,20 +1,11 @@
 """Findings as short text: the counts and groups that alerts, CI and the report share."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..warehouse.findings.finding import KINDS, Finding, Kind
-from ..warehouse.findings.messages import place, signed_change
+from ..warehouse.findings.finding import Finding, Kind
+from ..warehouse.findings.messages import place, signed_change, tally
 
-
-def tally(findings: Iterable[Finding]) -> str:
-    """Counts by kind, the gravest first: `1 wrong output, 2 regressions`."""
-    counts = Counter(finding.kind for finding in findings)
-    return ", ".join(
-        f"{counts[kind]:,} {one if counts[kind] == 1 else many}"
-        for kind, (one, many, *_) in KINDS.items()
-        if counts[kind]
-    )
+__all__ = ["companions", "grouped", "tally"]
 
 
 def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:

@@ -66,19 +66,26 @@ class History:
         )
 
 
-def histories(db: DuckDBPyConnection, lengths: list[int]) -> Iterator[History]:
-    """The history of each series in `report_series`, in order. The longest lose their oldest points first."""
+def choose_points(db: DuckDBPyConnection, lengths: list[int]) -> None:
+    """Make the table `report_points`. The longest series lose their oldest points first."""
     db.execute(_OUTCOMES)
+    db.execute(query_text("points"), {"most": longest_kept(lengths, MOST_POINTS)})
+
+
+def histories(db: DuckDBPyConnection, series_count: int) -> Iterator[History]:
+    """The history of each series in `report_series`, in order."""
     outcomes = [
         {"status": row["status"], "reason": row["reason"] and redact(row["reason"])}
         for row in fetch_rows(db, "FROM report_outcomes ORDER BY code")
     ]
-    columns = db.execute(query_text("points"), {"most": longest_kept(lengths, MOST_POINTS)}).fetchnumpy()
+    columns = db.sql(
+        "SELECT * EXCLUDE (measurement_id) FROM report_points ORDER BY number, age DESC"
+    ).fetchnumpy()
     at, outcome, mark = (np.asarray(columns[name], np.int64) for name in ("at", "outcome", "mark"))
     figures: dict[str, Floats] = {
         name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_DIGITS
     }
-    for start, end in pairwise(np.searchsorted(columns["number"], np.arange(len(lengths) + 1))):
+    for start, end in pairwise(np.searchsorted(columns["number"], np.arange(series_count + 1))):
         own = slice(start, end)
         yield History(at[own], outcome[own], mark[own], {k: v[own] for k, v in figures.items()}, outcomes)
 

@@ -6,20 +6,22 @@ from duckdb import DuckDBPyConnection
 
 from ..engine.core.home import Home
 from ..engine.core.text import redact
+from ..warehouse.checks.verdict import Verdict, judge
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import next_step, sentence
 from ..warehouse.findings.staleness import is_overdue
 from ..warehouse.findings.store import load_findings
+from ..warehouse.ingest.service import retired_agents
 from ..warehouse.storage.connection import Row, fetch_rows
 from .history import FIGURE_DIGITS
 from .query import query_text
 from .series import collect_series
-from .verdict import State
 
 MOST_PAST_FINDINGS = 4000
+_MOST_CONCERNS = 2000
 _FINDING_FIELDS = {
     *("id", "workload", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
-    *("ratio", "low", "high", "before", "after", "evidence"),
+    *("ratio", "low", "high", "before", "after", "evidence", "undecided"),
 }
 
 
@@ -29,14 +31,13 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dic
     findings = _most_wanted(on_file)
     series, packed = collect_series(db, findings)
     numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
-    agents = _agents(db, now)
+    verdict = judge(db, home, on_file, now)
+    agents = _agents(db, home, verdict, now)
     checks = fetch_rows(db, query_text("checks"))
-    state = State(series, on_file, agents, checks)
     named = {"{} on {} ({})".format(*key): number for key, number in numbers.items()}
     index = {
         "written_at": int(now.timestamp()),
-        "verdict": state.verdict(),
-        "failures": state.failures(),
+        "verdict": _verdict_entry(verdict),
         "agents": agents,
         "checks": [
             check | {"series": [{"name": name, "series": named.get(name)} for name in check["series"] or []]}
@@ -50,6 +51,18 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dic
     return index, packed
 
 
+def _verdict_entry(verdict: Verdict) -> Row:
+    """Open findings are in the index already."""
+    concerns = [
+        c.model_dump(exclude={"key"}) for c in verdict.concerns if c.level != "failing" or not c.finding_id
+    ]
+    return verdict.model_dump(include={"tone", "title", "summary"}) | {
+        "concerns": concerns[:_MOST_CONCERNS],
+        "concerns_left_off": len(concerns[_MOST_CONCERNS:]),
+        "holds_until": verdict.holds_until and int(verdict.holds_until.timestamp()),
+    }
+
+
 def _most_wanted(findings: list[Finding]) -> list[Finding]:
     """All that are active, then the latest of the rest, of which years of history hold a great many."""
     past = sorted(
@@ -61,6 +74,8 @@ def _most_wanted(findings: list[Finding]) -> list[Finding]:
 def _finding_entry(finding: Finding, series_number: int | None) -> Row:
     return finding.model_dump(include=_FINDING_FIELDS) | {
         "series": series_number,
+        "unit": finding.scale.metric.unit,
+        "by_difference": finding.scale.by_difference or None,
         "since": int(finding.since.timestamp()),
         "recovered_at": finding.recovered_at and int(finding.recovered_at.timestamp()),
         "sentence": redact(sentence(finding)),
@@ -68,11 +83,15 @@ def _finding_entry(finding: Finding, series_number: int | None) -> Row:
     }
 
 
-def _agents(db: DuckDBPyConnection, now: datetime) -> list[Row]:
+def _agents(db: DuckDBPyConnection, home: Home, verdict: Verdict, now: datetime) -> list[Row]:
     late = {row["agent"] for row in fetch_rows(db, "FROM expected_series") if is_overdue(row, now)}
     agents = fetch_rows(db, query_text("agents"))
+    late |= {concern.agent for concern in verdict.concerns if concern.agent}
+    retired = retired_agents(db, home)
     for agent in agents:
-        if agent["due_at"]:
+        if agent["name"] in retired:
+            agent["freshness"] = "retired"
+        elif agent["due_at"] or agent["name"] in late:
             agent["freshness"] = "late" if agent["name"] in late else "on time"
         else:
             agent["freshness"] = "imported" if agent["imported"] else "no schedule"

@@ -1,4 +1,4 @@
-"""A check's result as JUnit XML: one test case for each of the gate's checks and each open finding."""
+"""A check's result as JUnit XML: one test case for each check, each open finding and each other concern."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ..engine.core.text import redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
+from ..warehouse.checks.verdict import Concern
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import evidence_line, next_step, sentence
 
@@ -19,6 +20,11 @@ def check_junit(checked: Checked) -> str:
     suites = {
         "gate": [_check_case(result) for result in checked.gate.results],
         "findings": [_finding_case(finding) for finding in checked.findings if finding.state == "open"],
+        "concerns": [
+            _concern_case(concern)
+            for concern in checked.verdict.concerns
+            if not concern.check and not (concern.level == "failing" and concern.finding_id)
+        ],
     }
     timestamp = f"{checked.gate.checked_at:%Y-%m-%dT%H:%M:%S}"
     for name, cases in suites.items():
@@ -30,8 +36,9 @@ def check_junit(checked: Checked) -> str:
 
 
 def _counts(cases: Sequence[Element]) -> dict[str, str]:
-    failures, errors = (sum(case.find(tag) is not None for case in cases) for tag in ("failure", "error"))
-    return {"tests": str(len(cases)), "failures": str(failures), "errors": str(errors)}
+    tags = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    counts = {name: sum(case.find(tag) is not None for case in cases) for name, tag in tags.items()}
+    return {name: str(count) for name, count in {"tests": len(cases), **counts}.items()}
 
 
 def _check_case(result: CheckResult) -> Element:
@@ -41,6 +48,13 @@ def _check_case(result: CheckResult) -> Element:
         message = redact(result.detail or result.description)
         problem = SubElement(case, tag, message=message, type=result.outcome)
         problem.text = "\n".join([result.description, *result.series])
+    return case
+
+
+def _concern_case(concern: Concern) -> Element:
+    """What doesn't fail the night is no pass either, so it shows as skipped."""
+    case = Element("testcase", classname=f"concerns.{concern.level}", name=concern.key)
+    SubElement(case, "failure" if concern.level == "failing" else "skipped", message=concern.text)
     return case
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ..engine.core.text import code_span, redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
+from ..warehouse.checks.verdict import Verdict
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import evidence_line, next_step, sentence
 from .digest import companions, grouped, tally
@@ -20,15 +21,15 @@ _SPECIAL = re.compile(r"([\\`*_\[\]<>|~&$#!])")
 
 
 def check_markdown(checked: Checked) -> str:
-    gate = checked.gate
+    gate, verdict = checked.gate, checked.verdict
     opened = [finding for finding in checked.findings if finding.state == "open"]
-    suspected = sum(finding.state == "suspected" for finding in checked.findings)
     outcome = "passed" if gate.passed else "is broken" if gate.broken else "failed"
     blocks = [
-        f"## nightlap: the gate {outcome}",
+        # A gate that passed is no all-clear by itself.
+        f"## nightlap: {_text(verdict.title) if gate.passed and verdict.concerns else f'the gate {outcome}'}",
         f"Open: {tally(opened)}." if opened else "No open findings.",
         _findings(opened),
-        f"Suspected, and not yet open: {suspected:,}." if suspected else "",
+        _concerns(verdict),
         _checks(gate.results),
         *(
             f"> Quarantined {_text(str(file.path))}: {_text(file.reason)}"
@@ -51,6 +52,15 @@ def _findings(findings: Sequence[Finding]) -> str:
     if left := sum(map(len, groups[_MOST_GROUPS:])):
         lines.append(f"- And {left:,} more: `nightlap findings` lists them.")
     return "\n".join(lines)
+
+
+def _concerns(verdict: Verdict) -> str:
+    """Those that neither the open findings nor the table of checks have."""
+    unsaid = [c for c in verdict.concerns if not c.check and not (c.level == "failing" and c.finding_id)]
+    lines = [f"- **{c.level.capitalize()}:** {_text(c.text)}" for c in unsaid[:_MOST_GROUPS]]
+    if left := len(unsaid[_MOST_GROUPS:]):
+        lines.append(f"- And {left:,} more: `nightlap check --json` lists them.")
+    return "\n".join(["In the way of an all-clear:\n", *lines]) if lines else ""
 
 
 def _checks(results: Sequence[CheckResult]) -> str:

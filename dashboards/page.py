@@ -4,15 +4,16 @@ import hashlib
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from importlib.metadata import distribution
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
 from .. import __version__
+from ..warehouse.checks.verdict import spell_moment
 from ..warehouse.storage.connection import Row
 from .packing import compact
-from .verdict import spell_moment
 
 _SOURCES = Path(__file__).with_name("page")
 _MODULE_SYNTAX = re.compile(r"^import [^;]+;\n|^export ", re.MULTILINE)
@@ -34,7 +35,8 @@ def render_page(index: Row, packed: Mapping[str, str]) -> str:
         script=script,
         plotly=plotly,
         script_hashes=" ".join(map(_policy_hash, (script, plotly))),
-        written=spell_moment(index["written_at"]),
+        written=index["written_at"],
+        spell=lambda seconds: spell_moment(datetime.fromtimestamp(seconds, UTC)),
         version=__version__,
     )
 

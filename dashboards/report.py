@@ -28,3 +28,9 @@ def write_report(home: Home, to: Path | None = None, now: datetime | None = None
             f"Can't write the report to {path}: {error.strerror}. Give --to a place that you can write to."
         ) from error
     return path
+
+
+def renew_report(home: Home) -> None:
+    """After a user's decision, the home's report mustn't go on asking for it."""
+    if home.report.exists():
+        write_report(home)

@@ -12,7 +12,8 @@ from ..warehouse.findings.finding import Finding
 from ..warehouse.storage.connection import Row, fetch_rows
 from .builds import build_histories
 from .distribution import histograms
-from .history import histories
+from .history import choose_points, histories
+from .metrics import other_metrics
 from .packing import pack
 from .profiles import Profiles
 from .query import by_series, query_text
@@ -47,9 +48,10 @@ def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple
     db.execute(f"CREATE OR REPLACE TEMP TABLE report_series AS {query_text('series')}")
     latest = fetch_rows(db, _LATEST)
     releases = by_series(fetch_rows(db, query_text("releases"), {"most": _MOST_RELEASES}))
+    choose_points(db, [row["length"] for row in latest])
     details = _details(db, latest, findings)
     entries, packed = [], {"releases": pack(releases)}
-    for number, history in enumerate(histories(db, [row["length"] for row in latest])):
+    for number, history in enumerate(histories(db, len(latest))):
         row = latest[number]
         entries.append(_entry(row) | history.glance() | {"upgraded": number in releases})
         left_off = row["length"] - len(history.at)
@@ -90,12 +92,13 @@ def _details(db: DuckDBPyConnection, latest: list[Row], findings: Sequence[Findi
     around_findings = [id_ for f in findings for id_ in (f.previous_measurement_id, f.measurement_id)]
     profiles = Profiles(db, [*(row["timed_id"] for row in latest), *previous_ids.values(), *around_findings])
     timed, outputs = by_series(fetch_rows(db, _TIMED)), by_series(fetch_rows(db, _OUTPUTS))
-    distributions = histograms(db)
+    distributions, metrics = histograms(db), other_metrics(db)
     return [
         {
             "latest": _latest_facts(row),
             "timed": next(iter(timed[number]), None),
             "outputs": outputs[number],
+            "metrics": metrics.get(number, []),
             "histogram": distributions.get(number),
             "builds": builds.get(number, []),
             "profiles": profiles.of_series(

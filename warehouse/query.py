@@ -12,6 +12,9 @@ from filelock import Timeout
 
 from ..engine.core.errors import UserError
 from ..engine.core.home import Home
+from ..engine.core.records.base import utc_now
+from .checks.verdict import Verdict, judge
+from .findings.store import load_findings
 from .ingest.append import has_results
 from .storage.checksums import matches_checksum
 from .storage.connection import Row, blames_the_file, connect, plain_errors
@@ -74,6 +77,12 @@ def _open(home: Home) -> DuckDBPyConnection:
     with suppress(Timeout, OSError) if db else nullcontext():
         refresh(home, wait=db is None)
     return connect(home.warehouse.resolve(), read_only=True)
+
+
+def current_verdict(home: Home) -> Verdict:
+    """The verdict on what is published and on file, as of now."""
+    with reading(home) as db:
+        return judge(db, home, load_findings(home), utc_now())
 
 
 def run_query(home: Home, query: str, most: int | None = None) -> Answer:

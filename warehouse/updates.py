@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..engine.core.errors import UserError, suggest
 from ..engine.core.home import Home
-from .checks.check import check
+from .checks.check import check, check_gate
 from .checks.results import store_gates
 from .findings.detect import detect, store_findings
 from .findings.finding import Finding
@@ -59,6 +59,7 @@ def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False
             exclude_run(home, run_id, note)
         append(warehouse)
         findings = detect(warehouse)
+        check_gate(warehouse)
         count = fetch_value(warehouse.db, "SELECT count(*) FROM measurements WHERE run_id = ?", [run_id])
     return Exclusion(run_id, count, findings, warehouse.warnings)
 
@@ -79,11 +80,12 @@ def retire(home: Home, agent: str, undo: bool = False) -> None:
 
 
 def triage(home: Home, act: Callable[[Home], list[Finding]]) -> list[Finding]:
-    """Record a decision, and return the findings that it was about."""
+    """Record a decision and run the gate again. Returns the findings that were decided on."""
     _require_results(home, "findings")
     with writing(home) as warehouse:
         decided = act(warehouse.home)
         _load_files(warehouse)
+        check_gate(warehouse)
     return decided
 
 

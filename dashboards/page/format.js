@@ -1,5 +1,6 @@
 // Numbers, times and names as text. Moments are seconds since 1970, and are shown in UTC.
 
+// The metrics that every series' points have columns for. A series lists its others in its details.
 export const METRICS = {
   median_ms: { label: "Median latency", unit: "ms" },
   p95_ms: { label: "p95 latency", unit: "ms" },
@@ -26,7 +27,7 @@ export function figure(value) {
 }
 
 export function amount(value, unit = "ms") {
-  return value == null ? "–" : `${figure(value)}\u00a0${unit}`;
+  return value == null ? "–" : `${figure(value)}\u00a0${unit}`.trimEnd();
 }
 
 export function count(number, one, many = `${one}s`) {
@@ -44,6 +45,15 @@ export function change(ratio, { precise = false } = {}) {
 /** The bounds on a ratio. A race's are often less than a whole percent apart. */
 export function bounds({ low, high }) {
   return `${change(low, { precise: true })} to ${change(high, { precise: true })}`;
+}
+
+export function difference(value, unit = "") {
+  return `${value < 0 ? "−" : "+"}${amount(Math.abs(value), unit)}`;
+}
+
+/** A finding's size, as a ratio or as a difference in its metric's unit. */
+export function sizeOf({ by_difference, before, after, unit, ratio }) {
+  return by_difference ? difference(after - before, unit) : ratio && change(ratio);
 }
 
 export function times(ratio) {

@@ -5,6 +5,7 @@ import { drawCharts } from "./charts/chart.js";
 import { report } from "./data.js";
 import { refill } from "./dom.js";
 import { notFound } from "./parts/layout.js";
+import { ageNotice, isOutOfDate } from "./parts/verdict.js";
 import { watchTheme } from "./theme.js";
 import { checksView } from "./views/checks.js";
 import { compareView } from "./views/compare.js";
@@ -16,7 +17,8 @@ import { seriesTableView } from "./views/series-table.js";
 import { sweepsView } from "./views/sweeps.js";
 
 function viewAt({ parts: [name, ...rest], query }) {
-  if (!report.series.length && !report.findings.length) return welcomeView();
+  if (!report.series.length && !report.findings.length && !report.verdict.concerns.length)
+    return welcomeView();
   switch (name) {
     case "":
       return overviewView();
@@ -42,7 +44,7 @@ async function show({ moveFocus }) {
   const view = await viewAt(address);
   if (location.hash !== hash) return;
   const main = document.querySelector("main");
-  refill(main, view);
+  refill(main, [address.parts[0] && isOutOfDate() && ageNotice(), view]);
   for (const tab of document.querySelectorAll("nav a")) {
     tab.setAttribute("aria-current", tab.hash === `#/${address.parts[0]}` ? "page" : "false");
   }
@@ -65,3 +67,11 @@ addEventListener("keydown", focusSearch);
 document.getElementById("skip").addEventListener("click", () => document.querySelector("main").focus());
 watchTheme(document.getElementById("theme"), drawCharts);
 show({ moveFocus: false });
+// A page that is left open on a wall must not stay green either.
+if (!isOutOfDate()) {
+  const watch = setInterval(() => {
+    if (!isOutOfDate()) return;
+    clearInterval(watch);
+    show({ moveFocus: false });
+  }, 60_000);
+}

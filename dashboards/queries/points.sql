@@ -1,6 +1,9 @@
--- The newest $most measurements of each series, in order.
+-- The newest $most measurements of each series.
+CREATE OR REPLACE TEMP TABLE report_points AS
 SELECT
     number,
+    measurement_id,
+    row_number() OVER (PARTITION BY number ORDER BY measured_at DESC, measurement_id DESC) AS age,
     epoch(measured_at)::BIGINT AS at,
     outcomes.code AS outcome,
     CASE WHEN excluded THEN 2 WHEN ad_hoc THEN 1 ELSE 0 END AS mark,
@@ -8,5 +11,4 @@ SELECT
 FROM measurements AS m
 JOIN report_series USING (workload, target, agent)
 JOIN report_outcomes AS outcomes ON outcomes.status = m.status AND outcomes.reason IS NOT DISTINCT FROM m.reason
-QUALIFY row_number() OVER (PARTITION BY number ORDER BY measured_at DESC, measurement_id DESC) <= $most
-ORDER BY number, measured_at, measurement_id
+QUALIFY age <= $most

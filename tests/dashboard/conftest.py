@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -63,12 +64,15 @@ def visit(browser):
     """Opens a report from disk. The test fails if the page logs anything or requests anything."""
     contexts, noise = [], []
 
-    def open_page(path, address="", **options):
+    def open_page(path, address="", opened_at=None, **options):
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: noise.append(message.text))
         page.on("pageerror", lambda error: noise.append(error.stack))
         page.on("request", lambda request: request.url.startswith(path.as_uri()) or noise.append(request.url))
+        # By default the report is opened as soon as it was written.
+        written_at = re.search(r'"written_at":(\d+)', path.read_text())[1]
+        page.clock.install(time=opened_at or int(written_at))
         page.goto(f"{path.as_uri()}#/{address}")
         return page
 

@@ -6,7 +6,7 @@ from nightlap.dashboards.junit import check_junit
 from nightlap.dashboards.markdown import check_markdown
 from nightlap.warehouse.checks.check import Checked
 from nightlap.warehouse.checks.results import CheckResult, Gate
-from nightlap.warehouse.checks.verdict import judge
+from nightlap.warehouse.checks.verdict import Verdict
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night
@@ -22,7 +22,7 @@ def checked(findings, *outcomes, series=("encoder on ort",), detail="It went wro
         for n, outcome in enumerate(outcomes)
     ]
     gate = Gate(checked_at=night(0), results=results)
-    return Checked(findings, gate, judge(findings, gate))
+    return Checked(findings, gate, Verdict(tone="good" if gate.passed else "bad", title=""))
 
 
 def as_html(markdown):

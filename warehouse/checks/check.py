@@ -10,6 +10,7 @@ from ..findings.detect import detect
 from ..findings.finding import Finding
 from ..ingest.append import append
 from ..ingest.exclusions import clock_problems
+from ..storage.connection import connect
 from ..storage.quarantine import QuarantinedFile, list_quarantined
 from ..storage.writer import Warehouse, writing
 from .limits import read_limits
@@ -30,8 +31,10 @@ class Checked:
     @classmethod
     def of(cls, warehouse: Warehouse, findings: list[Finding], gate: Gate) -> Self:
         """What the steps came to, once the warehouse is published."""
-        quarantined = list_quarantined(warehouse.home)
-        return cls(findings, gate, judge(findings, gate), warehouse.ingested, quarantined, warehouse.warnings)
+        home = warehouse.home
+        with connect(home.warehouse.resolve(), read_only=True) as db:
+            verdict = judge(db, home, findings, gate.checked_at)
+        return cls(findings, gate, verdict, warehouse.ingested, list_quarantined(home), warehouse.warnings)
 
     @property
     def exit_status(self) -> int:
@@ -50,11 +53,15 @@ def check(home: Home, now: datetime | None = None) -> Checked:
 def check_gate(warehouse: Warehouse, now: datetime | None = None) -> Gate:
     """Run the gate's checks on the warehouse as it stands, and store their results."""
     # Great Expectations takes seconds to import.
-    from .evaluate import run_gate
+    from .evaluate import Validator, run_checks
+    from .user_checks import run_user_checks
 
     now = now or utc_now()
     limits, warnings = read_limits(warehouse.home)
-    gate = run_gate(warehouse.db, limits, now)
+    validator = Validator()
+    results = run_checks(warehouse, limits, now, validator)
+    results += run_user_checks(warehouse.db, warehouse.home, validator, {result.name for result in results})
+    gate = Gate(checked_at=now, results=results)
     save_gate(warehouse, gate)
     warehouse.warnings += [*warnings, *clock_problems(warehouse.db).values()]
     return gate

@@ -9,57 +9,82 @@ import great_expectations as gx
 import pandas as pd
 from duckdb import DuckDBPyConnection
 from great_expectations.core import ExpectationValidationResult
-from great_expectations.core.batch_definition import BatchDefinition
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
     ProgressBarsConfig,
 )
+from great_expectations.expectations.expectation import Expectation
 
 from ...engine.runtimes.reasons import one_line
 from ..storage.connection import first_line
+from ..storage.writer import Warehouse
 from .expectations import Check, gate_checks
 from .limits import Limits
-from .results import CheckResult, Gate, Outcome
+from .nights import night_problems
+from .results import CheckResult, Outcome
 
 _ROWS = Path(__file__).with_name("rows.sql")
 _EXAMPLES = 3
 _BAD_QUERY = (duckdb.ProgrammingError, duckdb.DataError)
 
 
-def run_gate(db: DuckDBPyConnection, limits: Limits, now: datetime) -> Gate:
-    checks = gate_checks(limits, now)
+class BrokenExpectation(Exception):
+    """An expectation couldn't be evaluated, which says nothing of the data."""
+
+
+class Validator:
+    """A context of Great Expectations that keeps nothing on disk and sends nothing."""
+
+    def __init__(self) -> None:
+        config = DataContextConfig(
+            analytics_enabled=False,
+            progress_bars=ProgressBarsConfig(globally=False),
+            store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        )
+        source = gx.get_context(project_config=config, mode="ephemeral").data_sources.add_pandas("warehouse")
+        self._rows = source.add_dataframe_asset("rows").add_batch_definition_whole_dataframe("all")
+
+    def failures(
+        self, name: str, frame: pd.DataFrame, expectations: list[Expectation]
+    ) -> list[ExpectationValidationResult]:
+        suite = gx.ExpectationSuite(name, expectations=expectations)
+        form = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
+        results = self._rows.get_batch({"dataframe": frame}).validate(suite, result_format=form).results
+        if errors := [error for result in results for error in _errors(result)]:
+            raise BrokenExpectation(f"It couldn't be evaluated: {one_line(errors[0])}")
+        return [result for result in results if not result.success]
+
+
+def run_checks(
+    warehouse: Warehouse, limits: Limits, now: datetime, validator: Validator
+) -> list[CheckResult]:
+    db = warehouse.db
+    checks = gate_checks(limits, now, night_problems(db, warehouse.home))
     try:
         db.execute(_ROWS.read_text())
     except _BAD_QUERY as error:
-        return Gate(checked_at=now, results=[_unreadable(check, error) for check in checks])
-    rows = _batch_definition()
-    return Gate(checked_at=now, results=[_evaluate(check, db, rows) for check in checks])
+        return [_unreadable(check, error) for check in checks]
+    return [_evaluate(check, db, validator) for check in checks]
 
 
-def _batch_definition() -> BatchDefinition[Any]:
-    config = DataContextConfig(
-        analytics_enabled=False,
-        progress_bars=ProgressBarsConfig(globally=False),
-        store_backend_defaults=InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-    )
-    source = gx.get_context(project_config=config, mode="ephemeral").data_sources.add_pandas("warehouse")
-    return source.add_dataframe_asset("rows").add_batch_definition_whole_dataframe("all")
-
-
-def _evaluate(check: Check, db: DuckDBPyConnection, rows: BatchDefinition[Any]) -> CheckResult:
+def _evaluate(check: Check, db: DuckDBPyConnection, validator: Validator) -> CheckResult:
     try:
         frame = db.execute(check.query).df()
+        failed = validator.failures(check.name, frame, check.expectations)
+        tolerated = (
+            sorted({name for (name,) in db.sql(check.tolerated).fetchall()}) if check.tolerated else []
+        )
     except _BAD_QUERY as error:
         return _unreadable(check, error)
-    suite = gx.ExpectationSuite(check.name, expectations=check.expectations)
-    form = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
-    results = rows.get_batch({"dataframe": frame}).validate(suite, result_format=form).results
-    if errors := [error for result in results for error in _errors(result)]:
-        return _result(check, "broken", f"It couldn't be evaluated: {one_line(errors[0])}")
-    if failed := [result for result in results if not result.success]:
+    except BrokenExpectation as error:
+        return _result(check, "broken", str(error))
+    if failed:
         return _failure(check, frame, failed)
-    return _result(check, "passed")
+    more = f" and {len(tolerated) - _EXAMPLES:,} more" if len(tolerated) > _EXAMPLES else ""
+    return _result(
+        check, "passed", f"Tolerated: {', '.join(tolerated[:_EXAMPLES])}{more}." if tolerated else ""
+    )
 
 
 def _unreadable(check: Check, error: duckdb.Error) -> CheckResult:

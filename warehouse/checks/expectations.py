@@ -25,6 +25,7 @@ from .limits import Limits
 STILL_RUNNING = timedelta(hours=1)
 NOISY_NIGHTS = 3
 _LATENCIES = ("min_ms", "median_ms", "p95_ms", "p99_ms", "max_ms")
+_FAULTS = ("stale", "broken", "over_budget")
 _EXCLUDE = "To leave the run out:  nightlap exclude {run_id}"
 
 
@@ -35,9 +36,11 @@ class Check:
     query: str
     expectations: list[Expectation]
     fix: str
+    tolerated: str | None = None
+    """A query for the series that would fail it, had a user not accepted or dismissed their findings."""
 
 
-def gate_checks(limits: Limits, now: datetime, night_problems: Mapping[str, str] = {}) -> list[Check]:
+def gate_checks(limits: Limits, now: datetime, night_problems: Mapping[str, str]) -> list[Check]:
     return [
         _has_measurements(),
         _nights(night_problems),
@@ -52,6 +55,7 @@ def gate_checks(limits: Limits, now: datetime, night_problems: Mapping[str, str]
         _correct_outputs(),
         _no_open("still_running", "broken", "Every series that used to run still does."),
         _no_open("within_budget", "over_budget", "No workload is over its latency budget."),
+        _no_open("same_answers", "answers_changed", "No change of answers is open."),
         _no_open("no_open_regression", "regression", "No regression is open."),
     ]
 
@@ -191,12 +195,13 @@ def _noise(limits: Limits) -> Check:
 def _correct_outputs() -> Check:
     return Check(
         "correct_outputs",
-        "No series gives wrong outputs.",
+        "No series gives wrong outputs, but for those that were accepted or dismissed.",
         f"""SELECT series, status, reason FROM latest WHERE NOT {_triaged("latest", "wrong_output")}
             UNION ALL SELECT series_name(workload, target, agent), 'mismatch', detail FROM findings
             WHERE kind = 'wrong_output' AND state = 'open'""",
         [_never("status", "mismatch", "{reason}")],
         "`nightlap validate` names the node, and `nightlap findings` lists what you can accept or dismiss.",
+        f"SELECT series FROM latest WHERE status = 'mismatch' AND {_triaged('latest', 'wrong_output')}",
     )
 
 
@@ -208,6 +213,12 @@ def _no_open(name: str, kind: str, description: str) -> Check:
             WHERE kind = {literal(kind)}""",
         [_never("state", "open", "finding {id} is open")],
         "Fix it, or accept or dismiss it:  nightlap findings accept {id}",
+        # An accepted change of level is the new normal, and a fault that is over has recovered.
+        None
+        if kind not in _FAULTS
+        else f"""SELECT series_name(workload, target, agent) FROM findings
+            SEMI JOIN watched USING (workload, target, agent)
+            WHERE kind = {literal(kind)} AND state = 'accepted'""",
     )
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from ...engine.core.records.base import utc_now
-from ..storage.connection import replace_rows
+from ..storage.connection import fetch_value, replace_rows
 from ..storage.writer import Warehouse
 from .context import Context, load_contexts
 from .finding import Finding, SeriesKey
@@ -27,7 +27,7 @@ def detect(warehouse: Warehouse, now: datetime | None = None) -> list[Finding]:
     found = [finding for own in signs for finding in review.findings(own, by_series.pop(own.series.key, []))]
     found += [review.unseen(None, finding) for orphans in by_series.values() for finding in orphans]
     findings = with_groups(_marked_new(found, on_file))
-    save_ledger(warehouse.home, findings)
+    save_ledger(warehouse.home, findings, fetch_value(warehouse.db, "SELECT count(*) FROM measurements"))
     return store_findings(warehouse)
 
 

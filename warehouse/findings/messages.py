@@ -1,6 +1,8 @@
 """A finding in one sentence, and the command to run next."""
 
 import shlex
+from collections import Counter
+from collections.abc import Iterable
 
 from ...engine.core.records.metrics import Metric
 from ...engine.stats.operators import leading_changes
@@ -27,8 +29,22 @@ def sentence(finding: Finding) -> str:
 
 
 def place(finding: Finding) -> str:
+    return place_of(finding.target, finding.agent)
+
+
+def place_of(target: str, agent: str) -> str:
     """The target and, unless it goes without saying, the agent."""
-    return finding.target if finding.agent in _USUAL_AGENTS else f"{finding.target} ({finding.agent})"
+    return target if agent in _USUAL_AGENTS else f"{target} ({agent})"
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """Counts by kind, the gravest first: `1 wrong output, 2 regressions`."""
+    counts = Counter(finding.kind for finding in findings)
+    return ", ".join(
+        f"{counts[kind]:,} {one if counts[kind] == 1 else many}"
+        for kind, (one, many, *_) in KINDS.items()
+        if counts[kind]
+    )
 
 
 def next_step(finding: Finding) -> str:

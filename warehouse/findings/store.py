@@ -14,7 +14,12 @@ from .finding import Finding, worst_first
 Decision = Literal["accepted", "dismissed"]
 
 
-class Ledger(Record):
+class _Judged(Record):
+    measurement_count: int | None = None
+    """How many measurements the latest check saw."""
+
+
+class Ledger(_Judged):
     """What the latest check found, before triage."""
 
     findings: list[Finding]
@@ -43,9 +48,17 @@ def load_ledger(home: Home, triage: dict[str, Triage]) -> list[Finding]:
     return list(({id_: decided.finding for id_, decided in triage.items()} | findings).values())
 
 
-def save_ledger(home: Home, findings: Iterable[Finding]) -> None:
+def judged_count(home: Home) -> int | None:
+    path = _folder(home) / "ledger.json"
+    judged = read_document(home, path, _Judged) if path.exists() else None
+    return judged.measurement_count if judged else None
+
+
+def save_ledger(home: Home, findings: Iterable[Finding], measurement_count: int | None = None) -> None:
     ordered = sorted(findings, key=lambda finding: (finding.since, finding.id))
-    write_document(home, _folder(home) / "ledger.json", Ledger(findings=ordered))
+    write_document(
+        home, _folder(home) / "ledger.json", Ledger(findings=ordered, measurement_count=measurement_count)
+    )
 
 
 def load_triage(home: Home) -> dict[str, Triage]:

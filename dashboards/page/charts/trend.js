@@ -1,7 +1,7 @@
 // One metric of a series over time, with its spread, its failures, and what changed.
 
 import { isTimed } from "../data.js";
-import { DAY_SECONDS, METRICS, amount, change, dayAndTime, isoTime, words } from "../format.js";
+import { DAY_SECONDS, amount, dayAndTime, isoTime, sizeOf, words } from "../format.js";
 import { findingTone } from "../parts/badges.js";
 import { chart, hoverText, plain } from "./chart.js";
 
@@ -11,24 +11,24 @@ const LEAST_SPAN = 0.1;
 const SILENCE_DAYS = 45;
 
 export function trendChart({ points, metric, builds, findings, focus, logarithmic }) {
-  const { label, unit } = METRICS[metric];
+  const { name, key, label, unit, better } = metric;
   const regular = points.filter((point) => !point.mark);
   const inView = (moment) => moment >= points[0].at && moment <= points.at(-1).at;
-  const ofMetric = findings.filter((finding) => finding.metric === metric && finding.state !== "dismissed");
+  const ofMetric = findings.filter((finding) => finding.metric === name && finding.state !== "dismissed");
   const marked = ofMetric.filter((finding) => finding.kind !== "over_budget" && inView(finding.since));
   const budget = ofMetric.find(
     (finding) => finding.kind === "over_budget" && finding.state !== "recovered",
   )?.before;
   const changes = builds.filter((build) => build.changes.length && inView(build.at));
   return chart(
-    `${label} over time, in ${unit}. The table of measurements below has the figures.`,
+    `${label} over time${unit ? `, in ${unit}` : ""}. The table of measurements below has the figures.`,
     (colour) => ({
       data: [
-        ...(metric === "median_ms" ? spreadTraces(regular, colour) : []),
+        ...(key === "median_ms" ? spreadTraces(regular, colour) : []),
         lineTrace(regular, metric, colour),
         budgetTrace(budget ? [points[0], points.at(-1)] : [], budget, colour),
         asideTrace(
-          points.filter((point) => point.mark && point[metric]),
+          points.filter((point) => point.mark && point[key] != null),
           metric,
           colour,
         ),
@@ -43,9 +43,9 @@ export function trendChart({ points, metric, builds, findings, focus, logarithmi
         showlegend: true,
         xaxis: { type: "date", showgrid: false, anchor: "free", position: 0, ...loneDay(points) },
         yaxis: {
-          title: `${label} (${unit})`,
+          title: plain(`${label}${unit ? ` (${unit})` : ""}, ${better} is better`),
           domain: [0.07, 0.93],
-          ...valueAxis([budget, ...points.map((point) => point[metric])], logarithmic),
+          ...valueAxis([budget, ...points.map((point) => point[key])], logarithmic),
         },
         // The lanes for builds, above the line, and failures, below it.
         yaxis2: { range: [0, 1], visible: false, fixedrange: true, domain: [0.95, 1] },
@@ -78,8 +78,9 @@ function loneDay(points) {
 }
 
 function valueAxis(figures, logarithmic) {
-  const values = figures.filter(Boolean).sort((a, b) => a - b);
+  const values = figures.filter((value) => value != null).sort((a, b) => a - b);
   if (!values.length) return { showticklabels: false, showgrid: false };
+  if (values[0] <= 0) return { zeroline: true, tickformat: ",~g" };
   if (logarithmic) return { type: "log", tickformat: ",~g" };
   const [low, middle, high] = [values[0], values[values.length >> 1], values.at(-1)];
   // One noisy night's interval may run off the chart, rather than flatten the line.
@@ -92,12 +93,11 @@ function valueAxis(figures, logarithmic) {
   return { autorangeoptions, tickformat: ",~g" };
 }
 
-function describePoint(point, metric) {
-  const { unit } = METRICS[metric];
-  const spread = metric === "median_ms" && point.median_low_ms;
+function describePoint(point, { key, unit }) {
+  const spread = key === "median_ms" && point.median_low_ms;
   return hoverText(
     dayAndTime(point.at),
-    `${amount(point[metric], unit)}${point.mark ? ` (${point.mark})` : ""}`,
+    `${amount(point[key], unit)}${point.mark ? ` (${point.mark})` : ""}`,
     spread && `95% interval ${amount(point.median_low_ms)} to ${amount(point.median_high_ms)}`,
   );
 }
@@ -161,12 +161,14 @@ function spreadTraces(points, colour) {
 }
 
 function lineTrace(measured, metric, colour) {
-  const points = acrossSilences(measured, ({ at }) => [{ at: at + 1, [metric]: null }]);
+  // A failed night is a gap in the line. One that measured other metrics only is not.
+  const own = measured.filter((point) => point[metric.key] != null || !isTimed(point.status));
+  const points = acrossSilences(own, ({ at }) => [{ at: at + 1 }]);
   return trace(
-    METRICS[metric].label,
+    plain(metric.label),
     points,
     (p) => p.at,
-    (p) => p[metric],
+    (p) => p[metric.key] ?? null,
     {
       mode: "lines+markers",
       legendrank: 1,
@@ -196,7 +198,7 @@ function asideTrace(points, metric, colour) {
     "Ad hoc or excluded",
     points,
     (p) => p.at,
-    (p) => p[metric],
+    (p) => p[metric.key] ?? null,
     {
       marker: { symbol: "circle-open", size: 7, color: colour("muted") },
       hovertext: points.map((point) => describePoint(point, metric)),
@@ -204,19 +206,20 @@ function asideTrace(points, metric, colour) {
   );
 }
 
-function findingsTrace(findings, points, metric, focus, colour) {
-  const level = (finding) => points.find((point) => point.at >= finding.since && point[metric])?.[metric];
+function findingsTrace(findings, points, { key }, focus, colour) {
+  const level = (finding) => points.find((point) => point.at >= finding.since && point[key] != null)?.[key];
+  const rose = (finding) => finding.after > finding.before;
   const labelled = (finding) => finding === focus || finding.state === "open" || findings.length <= 6;
   const tones = findings.map((finding) => colour(findingTone(finding)));
   return trace("Finding", findings, (f) => f.since, level, {
     mode: "markers+text",
     cliponaxis: false,
     // Clear of the line that leads up to the change.
-    textposition: findings.map((finding) => (finding.ratio > 1 ? "top left" : "bottom left")),
+    textposition: findings.map((finding) => (rose(finding) ? "top left" : "bottom left")),
     textfont: { color: tones, weight: 600 },
-    text: findings.map((finding) => (labelled(finding) ? change(finding.ratio) : "")),
+    text: findings.map((finding) => (labelled(finding) ? plain(sizeOf(finding)) : "")),
     marker: {
-      symbol: findings.map((finding) => (finding.ratio > 1 ? "triangle-up" : "triangle-down")),
+      symbol: findings.map((finding) => (rose(finding) ? "triangle-up" : "triangle-down")),
       size: findings.map((finding) => (finding === focus ? 17 : 13)),
       color: tones,
       opacity: 1,

@@ -15,14 +15,7 @@ const ICON_PATHS = {
   dash: "M4 8h8",
   question: "M5.5 5.5a2.5 2.5 0 1 1 3.7 2.2C8.4 8.2 8 8.7 8 9.5M8 12.8v.1",
 };
-const KIND_ICONS = {
-  regression: "up",
-  improvement: "down",
-  over_budget: "alert",
-  wrong_output: "cross",
-  broken: "cross",
-  stale: "clock",
-};
+const KIND_ICONS = { wrong_output: "cross", broken: "cross", stale: "clock" };
 export const TONE_ICONS = { good: "check", bad: "cross", warn: "alert", quiet: "dash" };
 
 export function icon(name) {
@@ -55,6 +48,8 @@ export function findingTone({ kind, state }) {
 }
 
 export function findingBadge(finding) {
-  const text = finding.state === "open" ? finding.kind : `${finding.kind}, ${finding.state}`;
-  return badge(findingTone(finding), words(text), KIND_ICONS[finding.kind]);
+  const { kind, state, before, after } = finding;
+  const way = after > before ? "up" : "down";
+  const iconName = kind === "regression" || kind === "improvement" ? way : (KIND_ICONS[kind] ?? "alert");
+  return badge(findingTone(finding), words(state === "open" ? kind : `${kind}, ${state}`), iconName);
 }

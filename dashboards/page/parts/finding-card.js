@@ -2,7 +2,7 @@
 
 import { link } from "../address.js";
 import { h } from "../dom.js";
-import { METRICS, amount, bounds, change, count, day } from "../format.js";
+import { amount, bounds, count, day, difference, sizeOf } from "../format.js";
 import { groupBy } from "../lists.js";
 import { findingBadge, findingTone } from "./badges.js";
 import { copyable } from "./layout.js";
@@ -48,7 +48,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
     h(
       "div",
       { class: "finding-size" },
-      finding.ratio && h("strong", {}, change(finding.ratio)),
+      sizeOf(finding) && h("strong", {}, sizeOf(finding)),
       !onItsPage &&
         finding.series &&
         finding.metric === "median_ms" &&
@@ -87,13 +87,14 @@ export function findingsTable(name, findings) {
 }
 
 function evidenceOf(finding) {
-  const unit = METRICS[finding.metric]?.unit;
-  const interval = finding.low && finding.high ? `, 95% interval ${bounds(finding)}` : "";
+  const { unit, low, high } = finding;
+  const ends = () => (finding.by_difference ? `${difference(low)} to ${difference(high, unit)}` : bounds(finding));
+  const interval = low != null && high != null ? `, 95% interval ${ends()}` : "";
   return [
     `Cause: ${finding.cause}`,
     finding.evidence !== "budget" &&
-      finding.before &&
-      finding.after &&
+      finding.before != null &&
+      finding.after != null &&
       `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
     { race: `Raced${interval}`, history: `From history${interval}` }[finding.evidence],
     `Agent ${finding.agent}`,

@@ -1,25 +1,26 @@
 // The first screen: the verdict, the open findings, and whether every agent has reported.
 
-import { link, seriesLink } from "../address.js";
+import { link } from "../address.js";
 import { report } from "../data.js";
 import { h } from "../dom.js";
-import { DAY_SECONDS, ago, count, dayAndTime } from "../format.js";
-import { TONE_ICONS, badge, byStatus, icon, statusBadge } from "../parts/badges.js";
+import { ago, count, dayAndTime } from "../format.js";
+import { badge, byStatus } from "../parts/badges.js";
 import { findingCard, findingGroups, findingsTable } from "../parts/finding-card.js";
-import { breakable, card, copyable, emptyState, heading, note, section } from "../parts/layout.js";
+import { card, copyable, emptyState, heading, note, section } from "../parts/layout.js";
+import { concernsSection, isOutOfDate, verdictBanner } from "../parts/verdict.js";
 
 const FIRST_GROUPS = 12;
-const FIRST_FAILURES = 5;
 const LAST_SETTLED = 5;
 
 export function overviewView() {
+  const leading = [openSection(), concernsSection()];
+  if (!report.findings.some((finding) => finding.state === "open")) leading.reverse();
   return [
-    Date.now() / 1000 - report.written_at > 1.5 * DAY_SECONDS && ageWarning(),
-    verdictBanner(report.verdict),
+    verdictBanner(),
     h(
       "div",
       { class: "overview" },
-      h("div", { class: "stack" }, openSection(), failuresSection(), settledSection()),
+      h("div", { class: "stack" }, leading, settledSection()),
       section("Agents", null, h("div", { class: "card agents" }, report.agents.map(agentRow))),
     ),
   ];
@@ -45,39 +46,6 @@ export function welcomeView() {
       ),
     ),
   ];
-}
-
-function ageWarning() {
-  return h(
-    "p",
-    { class: "notice warn" },
-    icon("clock"),
-    h(
-      "span",
-      {},
-      `This report was written ${ago(report.written_at)}. For the present state, run `,
-      h("code", {}, "nightlap report"),
-      ".",
-    ),
-  );
-}
-
-function verdictBanner({ tone, title, summary }) {
-  const failed = report.checks.filter((check) => check.outcome !== "passed").length;
-  const gate = failed
-    ? `${failed} of ${count(report.checks.length, "check")} did not pass`
-    : `All ${count(report.checks.length, "check")} passed`;
-  return h(
-    "header",
-    { class: `verdict ${tone}` },
-    h("span", { class: "verdict-mark" }, icon(TONE_ICONS[tone])),
-    h(
-      "div",
-      {},
-      h("h1", {}, title),
-      h("p", {}, summary, " ", report.checks.length > 0 && [h("a", { href: "#/checks" }, gate), "."]),
-    ),
-  );
 }
 
 function openSection() {
@@ -106,40 +74,8 @@ function openSection() {
     suspected > 0 &&
       note(
         h("a", { href: link(["findings"], { state: "suspected" }) }, count(suspected, "suspected change")),
-        " must hold for more nights, or be larger, to open.",
+        " must hold for more nights, be larger, or lose a race, to open.",
       ),
-  );
-}
-
-function failuresSection() {
-  const failing = report.failures.map((number) => report.series[number]);
-  return (
-    failing.length > 0 &&
-    section(
-      "Not measured",
-      h("a", { href: link(["correctness"], { show: "problems" }) }, "All problems"),
-      h(
-        "ul",
-        { class: "card failures" },
-        failing
-          .slice(0, FIRST_FAILURES)
-          .map((series) =>
-            h(
-              "li",
-              {},
-              h(
-                "div",
-                { class: "tags" },
-                statusBadge(series),
-                h("a", { href: seriesLink(series) }, breakable(`${series.workload} on ${series.target}`)),
-              ),
-              h("p", { class: "reason" }, series.reason),
-            ),
-          ),
-      ),
-      failing.length > FIRST_FAILURES &&
-        note(`And ${count(failing.length - FIRST_FAILURES, "more series", "more series")}.`),
-    )
   );
 }
 
@@ -187,5 +123,6 @@ function agentRow(agent) {
 
 function freshnessBadge({ freshness }) {
   if (freshness === "late") return badge("bad", "late", "clock");
+  if (freshness === "on time" && isOutOfDate()) return badge("warn", "not known", "question");
   return badge(freshness === "on time" ? "good" : "quiet", freshness);
 }

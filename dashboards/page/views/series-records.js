@@ -19,7 +19,7 @@ const RACE_BADGES = {
   inconclusive: ["warn", "question"],
 };
 
-export function measurementsTable(points) {
+export function measurementsTable(points, charted) {
   const rows = points.slice(-LISTED_MEASUREMENTS).reverse();
   const figures = [
     ["median_ms", "Median"],
@@ -27,6 +27,7 @@ export function measurementsTable(points) {
     ["load_ms", "Load"],
     ["peak_memory_mb", "Peak memory", "MB"],
   ];
+  if (charted.key !== charted.name) figures.unshift([charted.key, charted.label, charted.unit]);
   const columns = [
     { label: "Measured", cell: (point) => dayAndTime(point.at) },
     {
@@ -38,7 +39,7 @@ export function measurementsTable(points) {
       ],
     },
     ...figures
-      .filter(([key]) => rows.some((point) => point[key]))
+      .filter(([key]) => rows.some((point) => point[key] != null))
       .map(([key, label, unit]) => ({ label, numeric: true, cell: (point) => amount(point[key], unit) })),
   ];
   return [

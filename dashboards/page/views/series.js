@@ -1,10 +1,11 @@
 // One series' page. A finding's address opens it too, with that finding first.
 
 import { distributionChart } from "../charts/distribution.js";
+import { readingCurve } from "../charts/curves.js";
 import { trendChart } from "../charts/trend.js";
 import { findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
-import { DAY_SECONDS, METRICS, amount, count, day, dayAndTime, figure } from "../format.js";
+import { DAY_SECONDS, amount, count, day, dayAndTime, figure, words } from "../format.js";
 import { TONE_ICONS, icon, statusBadge } from "../parts/badges.js";
 import { liveRegion, menu, segments } from "../parts/controls.js";
 import { findingCard, findingsTable } from "../parts/finding-card.js";
@@ -17,6 +18,10 @@ const SPANS = [
   ["30", "30 days"],
   ["90", "90 days"],
   ["365", "1 year"],
+];
+const SCALES = [
+  ["", "Linear"],
+  ["log", "Log"],
 ];
 
 export function seriesView([workload, target, agent], query) {
@@ -58,9 +63,10 @@ async function seriesPage(series, query, focus) {
       !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
       h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
     leading.map((finding) => findingCard([finding], { onItsPage: true })),
-    isTimed(series.status) && tiles(details),
+    isTimed(series.status) && tiles(series, details),
     (details.latest.warnings ?? []).map(warningNotice),
     trend,
+    details.metrics.filter((metric) => metric.curve).map(curveCard),
     !series.imported &&
       details.timed &&
       h(
@@ -80,7 +86,7 @@ function warningNotice(warning) {
   return h("p", { class: "notice warn reason" }, icon(TONE_ICONS.warn), h("span", {}, withCode(warning)));
 }
 
-function tiles({ latest, points }) {
+function tiles({ at }, { latest, points, metrics }) {
   const tile = (label, value, unit, remark) =>
     value != null &&
     h(
@@ -98,21 +104,28 @@ function tiles({ latest, points }) {
     tile("Load", latest.load_ms, "ms", latest.first_run_ms && `First run: ${amount(latest.first_run_ms)}`),
     tile("Peak memory", latest.peak_memory_mb, "MB"),
     tile("Throughput", latest.calls_per_second, "calls/s", latest.callers && count(latest.callers, "caller")),
+    metrics
+      .filter(({ name, is_reading }) => is_reading && latest[name] == null)
+      .map(({ key, label, unit, better }) => {
+        const value = points.findLast((point) => point[key] != null && point.at === at)?.[key];
+        return tile(label, value != null && !unit ? figure(value) : value, unit, `${words(better)} is better`);
+      }),
     tile("Measurements", points.length.toLocaleString("en"), "", `Since ${day(points[0].at)}`),
   ];
   return h("dl", { class: "tiles" }, all);
 }
 
 function trendCard(series, details, focus, query, redraw) {
-  const metrics = Object.keys(METRICS).filter(
-    (key) => key === "median_ms" || details.points.some((point) => point[key]),
-  );
-  const metric = [query.metric, focus?.metric, "median_ms"].find((key) => metrics.includes(key));
+  const { metrics } = details;
+  const lead = focus ?? series.findings.find((finding) => finding.state === "open" && finding.before != null);
+  const named = (name) => metrics.find((one) => one.name === name);
+  const metric = named(query.metric) ?? named(lead?.metric) ?? metrics[0];
+  const hasLogScale = details.points.every((point) => !(point[metric.key] <= 0) || point[metric.key] == null);
   const last = details.points.at(-1).at;
   const spans = SPANS.filter(([days]) => last - details.points[0].at > days * DAY_SECONDS);
   const span = spans.find(([days]) => days === query.days)?.[0] ?? "";
   const points = details.points.filter((point) => !span || point.at >= last - span * DAY_SECONDS);
-  const scale = query.scale === "log" ? "log" : "";
+  const scale = hasLogScale && query.scale === "log" ? "log" : "";
   return card(
     "Trend",
     h(
@@ -121,21 +134,12 @@ function trendCard(series, details, focus, query, redraw) {
       menu(
         "Metric",
         "metric",
-        metrics.map((key) => [key, METRICS[key].label]),
-        metric,
+        metrics.map(({ name, label }) => [name, label]),
+        metric.name,
         redraw,
       ),
       segments("Period", "days", [...spans, ["", "All"]], span, redraw),
-      segments(
-        "Scale",
-        "scale",
-        [
-          ["", "Linear"],
-          ["log", "Log"],
-        ],
-        scale,
-        redraw,
-      ),
+      hasLogScale && segments("Scale", "scale", SCALES, scale, redraw),
     ),
     trendChart({
       points,
@@ -150,8 +154,9 @@ function trendCard(series, details, focus, query, redraw) {
       "Times are UTC.",
       details.left_off > 0 &&
         ` The ${count(details.left_off, "measurement")} before ${day(details.points[0].at)} are left off; the SQL gives them all.`,
+      metric.left_off > 0 && ` This metric's ${count(metric.left_off, "earliest value")} are left off.`,
     ),
-    h("details", {}, h("summary", {}, "Table of measurements"), measurementsTable(points)),
+    h("details", {}, h("summary", {}, "Table of measurements"), measurementsTable(points, metric)),
     h(
       "details",
       {},
@@ -166,15 +171,27 @@ function trendCard(series, details, focus, query, redraw) {
   );
 }
 
-function trendSql({ workload, target, agent }, metric) {
+function trendSql({ workload, target, agent }, { name, key }) {
   const literal = (text) => `'${text.replaceAll("'", "''")}'`;
-  return [
-    `SELECT measured_at, status, ${metric}${metric === "median_ms" ? ", median_low_ms, median_high_ms" : ""},`,
-    "       runtime_version, model_sha256, ad_hoc, excluded",
-    "FROM measurements",
-    `WHERE workload = ${literal(workload)} AND target = ${literal(target)} AND agent = ${literal(agent)}`,
-    "ORDER BY measured_at",
-  ].join("\n");
+  const series = `workload = ${literal(workload)} AND target = ${literal(target)} AND agent = ${literal(agent)}`;
+  const lines =
+    key === name
+      ? [
+          `SELECT measured_at, status, ${name}${name === "median_ms" ? ", median_low_ms, median_high_ms" : ""},`,
+          "       runtime_version, model_sha256, ad_hoc, excluded",
+          "FROM measurements",
+          `WHERE ${series}`,
+        ]
+      : [
+          "SELECT measured_at, value, unit, low, high, ad_hoc, excluded",
+          "FROM metrics",
+          `WHERE metric = ${literal(name)} AND ${series}`,
+        ];
+  return [...lines, "ORDER BY measured_at"].join("\n");
+}
+
+function curveCard({ label, curve }) {
+  return card(label, null, readingCurve(curve), note("The latest measurement's points, which its value is read from."));
 }
 
 function distributionCard({ histogram, timed }) {
