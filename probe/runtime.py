@@ -19,6 +19,8 @@ class Needs:
     """A version specifier, such as `<1.19`. With none, it holds for every release and for a user's build."""
     devices: tuple[str, ...] = ()
     """With none, it holds for every device."""
+    cards: str = ""
+    """A specifier for an NVIDIA card's compute capability, such as `<7.5`."""
     packages: tuple[str, ...] = ()
     """Requirements to install beside the runtime."""
     extras: str = ""
@@ -28,7 +30,9 @@ class Needs:
     kernels: tuple[str, ...] = ()
     """The NVIDIA architectures that it was compiled for, as nvcc names them: `sm_80`, `compute_90`."""
     obstacle: str = ""
-    """Why these releases can't run on these devices at all."""
+    """Why these releases can't run on these devices at all, as words that follow a release's name."""
+    newest: str | None = None
+    """The last of `releases`. A target that names no release turns to it if its own can't run here."""
 
 
 @dataclass(frozen=True)

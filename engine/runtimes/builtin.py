@@ -4,6 +4,49 @@ from ...probe.runtime import Needs, Runtime
 
 _NVIDIA = ("cuda", "tensorrt")
 
+
+def _build(releases: str, newest: str | None, cuda: int, kernels: str) -> Needs:
+    return Needs(releases, _NVIDIA, cuda=cuda, kernels=tuple(kernels.split()), newest=newest)
+
+
+# Read from the libraries that each wheel's CUDA provider links, and from the headers of its kernels.
+_CUDA_BUILDS = (
+    # Of releases still to come it is known only that CUDA 13 compiles for nothing before Turing.
+    _build(">=1.33", None, 13, "compute_75"),
+    _build(">=1.29,<1.33", None, 13, "sm_75 sm_80 sm_90a sm_120a"),
+    _build(">=1.27,<1.29", "1.28.0", 13, "sm_75 sm_80 sm_90a sm_100a compute_120"),
+    _build(">=1.21,<1.27,!=1.23.0", "1.26.0", 12, "sm_60 sm_70 sm_80 compute_90"),
+    _build("==1.23.0", None, 12, "sm_60 sm_70 sm_80 sm_90a"),
+    _build(">=1.19,<1.21", "1.20.2", 12, "compute_52"),
+    _build("<1.19", "1.18.1", 11, "compute_52"),
+)
+_PARTS = ("cublas", "cuda-nvrtc", "cuda-runtime", "cufft", "curand")
+_CUDA_LIBRARIES = (
+    Needs(">=1.21,!=1.27.*", _NVIDIA, extras="cuda,cudnn"),
+    # Its extras name packages that NVIDIA never filled: with CUDA 13, these lost their suffix.
+    Needs(
+        "==1.27.*",
+        _NVIDIA,
+        packages=(
+            *(f"nvidia-{part}~=13.0" for part in ("cublas", "cuda-nvrtc", "cuda-runtime")),
+            *("nvidia-cufft~=12.0", "nvidia-curand~=10.0", "nvidia-cudnn-cu13~=9.0"),
+        ),
+    ),
+    Needs(
+        ">=1.19,<1.21", _NVIDIA, packages=(*(f"nvidia-{p}-cu12" for p in _PARTS), "nvidia-cudnn-cu12~=9.0")
+    ),
+    Needs("<1.19", _NVIDIA, packages=(*(f"nvidia-{p}-cu11" for p in _PARTS), "nvidia-cudnn-cu11~=8.9")),
+    # cuDNN 9.11 dropped Maxwell, Pascal and Volta.
+    Needs(">=1.19,<1.27", _NVIDIA, cards="<7.5", packages=("nvidia-cudnn-cu12<9.11",)),
+    # The provider links TensorRT 10, and the newest on the index is 11.
+    Needs(">=1.27", ("tensorrt",), packages=("tensorrt-cu13-libs~=10.13",)),
+    Needs(">=1.19,<1.27", ("tensorrt",), packages=("tensorrt-cu12-libs~=10.9",)),
+    Needs("<1.19", ("tensorrt",), obstacle="needs a TensorRT for CUDA 11, which nightlap doesn't install"),
+    Needs(
+        ">=1.19", ("tensorrt",), cards="<7.5", obstacle="needs a TensorRT that runs on no card before Turing"
+    ),
+)
+
 ONNXRUNTIME = Runtime(
     name="onnxruntime",
     package="onnxruntime",
@@ -15,7 +58,8 @@ ONNXRUNTIME = Runtime(
         # Such releases accept NumPy 2, and then crash or fail to import.
         Needs("<1.19", packages=("numpy<2",)),
         Needs(devices=("webgpu",), packages=("onnxruntime-ep-webgpu==0.4.0",)),
-        Needs(">=1.21", _NVIDIA, extras="cuda,cudnn"),
+        *_CUDA_BUILDS,
+        *_CUDA_LIBRARIES,
     ),
     workarounds=(
         {"enable_mem_pattern": False},
@@ -34,7 +78,11 @@ OPENCV = Runtime(
     module="cv2",
     devices=("cpu", "cuda", "opencl"),
     other_builds=r"opencv(-contrib)?-python(-.+)?",
-    needs=(Needs("<4.10.0.84", packages=("numpy<2",)),),
+    needs=(
+        Needs("<4.10.0.84", packages=("numpy<2",)),
+        Needs(">=5", ("opencl",), obstacle="has an engine that ignores OpenCL"),
+        Needs("<5", ("opencl",), newest="4.14.0.94"),
+    ),
     workarounds=(
         {"winograd": False},
         {"fusion": False},

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -21,6 +20,7 @@ from nightlap.engine.runtimes.environments.resolve import (
     restore_environment,
 )
 from nightlap.engine.suite.target import Target, parse_target
+from support.wheels import write_wheel
 
 
 @pytest.fixture
@@ -33,18 +33,6 @@ def cut_off_the_index(monkeypatch, tmp_path):
     """uv may use neither the network nor a cache of its own."""
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "empty"))
-
-
-def write_wheel(folder, code):
-    path = folder / "extra-1.0-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr("extra.py", code)
-        wheel.writestr("extra-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1.0\n")
-        wheel.writestr(
-            "extra-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr("extra-1.0.dist-info/RECORD", "")
-    return path
 
 
 def printed(environment, code):

@@ -15,6 +15,7 @@ from ...core.errors import NotMeasured
 from ...core.files import sha256_of
 from ...suite.target import Target
 from ..environment import host_environment
+from ..hardware import Hardware
 
 OLD_NUMPY = "numpy<2"
 
@@ -39,17 +40,22 @@ def runs_on_host(target: Target) -> bool:
     return False
 
 
-def needs_of(target: Target, version: str | None) -> list[Needs]:
+def needs_of(target: Target, version: str | None, card: Hardware | None = None) -> list[Needs]:
     """What one release needs on the target's device; with no version, what every build needs."""
     return [
         each
         for each in target.spec.needs
         if target.device in (each.devices or target.spec.devices)
-        and (not each.releases or (version and SpecifierSet(each.releases).contains(version, True)))
+        and _within(version, each.releases)
+        and _within(card.capability_text if card else None, each.cards)
     ]
 
 
-def requirements_of(target: Target, version: str | None) -> list[str]:
+def _within(version: str | None, specifier: str) -> bool:
+    return not specifier or bool(version and SpecifierSet(specifier).contains(version, prereleases=True))
+
+
+def requirements_of(target: Target, version: str | None, card: Hardware | None = None) -> list[str]:
     """The runtime, unless `packages` brings a build of its own, and then all that goes with it.
 
     With no `version` the runtime is left to the index, and so is without what single releases need.
@@ -57,7 +63,7 @@ def requirements_of(target: Target, version: str | None) -> list[str]:
     names = [package_name(package) for package in target.packages]
     if (own := own_build(target)) and target.version:
         raise NotMeasured("invalid", f"Both version and packages ({own}) set the runtime. Remove one.")
-    needs = needs_of(target, None if own else version)
+    needs = needs_of(target, None if own else version, card)
     beside = [package for each in needs for package in each.packages]
     wanted = [_with_checksum(package) for package in target.packages]
     wanted += [package for package in beside if package == OLD_NUMPY or package_name(package) not in names]
@@ -74,9 +80,9 @@ def own_build(target: Target) -> str | None:
     return next(filter(target.spec.is_provided_by, map(package_name, target.packages)), None)
 
 
-def can_move(requirement: str) -> bool:
-    """Whether it may resolve to something else tomorrow. NumPy stays as it was first resolved."""
-    if requirement in ("numpy", OLD_NUMPY):
+def can_move(requirement: str, target: Target) -> bool:
+    """Whether it is resolved again each day. What nightlap adds by itself stays as it was first resolved."""
+    if requirement in ("numpy", OLD_NUMPY, *(name for each in target.spec.needs for name in each.packages)):
         return False
     return not re.search(r"==[\w.+!]+$|@[0-9a-f]{40}$|#sha256=\w+$", requirement)
 

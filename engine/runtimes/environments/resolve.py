@@ -13,16 +13,17 @@ from ...core.errors import NotMeasured
 from ...core.files import replacing
 from ...core.home import cache_folder
 from ...suite.target import Target
-from ..devices import require_device
+from ..devices import hardware_of, require_device
 from ..environment import Environment, host_environment
 from .inspection import inspect, try_inference
 from .installer import OWN_PYTHON, InstallerError, Unsatisfiable, pin
-from .releases import index_serves, missing_release
+from .releases import index_serves, missing_release, runnable_release
 from .requirements import (
     OLD_NUMPY,
     can_move,
     locked_version,
     needs_of,
+    own_build,
     package_name,
     requirements_of,
     runs_on_host,
@@ -43,15 +44,20 @@ def resolve_environment(target: Target) -> Environment:
     require_device(target)
     if target.python:
         return _existing(target, target.python)
-    if runs_on_host(target):
+    card = hardware_of(target)
+    version, warning = runnable_release(target, card)
+    if runs_on_host(target) and not warning:
         return host_environment(target.runtime)
     try:
-        version = None if target.version == "latest" else target.version or locked_version(target)
-        return replace(_installed(requirements_of(target, version), target), runtime=target.runtime)
+        found = _installed(requirements_of(target, version, card), target)
     except InstallerError as error:
         pinned = isinstance(error, Unsatisfiable) and target.version not in (None, "latest")
         reason = missing_release(target, str(target.version)) if pinned else None
+        if not reason and card and not own_build(target):
+            own = f'packages = ["{runtime_package(target)}=={version or locked_version(target)}"]'
+            reason = f"Can't install {target.name}: {error} To use the machine's own libraries, set  {own}"
         raise NotMeasured("unavailable", reason or f"Can't install {target.name}: {error}") from error
+    return replace(found, runtime=target.runtime, warnings=(*found.warnings, *filter(None, [warning])))
 
 
 def restore_environment(target: Target, environment: Environment) -> Environment:
@@ -116,10 +122,10 @@ def _installed(requirements: Sequence[str], target: Target, base: Path = OWN_PYT
     """Use what these requirements resolved to last time, unless they can move and the index answers."""
     memo = cache_folder("environments") / f"{key_of(requirements, base)}.txt"
     known = memo.read_text().splitlines() if memo.exists() else []
-    if known and not any(map(can_move, requirements)):
+    if known and not any(can_move(each, target) for each in requirements):
         return environment_for(known, target, base)
     try:
-        environment = _resolved_afresh(requirements, target, base)
+        environment = _resolved_afresh(requirements, target, base, last=known)
     except InstallerError as error:
         if not known or (isinstance(error, Unsatisfiable) and index_serves()):
             raise
@@ -132,13 +138,18 @@ def _installed(requirements: Sequence[str], target: Target, base: Path = OWN_PYT
     return environment
 
 
-def _resolved_afresh(requirements: Sequence[str], target: Target, base: Path) -> Environment:
+def _resolved_afresh(
+    requirements: Sequence[str], target: Target, base: Path, last: Sequence[str]
+) -> Environment:
     pins = _pins(requirements, target, base)
     if runtime_package(target) in requirements and target.version == "latest":
         # The release is settled first, or one whose libraries don't resolve would give way to an older one.
-        version = next(line for line in pins if package_name(line) == runtime_package(target)).split("==")[1]
+        version = _release_in(pins, target)
+        # With the index out of reach, a folder of old wheels in pip's find-links would be all that uv sees.
+        if last and Version(version) < Version(_release_in(last, target)):
+            raise InstallerError(f"the newest release on offer is {version}, older than last time")
         if any(each.releases for each in needs_of(target, version)):
-            requirements = requirements_of(target, version)
+            requirements = requirements_of(target, version, hardware_of(target))
             pins = _pins(requirements, target, base)
     try:
         return environment_for(pins, target, base)
@@ -152,15 +163,11 @@ def _resolved_afresh(requirements: Sequence[str], target: Target, base: Path) ->
         raise failure
 
 
+def _release_in(pins: Sequence[str], target: Target) -> str:
+    return next(line for line in pins if package_name(line) == runtime_package(target)).partition("==")[2]
+
+
 def _pins(requirements: Sequence[str], target: Target, base: Path) -> list[str]:
     # `latest` means the newest release with a wheel, not hours of compiling; a git URL is built on purpose.
     wheels_only = "numpy" if target.packages and not target.version else runtime_package(target)
-    options = ("--only-binary", wheels_only, *_NEVER_INSTALLED)
-    try:
-        return pin(requirements, *options, base=base)
-    except Unsatisfiable:
-        # Some releases name CUDA wheels that don't resolve; the system's CUDA serves those.
-        bare = [requirement.replace("[cuda,cudnn]", "") for requirement in requirements]
-        if bare == list(requirements):
-            raise
-        return pin(bare, *options, base=base)
+    return pin(requirements, "--only-binary", wheels_only, *_NEVER_INSTALLED, base=base)
