@@ -27,6 +27,7 @@ _PLAIN: dict[str, Any] = {
     "enable_mem_reuse": bool,
     "use_deterministic_compute": bool,
     "disabled_optimizers": list,
+    "allow_cpu_nodes": bool,
     "custom_op_libraries": list,
 }
 _WORDS = {int: "a whole number", bool: "true or false", list: "a list of strings"}
@@ -71,7 +72,7 @@ def _set(options: Any, key: str, value: Any) -> None:
         raise Refusal("invalid", f"The option {key} must be {_WORDS[_PLAIN[key]]}, not {value!r}.")
     elif key == "custom_op_libraries":
         _register_libraries(options, value)
-    elif key != "disabled_optimizers":
+    elif key not in ("disabled_optimizers", "allow_cpu_nodes"):
         setattr(options, key, value)
 
 

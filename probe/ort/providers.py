@@ -21,7 +21,7 @@ PROVIDERS = {
     "tensorrt": "TensorrtExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
-REPLAY = ("enable_cuda_graph", "trt_cuda_graph_enable")
+_REPLAY = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _BAD_OPTION = re.compile(
     r"provider option|Invalid TensorRT EP option|value for the key|Invalid \w+ mode", re.I
 )
@@ -43,6 +43,16 @@ def open_session(model: Path, settings: Settings) -> Any:
     for key in settings.provider_options:
         raise unknown_option("provider_options", key, [])
     return _open(model, options, settings, [PROVIDERS["cpu"]])
+
+
+def replays(settings: Settings) -> bool:
+    asked = (str(settings.provider_options.get(key)).lower() in ("1", "true") for key in _REPLAY)
+    return any(asked) and not settings.profiling
+
+
+def holds_several_graphs(settings: Settings) -> bool:
+    """Older releases, and TensorRT, ignore a run's `gpu_graph_id` and would replay the first."""
+    return settings.device == "cuda" and tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18)
 
 
 def _open(model: Path, options: Any, settings: Settings, providers: list[Any] | None) -> Any:
@@ -95,7 +105,7 @@ def _nvidia(settings: Settings) -> list[Any]:
         os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     _preload_cuda()
     # A replayed graph has no nodes to time or to place.
-    given = {k: v for k, v in settings.provider_options.items() if not (settings.profiling and k in REPLAY)}
+    given = {k: v for k, v in settings.provider_options.items() if not (settings.profiling and k in _REPLAY)}
     if settings.device == "cuda":
         return [(PROVIDERS["cuda"], {key: as_text(value) for key, value in given.items()})]
     # TensorRT spells its switches True and False, and leaves the nodes that it can't take to CUDA.

@@ -8,6 +8,7 @@ import ctypes
 import re
 import subprocess
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +91,8 @@ def cuda(card, cuda_libraries, nvml_libraries, monkeypatch):
     return card
 
 
-def products(path, width=8, layers=2, rows=4):
-    """A model that the stand-in computes."""
+def products(path, width=8, layers=2, rows=4, reshaped=False):
+    """A model that the stand-in computes. If `reshaped`, some of its nodes stay on the CPU."""
     random = np.random.default_rng(width)
     names = ["x", *(f"h{index}" for index in range(1, layers)), "y"]
     weights = [
@@ -101,7 +102,31 @@ def products(path, width=8, layers=2, rows=4):
         for index in range(layers)
     ]
     nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(layers)]
+    if reshaped:
+        rows, nodes[-1].output[0] = "batch", "last"
+        nodes += [
+            helper.make_node("Shape", ["last"], ["shape"]),
+            helper.make_node("Abs", ["shape"], ["sizes"]),
+            helper.make_node("Reshape", ["last", "sizes"], ["y"]),
+        ]
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [rows, width]) for name in "xy")
     graph = helper.make_graph(nodes, "products", [x], [y], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
     return path
+
+
+def cuda_suite(folder, models, target="", timing=""):
+    """`target` and `timing` are lines of TOML for those tables."""
+    quick = {"runs": 4, "warmup": 1, "min_seconds": 0, "processes": 1, "profile": "false"}
+    lines = [
+        "[timing]",
+        *(f"{key} = {value}" for key, value in quick.items() if key not in timing),
+        timing,
+        # As far as can be from now, so that no night starts by itself.
+        f'[schedule]\ncron = "0 {(datetime.now(UTC).hour + 12) % 24} * * *"',
+        *(f'[[workload]]\nname = "{model.stem}"\nmodel = "{model.name}"' for model in models),
+        f'[[target]]\nname = "cuda"\ndevice = "cuda"\npackages = ["{WHEEL}"]',
+        target,
+    ]
+    (folder / "suite.toml").write_text("\n".join(lines))
+    return folder / "suite.toml"
