@@ -10,8 +10,7 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 PAIRS = 1000
 PAIRS_PER_BATCH = 16
@@ -35,9 +34,9 @@ def labelled_pairs():
 
 def batches():
     """Each batch is a dict with an array for each of the model's inputs, and one of labels."""
-    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.enable_padding()
+    spec = Tokenizer.from_pretrained("Xenova/all-MiniLM-L6-v2")
+    spec.padding, spec.truncation = Padding(), Truncation(max_length=MOST_TOKENS)
+    tokenizer = spec.compile()
     pairs = list(labelled_pairs())
     for start in range(0, len(pairs), PAIRS_PER_BATCH):
         batch = pairs[start : start + PAIRS_PER_BATCH]

@@ -71,5 +71,8 @@ def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float
 
 def least_excess(values: NDArray[Any], noise: NDArray[Any]) -> float:
     """How far the mean of `values` lies above that of the `noise` paired with it, less 3 standard errors."""
+    if len(values) == 1 or not noise.any():
+        # One draw says little of the noise, so it must be passed several times over.
+        return float(values.mean() - 4 * noise.mean())
     excess = values - noise
-    return float(excess.mean() - 3 * excess.std(ddof=1) / math.sqrt(len(excess))) if len(excess) > 1 else 0.0
+    return float(excess.mean() - 3 * excess.std(ddof=1) / math.sqrt(len(excess)))

@@ -143,6 +143,25 @@ def test_a_models_own_randomness_is_allowed_for(tmp_path):
     assert (changed.verdict, changed.first_node) == ("changed", "scale")
 
 
+def speech(path, gain):
+    """A signal of random length."""
+    nodes = [
+        helper.make_node("RandomUniform", [], ["draw"], shape=[1], low=900.0, high=1000.0),
+        helper.make_node("Cast", ["draw"], ["end"], to=TensorProto.INT64),
+        helper.make_node("Slice", ["x", "zero", "end", "one"], ["cut"]),
+        helper.make_node("Mul", ["cut", "gain"], ["audio"], "gain"),
+    ]
+    weights = {"zero": [0], "one": [1], "gain": np.float32(gain)}
+    return save_model(path, nodes, [tensor("x", [1, 1000])], [tensor("audio", [1, "samples"])], weights)
+
+
+def test_outputs_of_random_shape_are_compared_by_size_and_loudness(tmp_path):
+    old = speech(tmp_path / "old.onnx", 1)
+    same = compared(old, speech(tmp_path / "a.onnx", 1.001)).answers
+    assert (same.verdict, "random shape" in same.notes[0]) == ("same", True)
+    assert compared(old, speech(tmp_path / "b.onnx", 0.5)).answers.verdict == "changed"
+
+
 def zipmap(path, sign):
     keys = {"domain": "ai.onnx.ml", "classlabels_strings": ["cat", "dog"]}
     coefficients = [sign * value for value in (1.0, 1.0, -1.0, -1.0)]

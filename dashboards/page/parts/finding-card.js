@@ -96,7 +96,11 @@ function evidenceOf(finding) {
       finding.before != null &&
       finding.after != null &&
       `${amount(finding.before, unit)} → ${amount(finding.after, unit)}`,
-    { race: `Raced${interval}`, history: `From history${interval}` }[finding.evidence],
+    {
+      race: `Raced${interval}`,
+      answers: `On the same examples${interval}`,
+      history: `From history${interval}`,
+    }[finding.evidence],
     `Agent ${finding.agent}`,
     finding.recovered_at && `Recovered ${day(finding.recovered_at)}`,
   ];

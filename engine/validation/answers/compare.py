@@ -62,12 +62,12 @@ def _answers(
     drifts, missing = _paired_outputs(old, new, limits.outputs, scored)
     telling = _run_both(old, new, examples, drifts, both)
     notes = list(examples.notes)
-    notes += [f'Output "{d.output.name}" is left out: its shape is random.' for d in drifts if d.unsteady]
-    results = [drift.result(limits, examples.generated) for drift in drifts if not drift.unsteady]
-    if not results:
-        raise _Unaligned(
-            "The outputs' shapes are random. Set the inputs so that they aren't, or answers = false."
-        )
+    notes += [
+        f'Output "{drift.output.name}" has a random shape, so only its size and its root mean square count.'
+        for drift in drifts
+        if drift.unsteady
+    ]
+    results = [drift.result(limits, examples.generated) for drift in drifts]
     outputs, count = [change for change, _ in results], len(results[0][1])
     if all(output.reshaped == count for output in outputs):
         raise _Unaligned(f'Output "{outputs[0].name}" has another shape or type in the new model.')

@@ -39,6 +39,8 @@ class Drift:
     rows: list[NDArray[Any]] = field(default_factory=list)
     own_rows: list[NDArray[Any]] = field(default_factory=list)
     """For a random output, the old build against itself."""
+    sketches: list[NDArray[Any]] = field(default_factory=list)
+    """For a random output, each call's size and loudness: old, new, and old again."""
 
     @property
     def random(self) -> bool:
@@ -49,6 +51,8 @@ class Drift:
         before = self.output.array(old)
         self.rows.append(rows := _distances(self.output, before, self.other.array(new), batch))
         if self.random:
+            arrays = before, self.other.array(new), self.output.array(old_again)
+            self.sketches.append(np.broadcast_to([*map(_sketch, arrays)], (batch.rows, 3, 2)))
             self.own_rows.append(_distances(self.output, before, self.output.array(old_again), batch))
         return np.asarray(_ratio(rows["error"], rows["size"]) + rows["clear_flips"] + rows["not_finite"])
 
@@ -56,6 +60,9 @@ class Drift:
         """The output's change, and which examples got another answer."""
         rows, kind = np.concatenate(self.rows), self.output.kind
         own = np.concatenate(self.own_rows) if self.random else None
+        if self.unsteady:
+            old, new, again = np.concatenate(self.sketches).transpose(1, 0, 2)
+            rows, own, kind = _sketch_distances(old, new), _sketch_distances(old, again), "tensor"
         moved = _per_example(rows, generated)
         mean = {name: float(values.mean()) for name, values in moved.items()}
         excess = mean
@@ -80,7 +87,7 @@ class Drift:
             kind=kind,
             changed=int((changed := changed | rows["reshaped"] | rows["not_finite"]).sum()),
             flipped=mean["flipped"] if kind in ("labels", "scores") else None,
-            cosine=None if kind == "labels" else 1 - mean["cosine"],
+            cosine=None if kind == "labels" or self.unsteady else 1 - mean["cosine"],
             rel_l2=None if kind == "labels" else math.sqrt(mean["rel_l2"]),
             beyond={name: limit for name, limit in rules.items() if excess[name] > bounds[name]},
             random=self.random,
@@ -91,8 +98,23 @@ class Drift:
 
     @property
     def unsteady(self) -> bool:
-        """Whether the old build's own runs give other shapes, so that nothing can be lined up."""
+        """Whether the old build's own runs give other shapes, as speech does."""
         return any(rows["reshaped"].any() for rows in self.own_rows)
+
+
+def _sketch(array: NDArray[Any] | None) -> tuple[float, float]:
+    if array is None or not array.size or is_text(array.dtype):
+        return 0 if array is None else array.size, 0
+    return array.size, math.sqrt(np.mean(np.square(_numbers(array, None))))
+
+
+def _sketch_distances(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+    rows = np.zeros(len(old), _ROW)
+    rows["answers"] = rows["cosine"] = rows["size"] = 1
+    rows["not_finite"] = (np.isfinite(old) != np.isfinite(new)).any(1)
+    old, new = np.nan_to_num(old, posinf=0), np.nan_to_num(new, posinf=0)
+    rows["error"] = np.square(_ratio(np.abs(new - old), np.maximum(old, new))).sum(1)
+    return rows
 
 
 def _rules(kind: str, limits: AnswerLimits, weak: bool) -> dict[Distance, float]:
