@@ -48,6 +48,10 @@ def source_names(sources: Sequence[str]) -> list[str]:
     return names if len(set(names)) == len(names) else short_names(sources)
 
 
+def is_on_hub(source: str) -> bool:
+    return _HUB.fullmatch(source) is not None
+
+
 def name_in_home(source: str, name: str, measured: Mapping[str, str]) -> str:
     """The name for a Hub model's series, given each stored workload's latest source.
 

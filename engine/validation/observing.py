@@ -6,11 +6,13 @@ import onnx
 
 from ...probe.adapter import is_ort_format
 from ...probe.values import Value
-from ..core.errors import NotMeasured
+from ..core.errors import NotMeasured, suggest
 from ..models.graph import all_nodes, outline, subgraphs
 from ..models.prepared import ReadyBuild
 from ..runtimes.probes import Loaded, Probe, shared_probe
 from ..runtimes.reasons import one_line, says_unsupported
+
+DISABLING_ENTRY = "disable_specified_optimizers"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,27 @@ def observe(ready: ReadyBuild) -> Observed:
         if error.status != "unsupported":
             raise
         raise _explained(ready, error) from error
+
+
+def unknown_optimizers(ready: ReadyBuild) -> list[str]:
+    """A warning for each disabled optimiser that the release doesn't have, and so ignores in silence."""
+    options, model = dict(ready.target.options), ready.prepared.model.path
+    nested = dict(options.pop("optimization", {}))
+    entry = options.pop(f"optimization.{DISABLING_ENTRY}", None) or nested.pop(DISABLING_ENTRY, "")
+    asked = [*options.pop("disabled_optimizers", ()), *filter(None, str(entry).split(";"))]
+    if not asked or is_ort_format(model):
+        return []
+    options.pop("graph_optimization_level", None)
+    with shared_probe(ready.environment, ready.prepared.workload.timing.timeout_seconds) as probe:
+        known = probe.optimizers(
+            model, ready.target.model_copy(update={"options": options | {"optimization": nested}})
+        )
+    release = f"{ready.target.runtime} {ready.environment.runtime_version}"
+    return [
+        f'{release} has no optimiser "{name}", so disabling it does nothing. {suggest(name, known)}'
+        for name in asked
+        if known and name not in known
+    ]
 
 
 def _explained(ready: ReadyBuild, error: NotMeasured) -> NotMeasured:

@@ -18,7 +18,7 @@ from ..models.graph import outline
 from ..models.prepared import ReadyBuild
 from .checker import NODE_BY_NODE, Checker, OutputResult
 from .divergence import locate
-from .observing import Observed, observe
+from .observing import Observed, observe, unknown_optimizers
 from .outputs import compare, worst
 from .tolerances import OutputTolerance, output_tolerances
 from .traits import Traits, output_traits
@@ -52,6 +52,7 @@ def validate(
     prepared = ready.prepared
     try:
         observed = observe(ready)
+        ignored = unknown_optimizers(ready)
         traits = output_traits(outline(prepared.model))
         checker = partial(
             Checker, ready, traits, output_tolerances(prepared, ready.target, traits), home, run_id
@@ -71,6 +72,7 @@ def validate(
     warnings = [
         *_mixed(observed.loaded.placement),
         *prepared.warnings,
+        *ignored,
         *_notes(results, status),
         *_widenings(validation),
         *_weak_outputs(timed, observed, traits),

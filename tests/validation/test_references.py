@@ -1,10 +1,13 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto as T
 from onnx import helper
+from uv import find_uv_bin
 
 from nightlap.engine.core.errors import UserError
 from nightlap.engine.validation.references import evaluator
@@ -308,3 +311,26 @@ def test_local_functions_keep_their_default_attributes_at_any_depth(tmp_path, ho
     expected = expected_outputs(made, made.data_sets[0], home)
     assert expected.reference == "onnx.reference"
     np.testing.assert_allclose(expected.values["y"], -(0.4 * 0.7) * (0.4 * 0.9) * 0.4, rtol=1e-6)
+
+
+def test_a_random_model_is_told_the_recipe_that_turns_its_noise_off(tmp_path):
+    nodes = [node("RandomNormalLike", "x", "n"), node("Gather", ["scales", "i"], "s"), node("Mul", "ns", "m")]
+    nodes += [node("Gather", ["scales", "j"], "t"), node("Mul", "xt", "u"), node("Add", "um", "y")]
+    ends = [tensor("x", [16]), tensor("scales", [2])], [tensor("y", [16])]
+    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"i": np.int64(0), "j": np.int64(1)})
+    assert "Set  inputs.scales = { values = [0, 1] }  in the suite" in judged(model).reason
+    assert outcome(judged(model, inputs={"scales": {"values": [0, 1]}})) == ("ok", "onnx.reference", True)
+
+
+@pytest.mark.index
+def test_a_custom_operator_is_frozen_with_its_library_and_then_checked(tmp_path):
+    install = ["pip", "install", "--python", sys.executable, "--no-deps", "--target", tmp_path / "packages"]
+    subprocess.run([find_uv_bin(), *install, "onnxruntime-extensions"], check=True)
+    (library,) = tmp_path.glob("packages/onnxruntime_extensions/_extensions_pydll*.so")
+    nodes = [node("NegPos", "x", "ny", domain="ai.onnx.contrib")]
+    model = one_input(tmp_path, nodes, [4], domain="ai.onnx.contrib")
+    target = {"options": {"custom_op_libraries": [str(library)]}}
+    assert outcome(judged(model, target=target)) == ("unvalidated", "frozen", False)
+    assert outcome(judged(model, target=target)) == ("ok", "frozen", False)
+    wrong = faulty_onnxruntime(tmp_path, after_run=DOUBLING)
+    assert outcome(judged(model, target=target, environment=wrong)) == ("mismatch", "frozen", False)

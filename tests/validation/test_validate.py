@@ -7,6 +7,7 @@ from onnx import TensorProto as T
 
 from nightlap.engine.suite.target import Target
 from nightlap.engine.validation.tolerances import target_precision
+from support.command import nightlap
 from support.judging import faulty_onnxruntime, judged, node, normal, refusal, store_data_set
 from support.models import dense, save_model, tensor
 
@@ -123,15 +124,7 @@ def test_half_precision_inside_a_float32_model_sets_the_tolerance(tmp_path):
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "opencv"])
 def test_a_network_that_amplifies_rounding_blames_no_runtime(tmp_path, runtime):
-    names = ["x", *(f"h{layer}" for layer in range(39)), "y"]
-    nodes = [
-        step
-        for before, after in pairwise(names)
-        for step in (node("MatMul", [before, "w"], [after + "m"]), node("Tanh", [after + "m"], [after]))
-    ]
-    ends = [tensor("x", [4, 64])], [tensor("y", None)]
-    model = save_model(tmp_path / "m.onnx", nodes, *ends, {"w": normal(64, 64) * 0.6})
-    result = judged(model, target={"runtime": runtime})
+    result = judged(chaotic(tmp_path), target={"runtime": runtime})
     assert (result.status, result.validation.reference) == ("ok", "onnx.reference")
     assert result.validation.outputs[0].max_abs_error > 0.005
 
@@ -205,3 +198,116 @@ def test_scores_that_are_all_near_zero_after_a_sigmoid_blame_no_runtime(tmp_path
     nodes, weights = [node("Sub", "xb", "s"), node("Sigmoid", "s", "y")], {"b": np.float32([14])}
     model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [2, 500])], [tensor("y", [2, 500])], weights)
     assert judged(model, target={"runtime": runtime}).status == "ok"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"disabled_optimizers": ["PadFusion", "ConstantFolding"], "graph_optimization_level": "disable"},
+        {"optimization": {"disable_specified_optimizers": "GeluFusionL2;PadFusion"}},
+    ],
+)
+def test_an_optimiser_that_the_release_lacks_gets_a_warning_with_the_nearest_name(tmp_path, options):
+    result = judged(dense(tmp_path / "m.onnx"), target={"options": options})
+    (warning,) = result.warnings
+    assert 'no optimiser "PadFusion"' in warning
+    assert warning.endswith('Did you mean "Pad_Fusion"?')
+
+
+def quantised_weights(folder, *first):
+    nodes = [*first, node("DequantizeLinear", "qs", "w"), node("MatMul", "xw", "y")]
+    weights = {"s": np.float32(0.02), "f": normal(64, 64), "z": np.int8(0)}
+    weights |= {} if first else {"q": (40 * normal(64, 64)).clip(-127, 127).astype(np.int8)}
+    return save_model(folder / "m.onnx", nodes, [tensor("x", [8, 64])], [tensor("y", [8, 64])], weights)
+
+
+@pytest.mark.parametrize("first", [(), [node("QuantizeLinear", "fsz", "q")]])
+@pytest.mark.parametrize(
+    ("target", "limit"),
+    [
+        ({}, "relative L2 error 0.012"),
+        ({"options": {"session": {"qdq_matmulnbits_accuracy_level": 1}}}, "rtol 0.001"),
+        ({"options": {"graph_optimization_level": "basic"}}, "rtol 0.001"),
+        ({"runtime": "opencv"}, "rtol 0.001"),
+    ],
+)
+def test_quantised_weights_loosen_the_limit_only_where_activations_may_be_rounded(
+    tmp_path, first, target, limit
+):
+    result = judged(quantised_weights(tmp_path, *first), target=target)
+    assert (result.status, result.validation.outputs[0].tolerance.partition(",")[0]) == ("ok", limit)
+
+
+def test_a_table_that_is_only_stored_in_float16_loosens_nothing(tmp_path):
+    nodes = [node("Gather", "tx", "g"), node("Cast", "g", "c", to=T.FLOAT), node("Tanh", "c", "y")]
+    ends = [tensor("x", [4], T.INT64)], [tensor("y", None)]
+    result = judged(save_model(tmp_path / "m.onnx", nodes, *ends, {"t": normal(9, 4, dtype=np.float16)}))
+    assert result.validation.outputs[0].tolerance.startswith("rtol 0.001")
+
+
+def chaotic(folder):
+    names = ["x", *(f"h{layer}" for layer in range(39)), "y"]
+    nodes = [
+        step
+        for before, after in pairwise(names)
+        for step in (
+            node("MatMul", [before, "w"], [after + "m"]),
+            node("Tanh", [after + "m"], [after], after),
+        )
+    ]
+    ends = [tensor("x", [4, 64])], [tensor("y", None)]
+    return save_model(folder / "m.onnx", nodes, *ends, {"w": normal(64, 64) * 0.6})
+
+
+def test_a_widened_limit_is_said_and_printed_beside_the_error(tmp_path):
+    result = judged(chaotic(tmp_path))
+    (check,) = result.validation.outputs
+    assert check.widened_from.startswith("rtol 0.001, atol ")
+    assert f"over its limit ({check.widened_from})" in result.warnings[0]
+    printed = " ".join(nightlap("validate", tmp_path / "m.onnx").out.split())
+    assert "rel L2 error limit" in printed
+    assert "widened" in printed.partition("warning")[0]
+
+
+def test_no_limit_is_widened_for_a_wrong_node(tmp_path):
+    # The network is so chaotic that rounding alone could have moved its output as far.
+    model = chaotic(tmp_path)
+    environment = faulty_onnxruntime(tmp_path, "if node.name == 'y': node.op_type = 'Softsign'")
+    assert judged(model, environment=environment).status == "mismatch"
+
+
+def test_a_wrong_node_is_found_within_the_limit_of_a_quantised_model(tmp_path):
+    nodes, previous = [], "x"
+    for step in range(16):
+        nodes += [node("QuantizeLinear", [previous, "s", "z"], [f"q{step}"])]
+        nodes += [node("DequantizeLinear", [f"q{step}", "s", "z"], [f"d{step}"])]
+        nodes += [node("Neg", [f"d{step}"], [previous := f"n{step}"])]
+    nodes.append(node("LeakyRelu", [previous], "y", "last", alpha=0.9))
+    weights = {"s": np.float32(0.03), "z": np.int8(0)}
+    model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", [256])], [tensor("y", [256])], weights)
+    environment = faulty_onnxruntime(tmp_path, "if node.name == 'last': node.attribute[0].f = 0.8")
+    result = judged(model, environment=environment, diagnose=True)
+    assert (result.status, result.validation.divergence.node) == ("mismatch", "last")
+    assert "within its limit (relative L2 error 0.16)" in result.reason
+
+
+@pytest.mark.parametrize("wrong_when", ["optimised", "not optimised"])
+def test_one_release_that_gives_two_answers_is_a_mismatch_whatever_the_evaluator_says(tmp_path, wrong_when):
+    environment = faulty_onnxruntime(
+        tmp_path, f"if {wrong_when} and node.op_type == 'Tanh': node.op_type = 'Sin'"
+    )
+    result = judged(dense(tmp_path / "m.onnx"), environment=environment, diagnose=True)
+    assert (result.status, result.validation.divergence.optimisation) == ("mismatch", True)
+
+
+def test_two_answers_are_a_mismatch_where_no_reference_can_run_the_model(tmp_path):
+    model = save_model(tmp_path / "m.onnx", [node("Novel", "x", "y")], [tensor("x", [4])], [tensor("y", [4])])
+    sound = faulty_onnxruntime(tmp_path, "node.op_type = 'Sin'")
+    assert judged(model, environment=sound).status == "unvalidated"
+    (tmp_path / "other").mkdir()
+    result = judged(
+        model,
+        environment=faulty_onnxruntime(tmp_path / "other", "node.op_type = 'Sin' if optimised else 'Cos'"),
+    )
+    assert (result.status, result.validation.independent) == ("mismatch", False)
+    assert result.reason.endswith("Judged by the same release with graph optimisation off.")
