@@ -17,6 +17,7 @@ from ..warehouse.storage.quarantine import QuarantinedFile
 from .arguments import Flags, Source, public_call, suite_of
 from .checking import FindingResult, GateResult, checked_keys
 from .measuring import Progress, no_progress
+from .naming import with_stored_names
 from .results import Measurements, measurement_results
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def run(
 ) -> NightResult:
     """Measure, store and check a suite, then write the dashboard and send alerts, as `nightlap run` does."""
     suite, place = suite_of(sources, flags), Home.locate(home).create()
+    suite = with_stored_names(suite, place, [str(source) for source in sources])
     shares = _shares(suite, agent)
     with progress(sum(len(suite.pairs(*share)) for share in shares)) as listener:
         listener.step("starting Prefect")
