@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from ..core.errors import NotMeasured
-from .signatures import refuse_placeholder
+from .file_kinds import refuse_placeholder
 
 _BITS: dict[int, int] = {
     **dict.fromkeys((TensorProto.DOUBLE, TensorProto.INT64, TensorProto.UINT64), 64),

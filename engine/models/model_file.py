@@ -14,9 +14,9 @@ from ..core.errors import NotMeasured
 from ..core.files import sha256_of
 from ..core.records.base import fingerprint
 from .external_data import check_external_file, external_extents
+from .file_kinds import refuse_empty, refuse_other_format, refuse_placeholder
 from .ort_format import read_ort_model
 from .prepared import ModelFile
-from .signatures import refuse_empty, refuse_other_format, refuse_placeholder
 
 MAX_MODEL_BYTES = 2**31 - 1
 """Protobuf's limit for one message."""

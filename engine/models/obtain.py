@@ -8,10 +8,10 @@ from ..core.text import redact
 from ..suite.folders import data_set_folders, is_archive, model_in
 from ..suite.workload import Workload
 from .backend_tests import read_tolerances
+from .file_kinds import calling
 from .generators.generate import generate
 from .model_file import check_sha256, describe_model
 from .prepared import ModelFile, Progress
-from .signatures import calling
 from .sources.archives import is_packed, unpack
 from .sources.fetch import fetch
 

@@ -21,7 +21,7 @@ from onnx.checker import ValidationError
 
 from ...probe.values import Value
 from ..core.errors import NotMeasured
-from .signatures import refuse_empty, refuse_placeholder
+from .file_kinds import refuse_empty, refuse_placeholder
 
 Stored = TensorProto | SequenceProto | MapProto | OptionalProto
 _MESSAGES: dict[str | None, type[Stored]] = {

@@ -13,8 +13,8 @@ from ....probe.values import Value
 from ...core.errors import NotMeasured, suggest
 from ...suite.workload import Recipe
 from ..dtypes import is_float
+from ..file_kinds import refuse_empty, refuse_placeholder
 from ..pb_files import read_pb
-from ..signatures import refuse_empty, refuse_placeholder
 from .signature import MAX_INPUT_BYTES, Input, Shape, check_size
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".pb")

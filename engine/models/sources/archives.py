@@ -13,9 +13,9 @@ from pathlib import Path
 from ...core.errors import NotMeasured, suggest
 from ...suite.folders import ARCHIVE_DAMAGE, find_models, is_archive
 from ..external_data import leaves_folder
+from ..file_kinds import is_compressed, refuse_empty, refuse_placeholder
 from ..model_cache import cached_entry
 from ..model_file import file_sha256
-from ..signatures import is_compressed, refuse_empty, refuse_placeholder
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_MEMBERS = 100_000

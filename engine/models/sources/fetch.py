@@ -11,10 +11,10 @@ from ...core.files import sha256_of, write_atomically
 from ...core.plugins import load_plugin, registered
 from ...core.records.base import Record, fingerprint
 from ...core.text import redact
+from ..file_kinds import calling
 from ..model_cache import draft_folder, find_entry, keep_entry, note_path
 from ..model_file import check_sha256, weight_files
 from ..prepared import Progress
-from ..signatures import calling
 from .archives import is_packed
 from .remote import Refused, Remote, Unreachable
 from .transfer import transfer

@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from ....probe.values import dump_values, load_values
 from ...core.cache import DRAFT, Cache
 from ...core.errors import DISK_FULL, NotMeasured, suggest
+from ...models.file_kinds import refuse_empty, refuse_placeholder
 from ...models.model_file import file_sha256
-from ...models.signatures import refuse_empty, refuse_placeholder
 from ...models.value_cache import digest
 from ...suite.answers import split_function
 from .user_code import calling, load_function

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 # Each layer adds its own rounding error, and independent errors add as squares.
-_INT8_BUDGET_PER_LAYER = 0.05
+_INT8_REL_L2_PER_LAYER = 0.05
 
 
 def design(params: Rnn, seed: int) -> Design:
@@ -29,12 +29,12 @@ def design(params: Rnn, seed: int) -> Design:
         oracle=partial(oracle, params, seed),
         recipes={"sequence_lens": Recipe(values=_lengths(params))} if params.sequence_lens else {},
         dims={"sequence": params.sequence, "batch": params.batch},
-        tolerance=_int8_budget(params) if params.form == "int8" else None,
+        tolerance=_int8_tolerance(params) if params.form == "int8" else None,
     )
 
 
-def _int8_budget(params: Rnn) -> Tolerance:
-    return Tolerance(rel_l2=min(LARGEST_REL_L2, _INT8_BUDGET_PER_LAYER * math.sqrt(params.layers)))
+def _int8_tolerance(params: Rnn) -> Tolerance:
+    return Tolerance(rel_l2=min(LARGEST_REL_L2, _INT8_REL_L2_PER_LAYER * math.sqrt(params.layers)))
 
 
 def _lengths(params: Rnn) -> list[int]:
