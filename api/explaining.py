@@ -10,8 +10,8 @@ from ..engine.core.home import Home
 from ..engine.core.records.build import Build
 from ..engine.core.records.explanation import Explanation
 from ..engine.diagnosis import explain as searches
-from ..engine.diagnosis.bisect import end_of
 from ..engine.diagnosis.search import Search
+from ..engine.diagnosis.spans import end_of
 from ..engine.measure.races.race import OnProgress
 from ..engine.suite.suite import Suite
 from ..engine.suite.target import Target

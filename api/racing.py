@@ -25,14 +25,14 @@ def terms_of(
     asked = overrides_of(flags)
     return Terms(
         Home.locate(home),
-        min_change=_share(min_change),
-        budget_seconds=_seconds(budget),
+        min_change=parse_min_change(min_change),
+        budget_seconds=checked_budget(budget),
         effort=Effort(asked.warmup, asked.runs or 0, asked.min_seconds or 0),
         listener=progress,
     )
 
 
-def _share(given: str | float | None) -> float | None:
+def parse_min_change(given: str | float | None) -> float | None:
     if given is None:
         return None
     text = str(given)
@@ -45,7 +45,7 @@ def _share(given: str | float | None) -> float | None:
     return share
 
 
-def _seconds(seconds: float | None) -> float | None:
+def checked_budget(seconds: float | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise UserError(f"--budget takes a number of seconds above 0, not {seconds!r}.")
     return seconds

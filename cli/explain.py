@@ -10,8 +10,9 @@ from cyclopts import Parameter
 from ..engine.core.statuses import EXIT_FAILED, EXIT_OK
 from .interrupts import caught_inside
 from .options import DEFAULTS, HomeOption, JsonOption, Measuring
-from .racing import MinChangeOption, status_line
+from .racing import MinChangeOption
 from .render.output import out, print_json
+from .render.progress import status_line
 
 if TYPE_CHECKING:
     from ..engine.core.records.explanation import Explanation, Reproducer

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from ..core.deadline import deadline
 from ..core.errors import DISK_FULL, NotMeasured, UserError
+from ..core.git import current_commit
 from ..core.home import Home, cache_folder
 from ..core.records.base import new_id
 from ..core.records.measurement import Measurement
@@ -33,6 +34,7 @@ from .kept_answers import settle_answers, with_answers
 from .listener import Listener
 from .machine import describe_machine
 from .races.baselines import race_baseline, settle_baseline
+from .races.wording import change_words
 from .scenarios.running import measure_scenarios, validate_scenarios
 from .timing import time_build
 
@@ -47,7 +49,7 @@ def _answers(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) 
 def _time(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
     pipeline.listener.step("timing")
     try:
-        found = time_build(build)
+        found = time_build(build, pipeline.listener.step)
     except NotMeasured as error:
         # The runtime has just run this model, so a refusal now is a failure and not a missing feature.
         status = "crashed" if error.status == "unsupported" else error.status
@@ -66,8 +68,14 @@ def _scenarios(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement
 def _race(pipeline: "Pipeline", build: ReadyBuild, measurement: Measurement) -> Measurement:
     if not pipeline.store:
         return measurement
-    pipeline.listener.step("racing, if the build is new")
-    outcome = race_baseline(build, measurement, pipeline.home, pipeline.suite.detection, len(pipeline.plan))
+    outcome = race_baseline(
+        build,
+        measurement,
+        pipeline.home,
+        pipeline.suite.detection,
+        len(pipeline.plan),
+        pipeline.listener.step,
+    )
     return measurement.model_copy(update={"baseline_race": outcome})
 
 
@@ -97,7 +105,7 @@ def lost_race(measurement: Measurement) -> str | None:
     """A sentence, if the new build is slower than its baseline."""
     outcome = measurement.baseline_race
     if outcome and outcome.race and outcome.race.verdict == "slower":
-        return f"{outcome.race.ratio - 1:.1%} slower than its baseline (cause: {outcome.cause})"
+        return f"{change_words(outcome.race.ratio)} than its baseline (cause: {outcome.cause})"
     return None
 
 
@@ -120,6 +128,7 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self._ends_at = time.monotonic() + self.suite.deadlines.night_seconds
+        self._commit = current_commit(self.suite.root) if self.suite.root else (None, False)
         self._environments: dict[str, Environment | NotMeasured] = {}
         self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
 
@@ -225,6 +234,8 @@ class Pipeline:
             "workload": workload.name,
             "target": target.name,
             "optional": target.optional,
+            "commit": self._commit[0],
+            "uncommitted": self._commit[1],
             "params": workload.named_params,
             "machine": describe_machine(),
         }

@@ -1,9 +1,10 @@
 """Timing a build in several fresh processes, one after another."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from statistics import median_low
+from time import monotonic
 
 import psutil
 
@@ -37,7 +38,7 @@ class Timed:
     warnings: list[str]
 
 
-def time_build(ready: ReadyBuild) -> Timed:
+def time_build(ready: ReadyBuild, listener: Callable[[str], None] = lambda doing: None) -> Timed:
     """Time and profile a build that has been validated. Raises `NotMeasured` if a timed process fails."""
     if ready.target.device != "cpu" or ready.prepared.model.size_bytes > LARGE_MODEL_BYTES:
         close_shared_probes()
@@ -45,12 +46,22 @@ def time_build(ready: ReadyBuild) -> Timed:
     shares = share_runs(timing.runs, timing.processes)
     with host_lock(), closing(_fresh_probes(ready, len(shares))) as probes:
         session = _TimingSession(ready, timing.min_seconds / len(shares), DeviceMeter(ready.target))
+        began = monotonic()
         for position, runs in enumerate(shares, 1):
+            listener(_standing(session.processes, len(shares), monotonic() - began))
             with next(probes) as probe:
                 session.sample(probe, runs)
                 if position == len(shares):
                     session.inspect(probe)
     return session.result(kept=max(KEPT_SAMPLES, *shares))
+
+
+def _standing(done: list[ProcessSamples], count: int, spent_seconds: float) -> str:
+    doing = f"timing, process {len(done) + 1} of {count}"
+    if not done:
+        return doing
+    left_seconds = spent_seconds / len(done) * (count - len(done))
+    return f"{doing}: {sum(each.runs for each in done):,} runs done, about {left_seconds:.0f} s left"
 
 
 def share_runs(runs: int, processes: int) -> list[int]:

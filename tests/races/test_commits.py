@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
+from nightlap import validate
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 
@@ -78,3 +79,17 @@ def test_bad_ends_get_the_cause(clone, good, bad, words):
     clone.commit()
     result = search("net.onnx", good, bad=bad)
     assert (result.code, words in result.err) == (2, True)
+
+
+def test_a_measurement_records_the_commit_of_the_suite_s_repository(clone, tmp_path):
+    def recorded(source):
+        record = validate(source).measurements[0].record
+        return record.commit, record.uncommitted
+
+    Path("suite.toml").write_text('[[workload]]\nname = "net"\nmodel = "net.onnx"\n')
+    dense(Path("net.onnx"))
+    commit = clone.commit()
+    assert recorded("suite.toml") == (commit, False)
+    dense(Path("net.onnx"), layers=3)
+    assert recorded("net.onnx") == (commit, True)
+    assert recorded(dense(tmp_path / "loose.onnx")) == (None, False)
