@@ -20,7 +20,7 @@ from ..engine.validation.export import folder_names
 from .arguments import Flags, Source, overrides_of, public_call, suite_of
 from .racing import checked_budget, only_one, parse_min_change
 
-BUDGET_SECONDS = 300
+LIMIT_SECONDS = 300
 
 Sides = tuple[Suite, Workload, Target, Target | None]
 
@@ -39,7 +39,7 @@ def explain(
     **flags: Unpack[Flags],
 ) -> Explanation:
     """Explain a model's fault on a target, or a finding by its id, as `nightlap explain` does."""
-    search = Search(Home.locate(home), checked_budget(budget) or BUDGET_SECONDS, progress)
+    search = Search(Home.locate(home), checked_budget(budget) or LIMIT_SECONDS, progress)
     change = parse_min_change(min_change)
     is_id = isinstance(source, str) and re.fullmatch("[0-9a-f]{4,10}", source) and not Path(source).exists()
     if is_id and (good or overrides_of(flags).model_dump(exclude_defaults=True)):

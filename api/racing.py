@@ -26,7 +26,7 @@ def terms_of(
     return Terms(
         Home.locate(home),
         min_change=parse_min_change(min_change),
-        budget_seconds=checked_budget(budget),
+        limit_seconds=checked_budget(budget),
         effort=Effort(asked.warmup, asked.runs or 0, asked.min_seconds or 0),
         listener=progress,
     )

@@ -102,7 +102,7 @@ class Acceptance:
             sides.append(
                 ReadyBuild(prepare(Workload(name=path.stem, model=str(path))), self.target, self.environment)
             )
-        found = race(*sides, min_change=_LEAST_RATIO - 1, budget_seconds=RACE_SECONDS, precise=False)
+        found = race(*sides, min_change=_LEAST_RATIO - 1, limit_seconds=RACE_SECONDS, precise=False)
         detail = f"twice the layers took {found.ratio:.2f}x the time ({found.low:.2f} to {found.high:.2f})"
         passed = found.low > 1 and found.ratio > _LEAST_RATIO
         advice = [] if passed else ["The times don't follow the work: look for other load on the device."]

@@ -125,7 +125,7 @@ class _Trials:
     ) -> tuple[MetricChange, Race | None]:
         """How the metric moved, and the race that showed it, where one did."""
         before, after, name = self.ready[old], self.ready[new], self.metric.name
-        given = self.terms.budget_seconds or self.terms.detection.race_seconds
+        given = self.terms.limit_seconds or self.terms.detection.race_seconds
         seconds, raced = (given or SHORTEST_DEFAULT_SECONDS) * share, None
 
         def listener(doing: str) -> None:
@@ -139,7 +139,7 @@ class _Trials:
                 before,
                 after,
                 min_change=min_change,
-                budget_seconds=given if share == 1 else seconds,
+                limit_seconds=given if share == 1 else seconds,
                 precise=precise,
                 by=self.metric,
                 effort=self.terms.effort,
@@ -148,7 +148,7 @@ class _Trials:
             change = raced.changes[name]
         else:
             changes = race_scenarios(
-                before, after, min_change=min_change, budget_seconds=seconds, only=[name], listener=listener
+                before, after, min_change=min_change, limit_seconds=seconds, only=[name], listener=listener
             )
             change = changes.get(name)
         if change is None:

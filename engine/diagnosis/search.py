@@ -25,13 +25,13 @@ class OutOfTime(Exception):
 @dataclass(frozen=True)
 class Search:
     home: Home
-    budget_seconds: float
+    limit_seconds: float
     listener: OnProgress = lambda doing: None
     began: float = field(default_factory=monotonic)
 
     @property
     def seconds_left(self) -> float:
-        return self.budget_seconds - (monotonic() - self.began)
+        return self.limit_seconds - (monotonic() - self.began)
 
     @contextmanager
     def within_budget(self) -> Iterator[None]:
@@ -70,7 +70,7 @@ class Search:
             old,
             new,
             min_change=min_change,
-            budget_seconds=min(seconds, self.seconds_left),
+            limit_seconds=min(seconds, self.seconds_left),
             precise=False,
             listener=lambda standing: self.listener(f"{doing}: {standing}"),
         )

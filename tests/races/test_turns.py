@@ -23,8 +23,8 @@ def costing(old, new):
     return lambda model, version, target: old if version == "1.0" else new
 
 
-def raced(builds, budget_seconds=30, **options):
-    return race(*builds, min_change=0.02, budget_seconds=budget_seconds, **options)
+def raced(builds, limit_seconds=30, **options):
+    return race(*builds, min_change=0.02, limit_seconds=limit_seconds, **options)
 
 
 def test_a_3_percent_slowdown_is_seen_through_drift_and_bursts_and_blamed_on_its_operator(track, builds):
@@ -56,13 +56,13 @@ def test_models_from_microseconds_to_seconds_are_raced_within_the_budget(track, 
 
 def test_a_race_that_stays_unclear_ends_inconclusive_with_its_budget(track, builds):
     track.process_noise = 0.1
-    result = raced(builds, budget_seconds=8)
+    result = raced(builds, limit_seconds=8)
     assert result.verdict == "inconclusive"
     assert 7 < result.seconds <= 8.2
 
 
 def test_two_pairs_run_even_where_the_budget_is_too_small_for_one(track, builds):
-    assert len(raced(builds, budget_seconds=0.001).pair_ratios) == 2
+    assert len(raced(builds, limit_seconds=0.001).pair_ratios) == 2
 
 
 def test_the_sides_take_turns_in_swapped_order_on_the_same_core(track, builds):
@@ -139,7 +139,7 @@ def test_waiting_for_a_core_moves_no_ratio_and_is_warned_of(track, builds, run_m
     track.costs = costing({"Gemm": run_ms}, {"Gemm": 2 * run_ms})
     assert raced(builds).warnings == []
     crowded(track)
-    result = raced(builds, budget_seconds=1)
+    result = raced(builds, limit_seconds=1)
     assert result.verdict == "slower"
     assert (result.ratio, result.metrics["load_ms"].ratio) == pytest.approx((2, 2), rel=0.05)
     assert result.busy_share > 0.5
@@ -167,16 +167,16 @@ def test_the_time_goes_to_rounds_or_to_pairs_as_the_variance_does(track, builds)
 
 def test_the_default_time_limit_follows_the_model_s_cost_and_a_given_one_is_kept(track, builds):
     track.process_noise = 0.2
-    assert raced(builds, budget_seconds=None).limit_seconds == 30
+    assert raced(builds, limit_seconds=None).limit_seconds == 30
     track.start_seconds, track.costs = 2, costing({"Gemm": 200}, {"Gemm": 200})
-    assert 90 < raced(builds, budget_seconds=None).seconds < 115
+    assert 90 < raced(builds, limit_seconds=None).seconds < 115
     assert raced(builds).seconds <= 30
 
 
 def test_a_slow_load_is_worse_although_the_runs_are_faster(track, builds):
     track.costs = costing({"Gemm": 2}, {"Gemm": 1})
     track.load_ms = lambda model, version: 10 if version == "1.0" else 1000
-    result = raced(builds, budget_seconds=0.001)
+    result = raced(builds, limit_seconds=0.001)
     verdicts = {name: change.verdict for name, change in result.metrics.items()}
     assert (result.verdict, verdicts["load_ms"]) == ("faster", "worse")
     assert raced(builds).metrics["peak_memory_mb"].verdict == "same"

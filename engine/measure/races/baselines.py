@@ -59,7 +59,7 @@ def race_baseline(
     racer = partial(
         race,
         min_change=ready.prepared.workload.threshold or detection.min_change,
-        budget_seconds=detection.race_seconds,
+        limit_seconds=detection.race_seconds,
         comparisons=max(series_count, 1),
         listener=listener,
     )

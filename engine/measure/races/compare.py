@@ -35,7 +35,7 @@ class Terms:
     home: Home
     detection: Detection = field(default_factory=Detection)
     min_change: float | None = None
-    budget_seconds: float | None = None
+    limit_seconds: float | None = None
     effort: Effort = NO_EXTRA_EFFORT
     listener: OnProgress = lambda doing: None
 
@@ -158,7 +158,7 @@ def compare_prepared(
         old_ready,
         new_ready,
         min_change=terms.min_change or new[0].workload.threshold or terms.detection.min_change,
-        budget_seconds=terms.budget_seconds or terms.detection.race_seconds,
+        limit_seconds=terms.limit_seconds or terms.detection.race_seconds,
         comparisons=comparisons,
         effort=terms.effort,
         listener=terms.listener,

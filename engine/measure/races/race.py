@@ -70,7 +70,7 @@ def race(
     new: ReadyBuild,
     *,
     min_change: float,
-    budget_seconds: float | None,
+    limit_seconds: float | None,
     comparisons: int = 1,
     precise: bool = True,
     by: Metric | None = None,
@@ -79,12 +79,12 @@ def race(
 ) -> Race:
     """Race two builds that have been validated. Raises `NotMeasured` if either stops running.
 
-    With no `budget_seconds`, the limit follows what a pair costs. `comparisons` is the number of races that
+    With no `limit_seconds`, the limit follows what a pair costs. `comparisons` is the number of races that
     share the 5% chance of a wrong interval. Unless `precise`, the race ends as soon as its verdict is clear,
     and names no operators. With `by`, it waits for that metric's verdict alone, and races no scenario.
     """
     with host_lock(listener), closing(Pairs(old, new, effort.warmup)) as source:
-        so_far = _Standing(min_change, comparisons, budget_seconds, effort, by, began=monotonic())
+        so_far = _Standing(min_change, comparisons, limit_seconds, effort, by, began=monotonic())
         while len(so_far.pairs) < FEWEST_PAIRS or (so_far.has_time(1) and not so_far.is_clear(precise)):
             listener(so_far.describe())
             last = bool(so_far.pairs) and not so_far.has_time(2)
@@ -100,7 +100,7 @@ def race(
         old,
         new,
         min_change=min_change,
-        budget_seconds=budget_seconds or SHORTEST_DEFAULT_SECONDS,
+        limit_seconds=limit_seconds or SHORTEST_DEFAULT_SECONDS,
         comparisons=comparisons,
         listener=listener,
     )

@@ -79,6 +79,8 @@ def _plan(
     if old is None:
         added = _validated(new, terms)
         return Comparison(_named(new), added, skipped="added", excused=_may_lack(added, new))
+    # Both sides are scored on today's data, which the old side's commit may not have.
+    old = old[0].model_copy(update={"quality": new[0].quality}), old[1]
     unknown = old[0].model in unversioned
     doubt = f"{old[0].model} isn't tracked by git, so there is no telling whether it changed."
     unchanged = Comparison(_named(old), _named(new), skipped="unchanged")

@@ -102,12 +102,12 @@ def race_scenarios(
     new: ReadyBuild,
     *,
     min_change: float,
-    budget_seconds: float,
+    limit_seconds: float,
     comparisons: int = 1,
     only: Collection[str] | None = None,
     listener: Callable[[str], None] = lambda doing: None,
 ) -> dict[str, MetricChange]:
-    """Race each scenario that both builds have, for `budget_seconds`. Raises `NotMeasured`.
+    """Race each scenario that both builds have, for `limit_seconds`. Raises `NotMeasured`.
 
     With `only`, the metrics of those names alone are raced.
     """
@@ -118,7 +118,7 @@ def race_scenarios(
             listener(f"racing {key}")
             try:
                 with host_lock(listener):
-                    changes |= _race(before[key], scenario, names, min_change, budget_seconds, comparisons)
+                    changes |= _race(before[key], scenario, names, min_change, limit_seconds, comparisons)
             except NotMeasured as error:
                 # Validation has said why a scenario that nobody asked for is left out.
                 if scenario.asked:
@@ -131,7 +131,7 @@ def _race(
     new: Scenario[Any],
     names: Sequence[str],
     min_change: float,
-    budget_seconds: float,
+    limit_seconds: float,
     comparisons: int,
 ) -> dict[str, MetricChange]:
     began, values = monotonic(), dict[Metric, list[tuple[float, float]]]()
@@ -150,7 +150,7 @@ def _race(
         }
         undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
         suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(_looks_worse(c, min_change) for c in undecided)
-        has_time = (monotonic() - began) * (pairs + 1) / pairs <= budget_seconds
+        has_time = (monotonic() - began) * (pairs + 1) / pairs <= limit_seconds
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
     return changes
