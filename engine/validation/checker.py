@@ -10,7 +10,7 @@ from ...probe.values import Value, read_values
 from ..core.errors import NotMeasured
 from ..core.home import Home
 from ..core.records.validation import OutputCheck
-from ..models.dtypes import type_name
+from ..models.dtypes import is_float, type_name
 from ..models.graph import outline
 from ..models.inputs.signature import Input
 from ..models.prepared import DataSet, ModelFile, ReadyBuild
@@ -25,7 +25,7 @@ from .references.rounding import int8_sensitivity, rounding_sensitivity
 from .references.second_opinion import second_opinion, unoptimised_outputs
 from .references.selection import ROUNDING_APART, computed, doubt
 from .tolerances import OutputTolerance
-from .traits import Traits, coarsest
+from .traits import Precision, Traits
 
 NODE_BY_NODE = "node by node"
 # Rounding takes a quantised model this far, and so would a wrong node. Only an audit can tell which it was.
@@ -72,6 +72,7 @@ class Checker:
         self.ready, self.data_set = ready, data_set
         self._traits, self._tolerances, self._home, self._run_id = traits, tolerances, home, run_id
         self._second_opinion = second_opinion(ready.prepared, ready.target)
+        self._sensitivity: dict[Precision, dict[str, Pairs]] = {}
 
     def check(self, outputs: Outputs) -> list[OutputResult]:
         """Stored outputs judge those that they cover, and a reference the rest, unless they are random."""
@@ -183,7 +184,7 @@ class Checker:
         for check in result.checks:
             name, tolerance = check.name, self._tolerances[check.name]
             if not check.passed and check.max_abs_error is not None and tolerance.fitted:
-                pairs = [*self._nudged.get(name, ())]
+                pairs = [*self._nudged(name, outputs[name])]
                 pairs += self._rounded_to_int8.get(name, ()) if tolerance.peak_share else ()
                 wider = self._check(name, outputs, result.expectation, pairs)
                 check = wider.model_copy(update={"widened_from": check.tolerance}) if wider.passed else check
@@ -223,13 +224,15 @@ class Checker:
     def _faulty_node(self) -> WrongNode | None:
         return next((node for node in self.audit.wrong if node.gross), None) if self.audit else None
 
-    @cached_property
-    def _nudged(self) -> dict[str, Pairs]:
-        precisions = (
-            "float16" if own.requantised else self._tolerances[name].precision
-            for name, own in self._traits.items()
-        )
-        return rounding_sensitivity(self._second_opinion, self.data_set, coarsest("float64", *precisions))
+    def _nudged(self, name: str, value: Value) -> Pairs:
+        # A quantised model's label flips at a tie that is only as near as 8 bits can tell.
+        label = self._traits[name].requantised and isinstance(value, np.ndarray) and not is_float(value.dtype)
+        precision = "bfloat16" if label else self._tolerances[name].precision
+        if precision not in self._sensitivity:
+            self._sensitivity[precision] = rounding_sensitivity(
+                self._second_opinion, self.data_set, precision
+            )
+        return self._sensitivity[precision].get(name, ())
 
     @cached_property
     def _rounded_to_int8(self) -> dict[str, Pairs]:
