@@ -36,6 +36,9 @@ class _Status(Listener):
         outlook = f" (about {_duration(left)} left in all)" if self._done and left >= 1 else ""
         self._show(": ".join(filter(None, (self._subject, doing))) + outlook, self._done)
 
+    def advise(self, advice: str) -> None:
+        err.print(f"nightlap: {advice}")
+
     def download(self, name: str, done_bytes: int, total_bytes: int | None) -> None:
         of_total = f" of {filesize.decimal(total_bytes)}" if total_bytes else ""
         self.step(f"downloading {name}, {filesize.decimal(done_bytes)}{of_total}")

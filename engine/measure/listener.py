@@ -12,6 +12,9 @@ class Listener:
     def step(self, doing: str) -> None:
         """It moves on to a step, such as "timing"."""
 
+    def advise(self, advice: str) -> None:
+        """What follows will take long, and this says how to shorten it."""
+
     def download(self, name: str, done_bytes: int, total_bytes: int | None) -> None:
         """More of a file has arrived."""
 

@@ -254,7 +254,7 @@ class Pipeline:
 
 
 def _prepare(workload: Workload, listener: Listener) -> Prepared:
-    prepared = prepare(workload, listener.download, listener.step)
+    prepared = prepare(workload, listener.download, listener)
     check_data(prepared)
     return prepared
 

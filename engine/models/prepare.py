@@ -18,20 +18,20 @@ from .inputs.making import asked_dims, make_inputs
 from .inputs.ranges import with_ranges
 from .inputs.signature import Input
 from .obtain import obtain
-from .prepared import DataSet, ModelFile, Prepared, Progress, Step
+from .prepared import DataSet, ModelFile, Prepared, Progress, Watcher
 from .value_cache import keep_values
 
 
-def prepare(workload: Workload, progress: Progress | None = None, step: Step | None = None) -> Prepared:
+def prepare(workload: Workload, progress: Progress | None = None, watcher: Watcher | None = None) -> Prepared:
     """Raises `NotMeasured`. The same workload always gets the same values."""
     model = obtain(workload, progress)
-    if step:
-        step("making the inputs")
+    if watcher:
+        watcher.step("making the inputs")
     try:
         if model.data_set_folders:
-            prepared = _from_test_folder(workload, model, step)
+            prepared = _from_test_folder(workload, model, watcher)
         else:
-            prepared = _from_recipes(workload, model, {}, step)
+            prepared = _from_recipes(workload, model, {}, watcher)
         return with_ranges(prepared) if workload.ranges else prepared
     except MemoryError as error:
         raise NotMeasured("invalid", "The inputs don't fit in memory. Choose smaller dims.") from error
@@ -85,25 +85,25 @@ def _refitted(path: Path, sources: Mapping[str, Input]) -> Path:
 
 
 def _from_recipes(
-    workload: Workload, model: ModelFile, stored: Mapping[str, Value], step: Step | None
+    workload: Workload, model: ModelFile, stored: Mapping[str, Value], watcher: Watcher | None
 ) -> Prepared:
     if workload.data_set and not model.data_set_folders:
         raise NotMeasured(
             "invalid", f"{model.source} is not a test folder, so it has no data set {workload.data_set}."
         )
-    made = make_inputs(model, workload, stored, step)
+    made = make_inputs(model, workload, stored, watcher)
     expected = _expected_in_suite(workload, model)
     data_set = DataSet("inputs", made.files[0], keep_values(expected) if expected else None)
     return _prepared(workload, model, [data_set], made.files, made.dims)
 
 
-def _from_test_folder(workload: Workload, model: ModelFile, step: Step | None) -> Prepared:
+def _from_test_folder(workload: Workload, model: ModelFile, watcher: Watcher | None) -> Prepared:
     timed = _timed_folder(workload, model.data_set_folders)
     inputs, outputs = read_data_set(model, timed)
     dims = _stored_dims(model, inputs)
     other_sizes = any(dims.get(dim, size) != size for dim, size in asked_dims(model, workload).items())
     if other_sizes or workload.inputs:
-        prepared = _from_recipes(workload, model, {} if other_sizes else inputs, step)
+        prepared = _from_recipes(workload, model, {} if other_sizes else inputs, watcher)
         unused = "The suite's dims or inputs differ from the stored data sets, whose outputs were not used."
         return replace(prepared, warnings=(*prepared.warnings, unused))
     data_sets = {timed: _data_set(timed, inputs, outputs | _expected_in_suite(workload, model))}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from ..core.records.build import Build
 from ..core.records.validation import TensorInfo
@@ -18,8 +18,13 @@ Oracle = Callable[[Mapping[str, Any]], dict[str, Any]]
 Progress = Callable[[str, int, int | None], None]
 """Called during a download with the file's name, the bytes so far and the total."""
 
-Step = Callable[[str], None]
-"""Called with what is being done, such as "making the inputs", before anything that may take long."""
+
+class Watcher(Protocol):
+    """Is told how preparing goes, where that may take long."""
+
+    def step(self, doing: str) -> None: ...
+
+    def advise(self, advice: str) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Inputs that follow from what a graph tests for, and sizes that follow from other sizes."""
 
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import onnx
@@ -190,9 +192,17 @@ def test_a_slow_trial_is_shown_and_stopped_with_advice_unless_the_sizes_were_cho
     monkeypatch.setattr(trials, "run_seconds", lambda _: 0.1)
     shown = []
     with pytest.raises(NotMeasured) as raised:
-        prepare(workload(model), step=shown.append)
+        prepare(workload(model), watcher=SimpleNamespace(step=shown.append))
     assert shown == ["making the inputs", "trying inputs with length = 128 (guess 1, up to 0.1 s a run)"]
     assert raised.value.status == "timeout"
     assert "--dim length=8" in raised.value.reason
     assert "inputs.speed = { fill = 1 }" in raised.value.reason
     assert prepared(model, dims={"length": 128}).dims == {"length": 128}
+
+
+def test_a_trial_that_is_slow_but_ends_is_followed_by_advice_at_once(tmp_path, monkeypatch):
+    model = model_of(tmp_path, [node("Neg", "x", "y")], [tensor("x", [1, "slow length"])])
+    monkeypatch.setattr(trials, "SLOW_SECONDS", 0)
+    advice = []
+    prepare(workload(model), watcher=SimpleNamespace(step=print, advise=advice.append))
+    assert "--dim 'slow length=8'" in advice[0]

@@ -12,7 +12,7 @@ from ...core.errors import NotMeasured, suggest
 from ...core.files import sha256_of
 from ...suite.workload import Recipe, Workload
 from ..graph import fed_inputs, outline
-from ..prepared import ModelFile, Prepared, Step
+from ..prepared import ModelFile, Prepared, Watcher
 from ..value_cache import digest, keep_values, recall, remember
 from .dims import dim_names, own_dims
 from .files import existing, is_image
@@ -41,7 +41,7 @@ def asked_dims(model: ModelFile, workload: Workload) -> dict[str, int]:
 
 
 def make_inputs(
-    model: ModelFile, workload: Workload, stored: Mapping[str, Value], step: Step | None = None
+    model: ModelFile, workload: Workload, stored: Mapping[str, Value], watcher: Watcher | None = None
 ) -> InputSets:
     """`stored` are values for the inputs that have no recipe."""
     recipes, asked = _recipes(model, workload), asked_dims(model, workload)
@@ -52,7 +52,7 @@ def make_inputs(
         return InputSets(cached[1], cached[0]["dims"])
 
     candidates = _plans(model, recipes, asked, stored)
-    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload, step)
+    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload, watcher)
 
     files = list(
         dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(plan.set_count))

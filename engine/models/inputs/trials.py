@@ -16,13 +16,15 @@ from ...runtimes.reasons import says_unsupported
 from ...runtimes.unoptimised import unoptimised_reference
 from ...suite.workload import Workload
 from ..dtypes import is_float, is_integer
-from ..prepared import ModelFile, Step
+from ..prepared import ModelFile, Watcher
+from .dims import SMALL_SIZES
 from .guesses import POSITIVE
 from .plans import InputPlan
 from .signature import toml_key
 
 # Timing takes over a hundred runs, so sizes that nobody chose aren't worth more than this for one.
 RUN_SECONDS = 10
+SLOW_SECONDS = 1
 SHARE_OF_TIMEOUT = 1 / 30
 SEARCH_RUNS = 6
 """All trials together may take as long as this many runs."""
@@ -30,20 +32,20 @@ SUGGESTED_SHRINKAGE = 16
 
 
 def first_that_runs(
-    plans: Iterator[InputPlan], model: ModelFile, workload: Workload, step: Step | None = None
+    plans: Iterator[InputPlan], model: ModelFile, workload: Workload, watcher: Watcher | None = None
 ) -> InputPlan:
     """Where onnxruntime can't run the model at all, the first plan is left for the targets to try."""
     first, seconds = next(plans), run_seconds(workload)
     try:
         with unoptimised_reference(model.path, workload) as probe:
-            trials = _Trials(probe, workload.seed, seconds, step)
+            trials = _Trials(probe, workload.seed, seconds, watcher)
             try:
                 found = trials.search(chain([first], plans))
             finally:
                 probe.timeout_seconds = workload.timing.timeout_seconds
     except _TooSlow as slow:
-        if any(slow.plan.dims[dim] > 3 for dim in slow.plan.guessed_dims):
-            raise NotMeasured("timeout", _advice_on_speed(slow.plan, seconds)) from None
+        if _may_shrink(slow.plan):
+            raise NotMeasured("timeout", _advice_on_speed(slow.plan, f"over {seconds:g} s")) from None
         return slow.plan
     except NotMeasured:
         return first
@@ -63,8 +65,8 @@ class _TooSlow(Exception):
 
 
 class _Trials:
-    def __init__(self, probe: Probe, seed: int, run_seconds: float, step: Step | None) -> None:
-        self._probe, self._seed, self._step = probe, seed, step
+    def __init__(self, probe: Probe, seed: int, run_seconds: float, watcher: Watcher | None) -> None:
+        self._probe, self._seed, self._watcher = probe, seed, watcher
         self._run_seconds = probe.timeout_seconds = run_seconds
         self.failure: str | None = None
         """Why the first plan didn't run."""
@@ -73,9 +75,11 @@ class _Trials:
         """The first plan that runs. One whose outputs are all empty serves only if no other does."""
         hollow, ends_at = None, time.monotonic() + SEARCH_RUNS * self._run_seconds
         for number, plan in enumerate(plans, 1):
-            if self._step:
+            if self._watcher:
                 sizes = f" with {_guessed_sizes(plan)}" if plan.guessed_dims else ""
-                self._step(f"trying inputs{sizes} (guess {number}, up to {self._run_seconds:g} s a run)")
+                self._watcher.step(
+                    f"trying inputs{sizes} (guess {number}, up to {self._run_seconds:g} s a run)"
+                )
             try:
                 outputs = self._try(plan)
                 positive = plan.with_positive_floats()
@@ -95,9 +99,11 @@ class _Trials:
 
     def _try(self, plan: InputPlan) -> dict[str, Value]:
         """The first set's outputs. Random integers may fail in another set, so try those that time allows."""
-        ends_at, outputs = time.monotonic() + self._run_seconds / 2, self._run(plan)
+        start, outputs = time.monotonic(), self._run(plan)
+        if (seconds := time.monotonic() - start) > SLOW_SECONDS and self._watcher and _may_shrink(plan):
+            self._watcher.advise(_advice_on_speed(plan, f"{seconds:.1f} s"))
         for set_number in range(1, plan.set_count if plan.drawn_integers else 1):
-            if time.monotonic() < ends_at:
+            if time.monotonic() - start < self._run_seconds / 2:
                 self._run(plan, set_number)
         return outputs
 
@@ -110,20 +116,23 @@ class _Trials:
                 raise _TooSlow(plan) if error.status == "timeout" else error from None
 
 
+def _may_shrink(plan: InputPlan) -> bool:
+    return any(plan.dims[dim] > max(SMALL_SIZES) for dim in plan.guessed_dims)
+
+
 def _guessed_sizes(plan: InputPlan) -> str:
     return ", ".join(f"{dim} = {plan.dims[dim]}" for dim in plan.guessed_dims)
 
 
-def _advice_on_speed(plan: InputPlan, seconds: float) -> str:
+def _advice_on_speed(plan: InputPlan, took: str) -> str:
     longest = max(plan.guessed_dims, key=plan.dims.__getitem__)
     smaller = max(plan.dims[longest] // SUGGESTED_SHRINKAGE, 1)
     settings = [spec.line("fill = 1") for spec in plan.guessed if plan.recipes[spec.name] == POSITIVE]
     also = f" Values were guessed too, and may set how much work is done:  {settings[0]}." if settings else ""
+    flag, line = shlex.quote(f"{longest}={smaller}"), f"dims = {{ {toml_key(longest)} = {smaller} }}"
     return (
-        f"A trial of guessed inputs ({_guessed_sizes(plan)}) took over {seconds:g} s for one run. Choose the "
-        f"sizes yourself, with  --dim {shlex.quote(f'{longest}={smaller}')}  or  "
-        f"dims = {{ {toml_key(longest)} = {smaller} }}  in the suite; "
-        f"those that you choose may take longer.{also}"
+        f"One run on guessed inputs ({_guessed_sizes(plan)}) took {took}, and timing takes many. Choose the "
+        f"sizes yourself, with  --dim {flag}  or  {line}  in the suite; sizes that you set may be slow.{also}"
     )
 
 
