@@ -9,9 +9,11 @@ from ...probe.values import Value
 from ..core.errors import NotMeasured, suggest
 from ..models.graph import all_nodes, outline, subgraphs
 from ..models.prepared import ReadyBuild
-from ..runtimes.probes import Loaded, Probe, shared_probe
+from ..runtimes.probes import Loaded, shared_probe
 from ..runtimes.reasons import one_line, says_unsupported
 
+KERNEL_FAILURE = "Non-zero status code returned while running"
+"""How onnxruntime reports an error in a node for which it has found a kernel."""
 DISABLING_ENTRY = "disable_specified_optimizers"
 
 
@@ -21,10 +23,6 @@ class Observed:
     outputs: list[dict[str, Value]]
     """For each data set."""
     on_other_inputs: dict[str, Value] | None
-
-
-class _FailedRun(NotMeasured):
-    """The runtime took the model, and then raised an error on its inputs."""
 
 
 def observe(ready: ReadyBuild) -> Observed:
@@ -71,12 +69,7 @@ def _explained(ready: ReadyBuild, error: NotMeasured) -> NotMeasured:
         return NotMeasured(
             "invalid", f"The model breaks ONNX's own rules. Export it again. {one_line(breach)}"
         )
-    # These two find a kernel for each node as they load, where OpenCV waits for the first run.
-    if (
-        isinstance(error, _FailedRun)
-        and runtime in ("onnxruntime", "openvino")
-        and not says_unsupported(error.reason)
-    ):
+    if KERNEL_FAILURE in error.reason and not says_unsupported(error.reason):
         return NotMeasured("crashed", f"{runtime} loads the model, but fails on these inputs: {error.reason}")
     return NotMeasured(error.status, error.reason)
 
@@ -123,18 +116,11 @@ def _observe_twice_if_crashed(ready: ReadyBuild) -> Observed:
 
 
 def _observe(ready: ReadyBuild, *, optimise: bool = True) -> Observed:
-    with shared_probe(ready.environment, ready.prepared.workload.timing.timeout_seconds) as probe:
-        loaded = probe.load(ready.prepared.model.path, ready.target, optimise=optimise)
-        try:
-            return _run(ready, probe, loaded)
-        except NotMeasured as error:
-            raise _FailedRun(error.status, error.reason) from error
-
-
-def _run(ready: ReadyBuild, probe: Probe, loaded: Loaded) -> Observed:
     prepared, chunk_rows = ready.prepared, ready.prepared.workload.chunk_rows
-    # Other inputs go first, so that a runtime that keeps a stale result is caught.
-    other = probe.run(prepared.timed_inputs[1], chunk_rows) if prepared.timed_inputs[1:] else None
-    outputs = [probe.run(data_set.inputs, chunk_rows) for data_set in prepared.data_sets]
-    # Only a run shows whether the CPU's nodes did real work.
-    return Observed(replace(loaded, placement=probe.placement()), outputs, other)
+    with shared_probe(ready.environment, prepared.workload.timing.timeout_seconds) as probe:
+        loaded = probe.load(prepared.model.path, ready.target, optimise=optimise)
+        # Other inputs go first, so that a runtime that keeps a stale result is caught.
+        other = probe.run(prepared.timed_inputs[1], chunk_rows) if prepared.timed_inputs[1:] else None
+        outputs = [probe.run(data_set.inputs, chunk_rows) for data_set in prepared.data_sets]
+        # Only a run shows whether the CPU's nodes did real work.
+        return Observed(replace(loaded, placement=probe.placement()), outputs, other)
