@@ -4,6 +4,7 @@ import pytest
 
 from nightlap.engine.core.plugins import registered
 from support.command import nightlap
+from support.server import prefect_api  # noqa: F401
 from support.suites import QUICK_TIMING
 from support.webgpu import webgpu  # noqa: F401
 
