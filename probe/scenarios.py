@@ -27,9 +27,9 @@ class Model:
     heartbeat: Callable[[], None]
     """Call it at least once in each `timing.timeout_seconds`, or the process is taken to have hung."""
 
-    def caller(self) -> list[Call]:
-        """One run for each input set, warm, and for one thread's own use."""
-        adapter = self.adapter.caller()
+    def caller(self, number: int = 0) -> list[Call]:
+        """One run for each input set, warm, and for the use of one thread, by its number."""
+        adapter = self.adapter.caller() if number else self.adapter
         calls = [chunks.in_turn([adapter.bind(part) for part in parts]) for parts in self.inputs]
         calls[0]()
         self.heartbeat()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .. import vulkan
 from ..adapter import Adapter, Call, CallProfile, Refusal, Settings
@@ -24,6 +26,8 @@ def load(model: Path, settings: Settings) -> Adapter:
 
 
 class Session(Adapter):
+    _kept_on = ("cpu", 0)
+
     def __init__(self, model: Path, settings: Settings) -> None:
         self._session = open_session(model, settings)
         self._outputs = [output.name for output in self._session.get_outputs()]
@@ -38,6 +42,24 @@ class Session(Adapter):
 
     def bind(self, inputs: Mapping[str, Value]) -> Call:
         return self._bind_to(self._session, inputs)
+
+    def run_keeping(
+        self, inputs: Mapping[str, Value], read: Sequence[str], kept: Sequence[str]
+    ) -> dict[str, Value]:
+        if self._needs_ort_values:
+            return self.run(inputs)
+        binding = self._session.io_binding()
+        for name, value in inputs.items():
+            (binding.bind_cpu_input if isinstance(value, np.ndarray) else binding.bind_ortvalue_input)(
+                name, value
+            )
+        for name in read:
+            binding.bind_output(name)
+        for name in kept:
+            binding.bind_output(name, *self._kept_on)
+        self._session.run_with_iobinding(binding)
+        outputs = dict(zip([*read, *kept], binding.get_outputs(), strict=False))
+        return outputs | {name: outputs[name].numpy() for name in read}
 
     def profile(self) -> list[CallProfile]:
         return trace.call_profiles(trace.end_trace(self._session))
@@ -59,6 +81,8 @@ class DeviceSession(Session):
         self._nodes = placement.assigned_nodes(self._session)
         self._placed = {provider for provider, _ in self._nodes or ()} == {self._provider}
         self._mixed = self._proven = False
+        kind = "webgpu" if settings.device == "webgpu" else "cuda"
+        self._kept_on = (kind, int(settings.provider_options.get("device_id", 0)))
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         if not self._placed:
@@ -130,6 +154,13 @@ class ReplayedSession(DeviceSession):
 
     def caller(self) -> Adapter:
         raise Refusal("invalid", "A CUDA graph serves one thread. Remove callers, or the option for graphs.")
+
+    def run_keeping(
+        self, inputs: Mapping[str, Value], read: Sequence[str], kept: Sequence[str]
+    ) -> dict[str, Value]:
+        raise Refusal(
+            "invalid", "A CUDA graph has fixed shapes, and a cache grows. Remove the option for graphs."
+        )
 
     def _bind_to(self, session: Any, inputs: Mapping[str, Value]) -> partial[Any]:
         return partial(self._resident(inputs).from_host, inputs)

@@ -85,7 +85,7 @@ def test_two_builds_get_the_same_pattern_of_arrivals():
 def test_each_call_is_made_once_and_not_before_it_is_due(workers):
     started, due_ms = [], [0, 0, 0, 30, 60]
     model = SimpleNamespace(
-        caller=lambda: [lambda: started.append(time.perf_counter())], heartbeat=lambda: None
+        caller=lambda number: [lambda: started.append(time.perf_counter())], heartbeat=lambda: None
     )
     began = time.perf_counter()
     held_ms, called_ms = offer(model, due_ms, workers, first=0)

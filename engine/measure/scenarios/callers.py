@@ -65,7 +65,7 @@ def _alike(found: Any, expected: Any) -> bool:
 
 
 def throughputs(model: Model, callers: int, runs: int, min_seconds: float) -> Iterator[float]:
-    bound = [model.caller() for _ in range(callers)]
+    bound = [model.caller(number) for number in range(callers)]
     calls_per_second(bound, 1, 0, model.heartbeat)
     for _ in range(_TURNS):
         yield calls_per_second(bound, runs, min_seconds, model.heartbeat)

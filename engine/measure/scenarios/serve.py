@@ -105,7 +105,7 @@ def offer(model: Model, due_ms: list[float], workers: int, first: int) -> tuple[
 
     Returns how long each held its worker from that moment, and how much of that was inside the runtime.
     """
-    callers = [model.caller() for _ in range(workers)]
+    callers = [model.caller(number) for number in range(workers)]
     held_ms, called_ms = [0.0] * len(due_ms), [0.0] * len(due_ms)
     numbers, clock = count(), time.perf_counter
 
