@@ -1,9 +1,10 @@
 """A suite and its files as they were at a commit, in a folder of their own."""
 
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +21,8 @@ from ..suite.sources import Overrides, is_suite, suite_from_sources
 from ..suite.suite import Suite
 from .model_file import weight_files
 
+_STAGE = re.compile("(en|de)coder_")
+
 
 @contextmanager
 def snapshot_folder() -> Iterator[Path]:
@@ -34,6 +37,15 @@ def repository_of(source: str) -> Repository:
             "Commits are read from a clone, and this source is a URL. Give a suite or a model in git."
         )
     return Repository.around(_real_folder(source))
+
+
+def export_parts(model: Path, neighbours: Iterable[Path]) -> list[Path]:
+    """The neighbours that decoding reads with a model: its settings, and an export's other stages."""
+    names = {each.name: each for each in neighbours if each != model}
+    is_staged = "genai_config.json" in names or _STAGE.match(model.name)
+    stages = [name for name in names if is_staged and name.endswith(".onnx")]
+    wanted = stages if "genai_config.json" in names else filter(_STAGE.match, stages)
+    return [names[name] for name in sorted({*wanted, "config.json", "genai_config.json"} & names.keys())]
 
 
 class Snapshot:
@@ -141,12 +153,23 @@ class Snapshot:
         if names & self._changed or any(each.is_relative_to(name) for each in changed):
             return True
         # Reading a model for the names of its weight files is slow, so only if a neighbour has changed.
-        weights = _weights(self._top / name) if changed else []
-        return any(str(file.relative_to(self._top)) in self._changed for file in weights)
+        parts = [self._top / part.relative_to(self._root) for part in self._with_parts(self._root / name)]
+        files = [file for part in parts for file in (part, *_weights(part))] if changed else []
+        return any(str(file.relative_to(self._top)) in self._changed for file in files)
 
     def _take(self, copy: Path) -> None:
-        self._extract(self._tracked(copy))
-        self._extract({name for file in _weights(copy) for name in self._tracked(file.resolve())})
+        for part in self._with_parts(copy):
+            self._extract(self._tracked(part))
+            self._extract({name for file in _weights(part) for name in self._tracked(file.resolve())})
+
+    def _with_parts(self, copy: Path) -> list[Path]:
+        if copy.suffix.lower() != ".onnx" or not copy.is_relative_to(self._root):
+            return [copy]
+        folder = str(copy.relative_to(self._root)).rpartition("/")[0]
+        neighbours = (self._root / name for name in self._modes if name.rpartition("/")[0] == folder)
+        # A copy of a hub's repository has its models in onnx/, and their settings above that.
+        above = [copy.parents[1] / "config.json"] if Path(folder).name == "onnx" else []
+        return [copy, *export_parts(copy, neighbours), *above]
 
     def _tracked(self, copy: Path) -> set[str]:
         """The files of the commit at or under this path, with those that their links lead to."""

@@ -6,6 +6,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+from nightlap.engine.models.snapshots import Snapshot, repository_of
+from nightlap.engine.suite.sources import Overrides
 from support.command import nightlap
 from support.models import dense
 
@@ -201,3 +203,17 @@ def test_the_documented_workflow_gates_a_merge_in_a_clone_two_commits_deep(proje
     result = nightlap(*re.search(r"run: nightlap (.*) \|", page)[1].split())
     assert result.code == 1
     assert re.search("MARKER: (.*)", page)[1] in result.out.splitlines()
+
+
+def test_an_export_s_other_parts_come_from_the_base_too_and_a_change_in_one_is_seen(clone, tmp_path):
+    for name in ("decoder_model", "encoder_model", "other"):
+        dense(Path(f"t5/{name}.onnx"))
+    Path("t5/config.json").write_text("{}")
+    Path("suite.toml").write_text(suite("decoder_model", folder="t5"))
+    commit = clone.commit()
+    dense(Path("t5/encoder_model.onnx"), layers=3)
+    former = Snapshot(repository_of("suite.toml"), commit, tmp_path / "copies").suite(
+        "suite.toml", Overrides()
+    )
+    beside = {path.name for path in Path(former.workloads[0].model).parent.iterdir()}
+    assert beside == {"config.json", "decoder_model.onnx", "encoder_model.onnx"}

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 from ...core.errors import NotMeasured, UserError
 from ...core.text import redact
+from ...models.model_file import file_sha256
 from ...models.prepare import prepare
 from ...models.prepared import Prepared, ReadyBuild
+from ...models.snapshots import export_parts
 from ...runtimes.environments.resolve import resolve_environment
 from ...suite.suite import Series
 from .compare import Comparison, Entrant, Terms, compare_prepared, enter, on_same_inputs
@@ -111,8 +113,10 @@ def _plan(
 
 
 def _checks(prepared: Prepared) -> object:
-    """What an unchanged build could newly fail."""
-    return [each.expected for each in prepared.data_sets], prepared.workload.tolerance
+    """What the build's id leaves out, and could make an unchanged build fail or slow down."""
+    model = prepared.model.path
+    parts = [file_sha256(part) for part in export_parts(model, model.parent.iterdir())]
+    return [each.expected for each in prepared.data_sets], prepared.workload.tolerance, parts
 
 
 def _validated(series: Series, terms: Terms) -> Entrant:
