@@ -51,11 +51,13 @@ def load_detector(name):
     return lambda values: [change.index for change in find_changes(values) if change.ratio > 1]
 
 
-def real_stretches(path):
+def real_stretches(path, agents=()):
     by_series = {}
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt") as file:
         for row in csv.DictReader(file):
-            by_series.setdefault((row["agent"], row["target"], row["workload"]), []).append(row["median_ms"])
+            if not agents or row["agent"] in agents:
+                key = row["agent"], row["target"], row["workload"]
+                by_series.setdefault(key, []).append(row["median_ms"])
     for texts in by_series.values():
         for stretch in np.array(texts[: len(texts) - len(texts) % NIGHTS], float).reshape(-1, NIGHTS):
             levels = [np.median(stretch[start : start + 15]) for start in range(NIGHTS - 14)]

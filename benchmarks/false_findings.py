@@ -15,6 +15,7 @@ import tempfile
 import time
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from noise import quiet_series
@@ -22,6 +23,7 @@ from noise import quiet_series
 from nightlap.cli.main import run_command
 from nightlap.engine.core.home import Home
 from nightlap.engine.core.records.base import utc_now
+from nightlap.warehouse.findings import review
 from nightlap.warehouse.findings.detect import detect
 from nightlap.warehouse.ingest.append import append
 from nightlap.warehouse.storage.writer import writing
@@ -50,13 +52,22 @@ def import_nights(home, series, dates, nights):
             raise SystemExit(status)
 
 
-def replay(home, series, args):
-    """For each finding that opened, its workload and the night; and the slowest check's CPU seconds."""
-    total = args.history + args.nights
+def replay(series, history):
+    """For each finding that opened, its workload and the night; and the slowest check's CPU seconds.
+
+    The first `history` nights are imported at once, and the others one by one.
+    """
+    # The nights are all imported today, and a finding that seems old at its import would not be counted.
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(review, "OLD_AT_IMPORT", timedelta.max):
+        return replay_in(Home(Path(folder) / "home"), series, history)
+
+
+def replay_in(home, series, history):
+    total = len(next(iter(series.values())))
     dates = [(utc_now() - timedelta(days=total - night)).date() for night in range(total)]
-    import_nights(home, series, dates, range(args.history))
+    import_nights(home, series, dates, range(history))
     opened, slowest = {}, 0.0
-    for night in range(args.history, total):
+    for night in range(history, total):
         import_nights(home, series, dates, [night])
         with writing(home) as warehouse:
             append(warehouse)
@@ -75,8 +86,7 @@ def main():
         parser.add_argument(flag, type=int, default=default)
     args = parser.parse_args()
     step_night = args.history + args.nights // 3
-    with tempfile.TemporaryDirectory() as folder:
-        opened, slowest = replay(Home(Path(folder) / "home"), make_series(args, step_night), args)
+    opened, slowest = replay(make_series(args, step_night), args.history)
     figures = {
         "false_findings": sum(workload.startswith("quiet") for workload, _ in opened),
         "steps": STEPPED_SERIES,

@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..core.errors import UserError, suggest
+from ..core.records.run import HISTORY_CHANGE
 
 LARGEST_REL_L2 = 0.3
 """No tolerance that nightlap fits to a quantised model goes beyond this relative L2 error."""
@@ -56,7 +57,7 @@ class Deadlines(Table):
 class Detection(Table):
     min_change: float = Field(0.02, gt=0, lt=1)
     """The smallest change that a race reports."""
-    history_change: float = Field(0.05, gt=0, lt=1)
+    history_change: float = Field(HISTORY_CHANGE, gt=0, lt=1)
     """The smallest shift in history that opens a finding."""
     race_seconds: float | None = Field(None, gt=0, le=86_400)
     """The time limit of one race. Without it, the limit follows what the model costs to start and run."""

@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from nightlap.engine.core.records.base import utc_now
@@ -27,6 +29,7 @@ def test_a_step_is_suspected_on_its_third_night_and_opens_on_its_fifth_under_one
 
 @pytest.mark.slow
 def test_a_shift_under_the_threshold_is_suspected_for_thirty_nights_and_then_accepted(timeline):
+    timeline.limits = {"threshold": 0.05}
     (small,) = timeline.hold(60).hold(30, 10.35).check()
     assert (small.state, small.since) == ("suspected", night(60))
     for _ in range(2):
@@ -40,6 +43,7 @@ def test_a_shift_under_the_threshold_is_suspected_for_thirty_nights_and_then_acc
 
 @pytest.mark.slow
 def test_a_drift_that_was_too_slow_to_open_opens_once_it_is_large(timeline):
+    timeline.limits = {"threshold": 0.05}
     timeline.hold(60)
     for median_ms in [10 + 0.01 * number for number in range(40)] + [10.4] * 25:
         timeline.hold(1, median_ms, noise=0.002)
@@ -217,3 +221,73 @@ def test_a_fault_that_began_in_old_imported_history_is_open_once_nightlap_measur
     assert nightlap("import", tmp_path / "old.csv").code == 0
     assert summary(timeline.check()) == [("wrong_output", "unknown", "accepted")]
     assert summary(timeline.hold(1, status="mismatch").check()) == [("wrong_output", "unknown", "open")]
+
+
+def test_a_clear_step_of_three_percent_opens_at_the_defaults(timeline):
+    assert summary(timeline.hold(40).hold(5, 10.3).check()) == [("regression", "machine", "open")]
+
+
+def imported(timeline, tmp_path, values, **columns):
+    """The findings of a series that ended yesterday, oldest first."""
+    days = [f"{utc_now() - timedelta(days=len(values) - number):%Y-%m-%d}" for number in range(len(values))]
+    table = {"measured_at": days, "workload": "net", "target": "ort", "agent": "ci", "median_ms": values}
+    pd.DataFrame(table | columns).to_csv(tmp_path / "history.csv", index=False)
+    assert nightlap("import", tmp_path / "history.csv").code == 0
+    return sorted(timeline.check(hours_later=24 * 3650), key=lambda finding: finding.since)
+
+
+def test_steps_under_the_threshold_add_up_until_they_open(timeline):
+    timeline.limits = {"threshold": 0.1}
+    timeline.hold(30).hold(12, 10.35).hold(12, 10.35**2 / 10)
+    assert [finding.state for finding in timeline.check()] == ["suspected"] * 2
+    (opened,) = [f for f in timeline.hold(5, 10.35**3 / 100).check() if f.state == "open"]
+    assert (opened.before, opened.ratio) == pytest.approx((10, 1.035**3), rel=0.01)
+    assert f"the sum of 3 steps since {night(30):%Y-%m-%d}" in opened.detail
+
+
+def test_steps_add_up_from_the_last_level_that_a_person_accepted(timeline, home):
+    timeline.limits = {"threshold": 0.05}
+    (first,) = timeline.hold(30).hold(12, 10.35).check()
+    decide(home, [first.id], "accepted", None)
+    assert [finding.state for finding in timeline.hold(12, 10.7).check()] == ["suspected", "accepted"]
+
+
+def test_a_step_that_was_taken_back_is_not_added_to_the_next(timeline):
+    timeline.limits = {"threshold": 0.05}
+    findings = timeline.hold(30).hold(12, 10.35).hold(12, 10).hold(12, 10.35).check()
+    assert [finding.state for finding in findings] == ["suspected", "recovered"]
+
+
+def test_memory_that_creeps_up_in_steps_under_its_floor_opens(timeline):
+    for nights, peak_mb in ((20, 200), (10, 213), (10, 227)):
+        timeline.hold(nights, statistics=statistics(peak_memory_mb=peak_mb))
+    (finding,) = timeline.check()
+    assert (finding.metric, finding.state) == ("peak_memory_mb", "open")
+    assert (finding.before, finding.after) == pytest.approx((200, 227))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        (9, 10, "suspected"),
+        (0.21, 0.22, "suspected"),
+        (120, 130, "suspected"),
+        (9, 11, "open"),
+        (100, 200, "open"),
+    ],
+)
+def test_one_unit_of_rounding_opens_nothing(timeline, tmp_path, old, new, state):
+    assert [finding.state for finding in imported(timeline, tmp_path, [old] * 20 + [new] * 8)] == [state]
+
+
+@pytest.mark.parametrize(("on_a", "on_b", "on_c"), [(1, 1, 1), (1.12, 1.12, 1.12), (1, 1.2, 1)])
+def test_a_step_is_found_at_its_size_where_processors_take_turns(timeline, tmp_path, on_a, on_b, on_c):
+    random = np.random.default_rng(1)
+    processors = random.integers(3, size=120)
+    values = np.array([10, 12.7, 8.1])[processors] * np.exp(random.normal(0, 0.01, 120))
+    values[96:] *= np.array([on_a, on_b, on_c])[processors[96:]]
+    findings = imported(timeline, tmp_path, values, processor=[f"CPU {n}" for n in processors])
+    assert [(f.state, f.ratio) for f in findings] == [("open", pytest.approx(on_b, abs=0.02))] * (on_b > 1)
+    assert all(
+        ("it shows on CPU 1" in f.detail) == (on_a != on_b) and " to CPU" not in f.detail for f in findings
+    )

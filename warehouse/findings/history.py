@@ -1,5 +1,6 @@
 """Findings from history: who is to blame for a shift that no race found."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -30,14 +31,14 @@ class _Blame:
 def evidence_ids(series: SeriesHistory, shift: Shift) -> list[str]:
     """The measurements whose context `history_finding` needs."""
     first = _first_night(series, shift)
-    return [series.nights.id(night) for night in (shift.left, first - 1, first, shift.reached)]
+    nights = shift.left, first - 1, first, shift.reached, shift.change.index
+    return [series.nights.id(night) for night in nights]
 
 
 def history_finding(
     series: SeriesHistory, shift: Shift, contexts: dict[str, Context], series_count: int, now: datetime
 ) -> Finding:
     blame, change = _blame(series, shift, contexts), shift.change
-    is_large = abs(shift.size) >= shift.scale.threshold
     kind = shift.scale.kind(shift.size)
     return series.finding(
         series.nights,
@@ -46,7 +47,7 @@ def history_finding(
         kind,
         blame.cause,
         now,
-        state="open" if is_large and shift.is_sure(series_count) else "suspected",
+        state="open" if shift.opens(series_count) else "suspected",
         evidence="history",
         definition=shift.scale.metric,
         ratio=shift.after / shift.before if shift.before else None,
@@ -54,7 +55,7 @@ def history_finding(
         after=shift.after,
         differences=blame.differences,
         gradual=change.kind == "drift",
-        detail="; ".join(blame.reasons),
+        detail="; ".join([*_qualifiers(series, shift, contexts), *blame.reasons]),
         command=blame.command if kind == "regression" else None,
     )
 
@@ -68,13 +69,29 @@ def is_echo(series: SeriesHistory, shift: Shift, races: list[Raced], contexts: d
         for raced in races
         if raced.metric == shift.metric and abs(raced.night - shift.change.index) <= shift.slack_nights
     ]
-    if not near or machine_changes(
-        contexts[series.nights.id(shift.left)], contexts[series.nights.id(shift.reached)]
-    ):
+    if not near or _machine_changes(series, shift, contexts):
         return False
     return shift.scale.sign * shift.size < max(
         _MIN_REMAINDER, *(_MIN_REMAINDER_OVER_RACE * abs(raced.shift) for raced in near)
     )
+
+
+def _qualifiers(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) -> Iterator[str]:
+    if shift.earlier:
+        steps = sum(each.size * shift.size > 0 for each in (*shift.earlier, shift))
+        yield f"the sum of {steps} steps since {series.nights.moment(shift.earlier[0].change.index):%Y-%m-%d}"
+    if shift.is_rounding:
+        yield "the values were rounded, and moved by one unit of their last digit"
+    if shift.one_processor:
+        first = contexts[series.nights.id(shift.change.index)].row
+        yield f"it shows on {first['device_name'] or first['processor']}"
+
+
+def _machine_changes(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) -> list[str]:
+    """Where processors take turns, two nights' machines differ whether or not anything changed."""
+    left, reached = (contexts[series.nights.id(night)] for night in (shift.left, shift.reached))
+    takes_turns = series.trends[shift.metric].levelled and left.row["processor"] != reached.row["processor"]
+    return [] if takes_turns else machine_changes(left, reached)
 
 
 def _switches(series: SeriesHistory, shift: Shift) -> list[int]:
@@ -91,10 +108,11 @@ def _first_night(series: SeriesHistory, shift: Shift) -> int:
 
 
 def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) -> _Blame:
-    left, last, first, reached = (contexts[id_] for id_ in evidence_ids(series, shift))
+    left, last, first, reached, _ = (contexts[id_] for id_ in evidence_ids(series, shift))
     old, new = (last, first) if shift.change.kind == "step" else (left, reached)
     old_build, new_build = old.build, new.build
-    machine = machine_changes(left, reached) + load_changes(series.nights, shift.left + 1, shift.reached)
+    replaced = _machine_changes(series, shift, contexts)
+    machine = replaced + load_changes(series.nights, shift.left + 1, shift.reached)
     if old_build is None or new_build is None:
         return _Blame("unknown", imported_changes(old, new) + machine)
     changes = "; ".join(build_changes(old_build, new_build).values())
@@ -106,7 +124,7 @@ def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) ->
     if all(race and verdict_of(race, shift.metric) in ("same", "worse", "better") for race in races):
         return _Blame("machine", [*machine, f"a race showed that it isn't the new build ({changes})"])
     notes = [f"not raced: {race['note']}" for race in races if race and race["note"] and not race["verdict"]]
-    cause = "unknown" if machine_changes(left, reached) else only_cause(old_build, new_build)
+    cause = "unknown" if replaced else only_cause(old_build, new_build)
     command = bisect_command(series, old_build, new_build) or profile_command(series, new_build)
     return _Blame(cause, [changes, *machine, *notes[-1:]], command, differences(old_build, new_build))
 

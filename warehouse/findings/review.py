@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Self
 
 from .answers import answer_findings
@@ -11,11 +12,11 @@ from .context import Context
 from .failures import Failure, failure_finding, find_failures
 from .finding import Finding
 from .history import evidence_ids, history_finding, is_echo
-from .matching import Matcher
+from .matching import MATCH_NIGHTS, Matcher
 from .races import Raced, builds_as_good, decisive_races, race_finding, undecided_races
 from .recovery import build_returned, level_returned, recover
 from .series import SeriesHistory
-from .shifts import Shift, beyond, find_shifts
+from .shifts import Shift, added_up, beyond, find_shifts
 from .staleness import stale_finding
 from .store import Triage
 
@@ -97,6 +98,7 @@ class Review:
         series = signs.series
         raced = [(matcher.claim(race_finding(series, raced, self.now)), raced) for raced in signs.races]
         shifts = [shift for shift in signs.shifts if not is_echo(series, shift, signs.races, self.contexts)]
+        shifts = list(added_up(series, shifts, partial(self._was_judged, series), self.series_count))
         changes = [finding for finding, _ in raced]
         changes += [finding for shift in shifts for finding in self._shift_findings(series, shift, matcher)]
         normal = {finding.id for finding in changes if self._is_accepted(finding)}
@@ -179,6 +181,15 @@ class Review:
         ):
             return finding.but(state="accepted", note=_OLD_NOTE)
         return finding
+
+    def _was_judged(self, series: SeriesHistory, shift: Shift) -> bool:
+        """Whether a person accepted or dismissed this step."""
+        return any(
+            (each.finding.series, each.finding.metric, each.finding.evidence)
+            == (series.key, shift.metric, "history")
+            and abs(series.nights.position(each.finding.since) - shift.change.index) <= MATCH_NIGHTS
+            for each in self.triage.values()
+        )
 
     def _is_accepted(self, finding: Finding) -> bool:
         triage = self.triage.get(finding.id)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ...engine.core.records.build import Cause
 from ...engine.core.records.metrics import STATISTICS, Metric
-from ...engine.core.records.run import Run
+from ...engine.core.records.run import HISTORY_CHANGE
+from ...engine.stats.levelling import group_offsets
 from ...engine.stats.noise import Floats, median
 from ..storage.connection import Row, fetch_rows
 from .finding import Finding, Kind, SeriesKey, finding_id
@@ -29,6 +30,7 @@ _SIZES = (
 _ROWS = f"""
     SELECT measurement_id, measured_at::TIMESTAMP AS measured_at, coalesce(build_id, '') AS build_id,
         status IN ('ok', 'unvalidated') AS timed, status = 'mismatch' AS wrong, imported,
+        hash(processor, device_name) AS processor,
         {", ".join(f"if({name} > 0, {name}, 'NaN'::DOUBLE) AS {name}" for name in _WATCHED)},
         {", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in _LOADS)}
     FROM measurements WHERE {_COUNTED} ORDER BY workload, target, agent, measured_at, measurement_id
@@ -121,6 +123,8 @@ class Trend:
     scale: Scale
     values: Floats
     """In the metric's unit, and NaN where a night lacks it."""
+    levelled: bool = False
+    """Whether processors took turns, so that each night's value was brought to the first one's scale."""
 
 
 @dataclass(frozen=True)
@@ -203,8 +207,7 @@ def _limit(expected: list[Row], name: str) -> float | None:
 
 
 def _threshold(expected: list[Row]) -> float:
-    default: float = Run.model_fields["history_change"].default
-    return _limit(expected, "threshold") or _limit(expected, "history_change") or default
+    return _limit(expected, "threshold") or _limit(expected, "history_change") or HISTORY_CHANGE
 
 
 def _nights(attempts: Rows, readings: list[Row], threshold: float) -> tuple[Rows, dict[str, Trend]]:
@@ -218,12 +221,21 @@ def _nights(attempts: Rows, readings: list[Row], threshold: float) -> tuple[Rows
     is_first = np.ones(len(timed), bool)
     is_first[1:] = (dates[1:] != dates[:-1]) | (builds[1:] != builds[:-1])
     bounds = np.append(np.flatnonzero(is_first), len(timed))
-    trends = {}
+    nights, trends = timed if is_first.all() else timed.take(is_first), {}
     for name, (metric, values) in metrics.items():
-        nightly = _by_night(values[counted], bounds)
+        own, levelled = _levelled(metric, values[counted], timed["processor"])
+        nightly = _by_night(own, bounds)
         if metric.watched and np.isfinite(nightly).any():
-            trends[name] = Trend(Scale.fitted(metric, nightly, threshold), nightly)
-    return timed if is_first.all() else timed.take(is_first), trends
+            trends[name] = Trend(Scale.fitted(metric, nightly, threshold), nightly, levelled)
+    return nights, trends
+
+
+def _levelled(metric: Metric, values: Floats, processors: NDArray[np.uint64]) -> tuple[Floats, bool]:
+    """Hosted CI gives each night whichever processor is free, which would otherwise pass for noise."""
+    if metric.compare != "ratio" or (processors == processors[:1]).all() or (values <= 0).any():
+        return values, False
+    offsets = group_offsets(np.log(values), processors)
+    return values / np.exp(offsets), bool(offsets.any())
 
 
 def _metrics(attempts: Rows, readings: list[Row]) -> dict[str, tuple[Metric, Floats]]:

@@ -1,13 +1,15 @@
 """The shifts in a series' history that its races don't account for, and how sure each one is."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...engine.core.records.metrics import LATENCY, PEAK_MEMORY, STATISTICS
 from ...engine.stats.changes import Change, find_changes
+from ...engine.stats.levelling import resolution
 from ...engine.stats.noise import Floats
 from .races import Raced, race_index
 from .scales import Scale
@@ -29,6 +31,8 @@ _NEWS_SHARE = 0.75
 _MEAN_NIGHTS = 30
 _MEAN_SHARE = 0.6
 _MAX_SLACK_NIGHTS = 5
+# A fitted level is a little off the rounded values that it was fitted to.
+_ONE_UNIT = 1.5
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,12 @@ class Shift:
     held_nights: int
     slack_nights: int
     """How far off its first night may be, given the noise."""
+    is_rounding: bool = False
+    """Whether imported values moved by one unit of their last digit, which any small change can cause."""
+    one_processor: bool = False
+    """Whether it shows on only one of the processors that take turns."""
+    earlier: tuple["Shift", ...] = ()
+    """Steps before it that neither opened nor were judged by anyone. `before` is the level that they left."""
 
     @property
     def metric(self) -> str:
@@ -56,6 +66,10 @@ class Shift:
     def size(self) -> float:
         """How far it rose on the metric's scale."""
         return math.log(self.change.ratio)
+
+    @property
+    def total(self) -> float:
+        return self.size + sum(each.size for each in self.earlier)
 
     @property
     def reached(self) -> int:
@@ -68,6 +82,10 @@ class Shift:
         """A night that is sure to be at the old level."""
         return max(self.change.index - self.slack_nights - 1, 0)
 
+    def opens(self, series_count: int) -> bool:
+        is_large = abs(self.total) >= self.scale.threshold and not self.is_rounding
+        return is_large and self.is_sure(series_count)
+
     def is_sure(self, series_count: int) -> bool:
         if self.held_nights < HOLD_NIGHTS or not self._moves_the_mean():
             return False
@@ -77,7 +95,8 @@ class Shift:
             + EVIDENCE_PER_LOG_NIGHTS * math.log(self.held_nights / HOLD_NIGHTS)
             + EVIDENCE_PER_LOG_IMBALANCE * math.log1p(self.held_nights / self.change.index)
         )
-        return self.change.evidence >= needed
+        steps = (self, *(each for each in self.earlier if each.size * self.size > 0))
+        return sum(each.change.evidence for each in steps) >= needed
 
     def _moves_the_mean(self) -> bool:
         """With two modes, a run of luck can swap the commoner one. That barely moves the mean."""
@@ -92,14 +111,35 @@ class Shift:
 
 
 def find_shifts(series: SeriesHistory, races: list[Raced]) -> list[Shift]:
-    """Latency's shifts however small, which may be suspected, and those of other metrics that are news."""
+    """Every shift of each metric that may have news, however small, oldest first."""
     shifts: list[Shift] = []
     for name, trend in series.trends.items():
-        if name == LATENCY.name:
-            shifts += _shifts(series, trend, races)
-        elif _may_have_news(series, trend):
-            shifts += [shift for shift in _shifts(series, trend, races) if _is_news(series, shift)]
+        if name == LATENCY.name or _may_have_news(series, trend):
+            shifts += _on_any_processor(series, trend, races)
     return shifts
+
+
+def added_up(
+    series: SeriesHistory, shifts: list[Shift], judged: Callable[[Shift], bool], series_count: int
+) -> Iterator[Shift]:
+    """Latency's shifts, which may be suspected, and those of other metrics that are news.
+
+    A step for the worse that stays unopened is carried into the next, until one opens or is `judged`.
+    """
+    carried: dict[str, tuple[Shift, ...]] = defaultdict(tuple)
+    for own in shifts:
+        earlier, sign, shift = carried[own.metric], own.scale.sign, own
+        if earlier and sign * own.size > 0 and not own.opens(series_count) and not own.one_processor:
+            gone = sum(each.size for each in earlier)
+            start = own.scale.value(float(own.scale.positive(np.array([own.before]), np.zeros(1))[0]), -gone)
+            shift = replace(own, earlier=earlier, before=start, is_rounding=False)
+        is_listed = own.metric == LATENCY.name or _is_news(series, shift)
+        if is_listed:
+            yield shift
+        is_raised = is_listed and sign * own.size > 0 and shift.opens(series_count)
+        is_regained = sign * sum(each.size for each in (*earlier, own)) <= 0
+        if not own.one_processor:
+            carried[own.metric] = () if is_raised or is_regained or judged(own) else (*earlier, own)
 
 
 def beyond(shift: Shift, level: float, series: SeriesHistory) -> Shift | None:
@@ -114,7 +154,23 @@ def beyond(shift: Shift, level: float, series: SeriesHistory) -> Shift | None:
     past = int(np.count_nonzero((nights - level) * shift.size > 0))
     ratio = math.exp(min(rest, shift.size, key=abs))
     rest_of_it = replace(change, index=shift.end - max(past, 1), ratio=ratio, before=change.after / ratio)
-    return replace(shift, change=rest_of_it, before=level, held_nights=past)
+    return replace(shift, change=rest_of_it, before=level, held_nights=past, earlier=())
+
+
+def _on_any_processor(series: SeriesHistory, trend: Trend, races: list[Raced]) -> list[Shift]:
+    """Where processors take turns, a new kernel may slow one of them only, so each is searched too."""
+    shifts = list(_shifts(series, trend, races))
+    processors = series.nights["processor"]
+    for processor in np.unique(processors) if trend.levelled else ():
+        alone = replace(trend, values=np.where(processors == processor, trend.values, np.nan))
+        for own in _shifts(series, alone, races):
+            near = [each for each in shifts if abs(each.change.index - own.change.index) <= _MEAN_NIGHTS / 2]
+            if not any(
+                each.size / own.size >= _MEAN_SHARE and each.is_sure(1) for each in near
+            ) and own.is_sure(1):
+                shifts = [each for each in shifts if not any(each is other for other in near)]
+                shifts.append(replace(own, one_processor=True))
+    return sorted(shifts, key=lambda shift: shift.change.index)
 
 
 def _shifts(series: SeriesHistory, trend: Trend, races: list[Raced]) -> Iterator[Shift]:
@@ -130,7 +186,9 @@ def _shifts(series: SeriesHistory, trend: Trend, races: list[Raced]) -> Iterator
         offset = float(raced[change.index - 1])
         before, after = (scale.value(level, plus=offset) for level in (change.before, change.after))
         held = _held_nights(series, values, change, turn)
-        yield Shift(scale, change, values, before, after, start, end, held, _slack_nights(values, change))
+        unit = resolution(trend.values[start:end]) if series.nights["imported"][start:end].all() else 0
+        slack, is_rounding = _slack_nights(values, change), abs(after - before) < _ONE_UNIT * unit
+        yield Shift(scale, change, values, before, after, start, end, held, slack, is_rounding)
 
 
 def _held_nights(series: SeriesHistory, values: Floats, change: Change, end: int) -> int:
@@ -165,7 +223,8 @@ def _is_news(series: SeriesHistory, shift: Shift) -> bool:
     if apart is None:
         return True
     start = change.index if change.kind == "step" else max(shift.end - _LEVEL_NIGHTS, change.index)
-    old = typical(apart[max(change.index - _LEVEL_NIGHTS, 0) : change.index])
+    first = (*shift.earlier, shift)[0].change.index
+    old = typical(apart[max(first - _LEVEL_NIGHTS, 0) : first])
     new = typical(apart[start : min(start + _LEVEL_NIGHTS, shift.end)])
     if old is None or new is None:
         return True

@@ -6,6 +6,9 @@ from pydantic import AwareDatetime, Field
 
 from .base import Record, new_id, utc_now
 
+HISTORY_CHANGE = 0.025
+"""Just above what quiet machines wander by, so that a step of 3% reaches it despite its error."""
+
 
 class ExpectedSeries(Record):
     workload: str
@@ -36,5 +39,5 @@ class Run(Record):
     cron: str | None = None
     """When the series are due. Without it they are never stale."""
     timezone: str = "UTC"
-    history_change: float = 0.05
+    history_change: float = HISTORY_CHANGE
     nightlap_version: str
