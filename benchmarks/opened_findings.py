@@ -2,8 +2,8 @@
 
     python benchmarks/opened_findings.py [--history FILE.csv.gz [--agent NAME]...] [--series 200] [--seed 0]
 
-Quiet series of 100 nights are imported into a warehouse and checked, as a user's would be. With --history they
-are stretches of real series, as in detector.py; else they are made up, with normal noise of 0.5 to 2%.
+Quiet series of 100 nights are imported into a warehouse and checked, as a user would. With --history,
+they are stretches of real series, as in detector.py; else they are made up, with normal noise of 0.5 to 2%.
 
 false findings  those that open in nights 51 to 100, in either direction, per 1,000 nights
 steps           of steps of 3, 5, 10 and 25% on night 71, those that are open on their fifth night

@@ -6,8 +6,8 @@ from pydantic import AwareDatetime, Field
 
 from .base import Record, new_id, utc_now
 
-HISTORY_CHANGE = 0.025
-"""Just above what quiet machines wander by, so that a step of 3% reaches it despite its error."""
+HISTORY_CHANGE = 0.024
+"""The least that the detector reports, so that by default a shift opens on its evidence alone."""
 
 
 class ExpectedSeries(Record):
