@@ -13,7 +13,7 @@ from ...probe.values import Value, read_values, write_values
 from ..core.errors import NotMeasured
 from ..models.dtypes import describe, is_float
 from ..models.graph import fed_inputs, names_read
-from ..models.model_file import describe_model
+from ..models.model_file import describe_model, parse_model
 from ..models.prepared import DataSet, Prepared, ReadyBuild
 from ..runtimes.probes import shared_probe
 from ..stats.bisection import minimise
@@ -64,7 +64,8 @@ class Recording:
             raise NotMeasured("unsupported", "A model of over 2 GB can't be cut down.")
         copy_weights(model, folder)
         self._values = read_values(inputs) | outputs_of(sound, exposed(model, folder), inputs)
-        self._model = onnx.load(model.path, format="protobuf")
+        self._model = parse_model(model.path)
+        onnx.load_external_data_for_model(self._model, str(model.path.parent))
         graph = self._model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._constant = set(self._weights)
