@@ -4,8 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = """peers bias quality night detector races releases node_cases false_findings opened_findings warehouse
-dashboard"""
+NAMES = """peers bias quality night detector races releases node_cases false_findings opened_findings
+warehouse dashboard"""
 
 
 def main():
