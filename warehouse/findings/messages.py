@@ -19,6 +19,7 @@ _IDIOMS = {
     "load_ms": (("loads", "loaded", "has drifted to load", "may load"), "{} slower", "{} faster"),
     "peak_memory_mb": (("uses", "used", "has drifted to use", "may use"), "{} more memory", "{} less memory"),
 }
+_SOURCES = {"race": "Raced", "answers": "On the same examples", "history": "From history"}
 _USUAL_AGENTS = ("cpu", "gpu")
 
 
@@ -51,7 +52,7 @@ def next_step(finding: Finding) -> str:
     """A command that tells more about the finding or, where there is no more to learn, settles it."""
     if finding.command and finding.is_active:
         return finding.command
-    if finding.state == "open" and finding.kind == "improvement":
+    if finding.state == "open" and finding.kind in ("improvement", "answers_changed"):
         return f"nightlap findings accept {finding.group or finding.id}"
     if finding.is_active and (finding.cause == "machine" or finding.kind == "stale"):
         return "nightlap doctor"
@@ -70,8 +71,8 @@ def evidence_line(finding: Finding) -> str:
     """The cause and the numbers behind the sentence."""
     parts = [f"Cause: {finding.cause}."]
     metric, before, after = finding.scale.metric, finding.before, finding.after
-    if before is not None and after is not None and finding.evidence in ("race", "history"):
-        source = "Raced" if finding.evidence == "race" else "From history"
+    if before is not None and after is not None and finding.evidence in _SOURCES:
+        source = _SOURCES[finding.evidence]
         if finding.scale.by_difference:
             size, form = f"{after - before:+.3g}", "+.3g"
         else:

@@ -93,13 +93,14 @@ def _invalid(reason: str) -> NotMeasured:
 
 @contextmanager
 def _reading(path: Path, *more: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, *more)
     try:
         yield
     except OSError as error:
         if error.errno in DISK_FULL:
             raise
         raise _invalid(f"Can't read the data {path}: {error.strerror or error}.") from error
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, *more) as error:
+    except damage as error:
         raise _invalid(f"The data {path} is truncated or damaged. Save or copy it again.") from error
 
 

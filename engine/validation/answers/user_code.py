@@ -20,7 +20,9 @@ def load_function(file: Path, name: str) -> Callable[..., Any]:
     sys.modules[module.__name__] = module
     with calling(file, name):
         exec(compile(source, file, "exec"), vars(module))
-    functions = {key: value for key, value in vars(module).items() if callable(value)}
+    functions: dict[str, Callable[..., Any]] = {
+        key: value for key, value in vars(module).items() if callable(value)
+    }
     if name not in functions:
         raise NotMeasured("invalid", f'{file} has no function "{name}". {suggest(name, functions)}')
     return functions[name]
