@@ -217,7 +217,8 @@ def test_answers_follow_a_rename_and_old_ones_are_let_go(nights, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_night_fails_the_gate_and_shows_the_change_everywhere(prefect_api, tmp_path, monkeypatch, home):
+def test_a_night_fails_the_gate_and_shows_the_change_everywhere(prefect_api, webhook, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIGHTLAP_ALERT_URLS", webhook.url)
     monkeypatch.chdir(tmp_path)
     saved(tmp_path / "data.npz", **labelled())
     (tmp_path / "suite.toml").write_text(
@@ -232,6 +233,8 @@ def test_a_night_fails_the_gate_and_shows_the_change_everywhere(prefect_api, tmp
     classifier(tmp_path / "net.onnx", **PRUNED)
     night = nightlap("run", "suite.toml")
     assert (night.code, night.out.count("new build (model)")) == (1, 2)
+    alert = " ".join(message["message"] for message in webhook.messages)
+    assert all(words in alert for words in ("gives other answers", "lower accuracy", "middle")), alert
     checked = nightlap("check", "--json").json
     found = {f["metric"]: f for f in checked["findings"] if f["evidence"] == "answers"}
     assert {name: f["kind"] for name, f in found.items()} == {

@@ -125,8 +125,9 @@ def test_a_slower_model_loses_its_race_and_fails_that_night_only(prefect_api, tm
 
     slower = nightlap("run", suite, "--json")
 
-    [finding] = slower.json["findings"]
-    assert (slower.code, finding["kind"], finding["cause"]) == (1, "regression", "model")
+    found = {finding["metric"]: (finding["kind"], finding["cause"]) for finding in slower.json["findings"]}
+    assert (slower.code, found["median_ms"]) == (1, ("regression", "model"))
+    assert found["answers"] == ("answers_changed", "model")
     assert "slower than its baseline" in states(prefect_api)["nightly"].message
     assert nightlap("run", suite, "--json").json["measurements"][0]["baseline_race"] is None
     assert states(prefect_api)["nightly"].is_completed()
