@@ -170,7 +170,7 @@ def _print_entry(entry: Sequence["Finding"]) -> None:
         lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")
     if worst.note:
         lines.append(f"Note: {worst.note}")
-    if worst.state == "open":
+    if worst.state == "open" or (worst.undecided and worst.is_active):
         lines.append(f"Next: {next_step(worst)}")
     for line in lines:
         out.print(_INDENT + line, soft_wrap=True)

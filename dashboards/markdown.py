@@ -8,8 +8,8 @@ from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
 from ..warehouse.checks.verdict import Verdict
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.messages import evidence_line, next_step, sentence
-from .digest import companions, grouped, tally
+from ..warehouse.findings.groups import companions, grouped
+from ..warehouse.findings.messages import evidence_line, next_step, sentence, tally
 
 # With these limits a comment stays well within the 65,536 characters that GitHub takes.
 _MOST_GROUPS = 25

@@ -8,8 +8,8 @@ from textwrap import shorten
 from ..engine.core.text import redact
 from ..warehouse.checks.verdict import Concern
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.messages import evidence_line, next_step, sentence
-from .digest import companions, grouped, tally
+from ..warehouse.findings.groups import companions, grouped
+from ..warehouse.findings.messages import evidence_line, next_step, sentence, tally
 
 # As many paragraphs as fit on a laptop's screen. The rest are counted.
 MOST_GROUPS = 10

@@ -23,6 +23,10 @@ from .storage.schema.migrate import is_current, migrate, read_state
 from .storage.user_views import user_views_digest
 from .updates import refresh
 
+NOT_MIGRATED = (
+    "The warehouse is still as an earlier release left it, and is busy or read-only. "
+    "Run `nightlap check` as its owner."
+)
 VIEWS_QUERY = """
     SELECT view_name AS view, comment FROM duckdb_views() WHERE NOT internal AND schema_name = 'main'
     ORDER BY view_oid
@@ -82,6 +86,8 @@ def _open(home: Home) -> DuckDBPyConnection:
 def current_verdict(home: Home) -> Verdict:
     """The verdict on what is published and on file, as of now."""
     with reading(home) as db:
+        if not is_current(db, home.warehouse):
+            return Verdict(tone="warn", title="There is no verdict yet", summary=NOT_MIGRATED)
         return judge(db, home, load_findings(home), utc_now())
 
 

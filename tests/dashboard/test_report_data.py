@@ -1,4 +1,4 @@
-"""The file, and the facts that go into it."""
+"""The file, and the data that goes into it."""
 
 import json
 import os

@@ -155,6 +155,12 @@ def test_a_first_run_that_only_follows_latency_is_no_second_finding(timeline, fi
     assert sorted(finding.metric for finding in findings) == found
 
 
+def test_a_build_that_comes_back_after_a_race_that_other_metrics_decided_is_a_finding_again(timeline):
+    lost = raced(0.8, changed(LOAD_TIME, "worse", 50, 5000))
+    timeline.hold(1).hold(1, **lost).hold(1, **raced(1.25, old=NEW, new=OLD)).hold(1, **lost)
+    assert [f.state for f in timeline.check() if f.metric == "load_ms"] == ["open", "recovered"]
+
+
 UNDECIDED = {"verdict": "inconclusive", "low": 0.9, "high": 25.0}
 
 

@@ -13,7 +13,6 @@ from ..ingest.exclusions import clock_problems
 from ..storage.connection import connect
 from ..storage.quarantine import QuarantinedFile, list_quarantined
 from ..storage.writer import Warehouse, writing
-from .limits import read_limits
 from .results import Gate, save_gate
 from .verdict import Verdict, judge
 
@@ -54,6 +53,7 @@ def check_gate(warehouse: Warehouse, now: datetime | None = None) -> Gate:
     """Run the gate's checks on the warehouse as it stands, and store their results."""
     # Great Expectations takes seconds to import.
     from .evaluate import Validator, run_checks
+    from .expectations import read_limits
     from .user_checks import run_user_checks
 
     now = now or utc_now()

@@ -19,8 +19,7 @@ from great_expectations.expectations.expectation import Expectation
 from ...engine.runtimes.reasons import one_line
 from ..storage.connection import first_line
 from ..storage.writer import Warehouse
-from .expectations import Check, gate_checks
-from .limits import Limits
+from .expectations import Check, Limits, gate_checks
 from .nights import night_problems
 from .results import CheckResult, Outcome
 

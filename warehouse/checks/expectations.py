@@ -8,6 +8,7 @@ an order over nulls, so each check that needs a value also says that it isn't nu
 # mypy: disable-error-code="attr-defined"
 
 import json
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,10 +17,14 @@ from typing import Any, get_args
 
 import great_expectations.expectations as gxe
 from great_expectations.expectations.expectation import Expectation
+from pydantic import Field, ValidationError
 
+from ...engine.core.errors import suggest
+from ...engine.core.home import Home
 from ...engine.core.statuses import Status
+from ...engine.core.text import decode
+from ...engine.suite.settings import Table
 from ..storage.connection import literal, naive_utc
-from .limits import Limits
 
 # No record says that a run has ended, so one that sent something this recently may still be going.
 STILL_RUNNING = timedelta(hours=1)
@@ -27,6 +32,32 @@ NOISY_NIGHTS = 3
 _LATENCIES = ("min_ms", "median_ms", "p95_ms", "p99_ms", "max_ms")
 _FAULTS = ("stale", "broken", "over_budget")
 _EXCLUDE = "To leave the run out:  nightlap exclude {run_id}"
+
+
+class Limits(Table):
+    """What `gate.toml` in the home may change."""
+
+    min_runs: int = Field(3, ge=1)
+    """Three is the fewest runs whose median ignores one outlier."""
+    max_noise: float = Field(0.5, gt=0, allow_inf_nan=False)
+    """Identical processes on a shared VM differ by 5-15%, so this is far above ordinary noise."""
+
+
+def read_limits(home: Home) -> tuple[Limits, list[str]]:
+    """The limits, and warnings. A mistake in the file mustn't keep a night from being stored."""
+    path = home.root / "gate.toml"
+    try:
+        return Limits.model_validate(tomllib.loads(decode(path.read_bytes()))), []
+    except FileNotFoundError:
+        return Limits(), []
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        unknown = f'there is no key "{key}". {suggest(key, Limits.model_fields)}'
+        problem = f"{key}: {first['msg']}." if key in Limits.model_fields else unknown
+    except (OSError, ValueError, RecursionError) as error:
+        problem = f"{error}."
+    return Limits(), [f"{path} was ignored, and the default limits apply: {problem}"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +115,7 @@ def _completeness(now: datetime) -> Check:
     return Check(
         "completeness",
         "Each suite's latest run has a result for every series that it set out to measure.",
-        f"""FROM promised WHERE NOT optional AND NOT {_triaged("promised", "stale")}
+        f"""FROM planned WHERE NOT optional AND NOT {_triaged("planned", "stale")}
             AND last_heard_at < {literal(naive_utc(now - STILL_RUNNING))}""",
         [_present("measured_at", "its run ended with no result for it")],
         f"Run the suite again. {_EXCLUDE}",

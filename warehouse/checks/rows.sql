@@ -42,7 +42,7 @@ WHERE age = 1 AND NOT imported AND (
 );
 
 -- What each suite's latest whole run set out to measure, and how much of it arrived.
-CREATE OR REPLACE TEMP TABLE promised AS
+CREATE OR REPLACE TEMP TABLE planned AS
 WITH whole AS (
     SELECT run_id, suite, suite_path, agent, started_at, expected
     FROM stored.runs LEFT JOIN stored.excluded_runs USING (run_id)

@@ -18,7 +18,7 @@ from great_expectations.expectations.registry import (
 
 from ...engine.core.errors import UserError, suggest
 from ...engine.core.home import Home
-from ...engine.core.text import redact
+from ...engine.core.text import decode, redact
 from ..storage.connection import blames_the_file, first_line
 from .evaluate import BrokenExpectation, Validator
 from .results import CheckResult, Outcome
@@ -68,8 +68,8 @@ def _run(db: DuckDBPyConnection, path: Path, validator: Validator, taken: Collec
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        settings = tomllib.loads(decode(path.read_bytes()))
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"{error}.") from error
     if unknown := next((key for key in settings if key not in _KEYS), None):
         raise UserError(f'there is no key "{unknown}". {suggest(unknown, _KEYS)}')

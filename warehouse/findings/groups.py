@@ -1,10 +1,11 @@
 """Grouping the findings of series that changed together, so that one cause is one message."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
-from .finding import Finding, finding_id
+from .finding import Finding, Kind, finding_id
+from .messages import place, signed_change
 
 # A shift's first night is known to within a night or two.
 MAX_GAP = timedelta(hours=60)
@@ -28,6 +29,24 @@ def with_groups(findings: list[Finding]) -> list[Finding]:
             taken.add(group)
         grouped += [finding if finding.group == group else finding.but(group=group) for finding in members]
     return grouped
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings that changed together, each group at the place of its first member."""
+    groups: dict[tuple[str, Kind], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.group or finding.id, finding.kind), []).append(finding)
+    return list(groups.values())
+
+
+def companions(group: Sequence[Finding], named: int = 3) -> str:
+    """The members after the first, such as `a on ort (+12%), b on ort (+9%) and 4 more`."""
+    names = [
+        f"{finding.workload} on {place(finding)}" + (f" ({size})" if (size := signed_change(finding)) else "")
+        for finding in group[1 : named + 1]
+    ]
+    left = len(group) - 1 - named
+    return ", ".join(names) + (f" and {left:,} more" if left > 0 else "")
 
 
 def _likeness(finding: Finding) -> tuple[str, ...]:

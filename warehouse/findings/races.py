@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -73,20 +73,19 @@ def verdict_of(row: Row, metric: str) -> MetricVerdict | None:
 
 def decisive_races(series: SeriesHistory) -> list[Raced]:
     found: list[Raced] = []
-    last: dict[str, Raced] = {}
+    told: set[tuple[tuple[str, str], str]] = set()
+    free_from: dict[str, int] = {}
     for raced in _raced(series):
-        earlier = last.get(raced.metric)
+        pair, is_decisive = _pair(raced.row), raced.change.verdict in ("worse", "better")
+        if is_decisive or raced.met.moved:
+            told = {earlier for earlier in told if earlier[0] == pair}
         # An agent that was killed before it moved the baseline races the same pair again.
-        if raced.change.verdict in ("worse", "better") and not (
-            earlier and _pair(earlier.row) == _pair(raced.row)
-        ):
-            night = (
-                max(raced.night, min(earlier.night + 1, _night_of(series, raced.row)))
-                if earlier
-                else raced.night
-            )
-            last[raced.metric] = Raced(raced.met, raced.race, raced.change, raced.row, night)
-            found.append(last[raced.metric])
+        if not is_decisive or (pair, raced.metric) in told:
+            continue
+        told.add((pair, raced.metric))
+        night = min(max(raced.night, free_from.get(raced.metric, 0)), _night_of(series, raced.row))
+        free_from[raced.metric] = night + 1
+        found.append(replace(raced, night=night))
     return found
 
 

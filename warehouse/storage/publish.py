@@ -21,7 +21,7 @@ from .user_views import apply_user_views, user_views_digest
 
 KEPT_COPIES = 3
 _PREFIX = "warehouse-"
-_MEND = "Your own views belong in views/*.sql in the home. Take what you need from this file, then delete it."
+_FIX = "Your own views belong in views/*.sql in the home. Take what you need from this file, then delete it."
 
 
 def database_folder(home: Home) -> Path:
@@ -123,7 +123,7 @@ def _lost_reason(lost: int) -> str:
 def _turn_link(home: Home, copy: Path) -> None:
     link = home.warehouse
     if link.exists() and not link.is_symlink():
-        quarantine(home, link, f"it stood where the link to the published copy belongs. {_MEND}")
+        quarantine(home, link, f"it stood where the link to the published copy belongs. {_FIX}")
     draft = database_folder(home) / ".link.part"
     draft.symlink_to(copy.relative_to(home.root))
     draft.replace(link)
@@ -138,7 +138,7 @@ def _retire(home: Home, newest_first: list[Path]) -> None:
         if untouched:
             remove_database(copy)
         else:
-            _keep(home, copy, f"this copy was written to or damaged after it was published. {_MEND}")
+            _keep(home, copy, f"this copy was written to or damaged after it was published. {_FIX}")
 
 
 def _keep(home: Home, copy: Path, reason: str) -> None:

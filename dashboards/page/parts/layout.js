@@ -23,11 +23,11 @@ export function emptyState(title, ...children) {
 }
 
 /** Pairs of a label and a value. Those with no value are left out. */
-export function facts(pairs) {
+export function definitionList(pairs) {
   const known = pairs.filter(([, value]) => value);
   return h(
     "dl",
-    { class: "facts" },
+    { class: "definitions" },
     known.map(([label, value]) => h("div", {}, h("dt", {}, label), h("dd", {}, value))),
   );
 }

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { amount, bounds, change, count, dayAndTime, errorSize } from "../format.js";
 import { badge, statusBadge } from "../parts/badges.js";
-import { card, facts, note } from "../parts/layout.js";
+import { card, definitionList, note } from "../parts/layout.js";
 import { table } from "../parts/table.js";
 
 const LISTED_MEASUREMENTS = 60;
@@ -93,7 +93,7 @@ export function latestCard(series, { latest, outputs }) {
   return card(
     "Latest measurement",
     null,
-    facts([
+    definitionList([
       ["Runtime", latest.runtime && `${latest.runtime} ${latest.runtime_version ?? ""}`],
       [
         "Device",
