@@ -248,7 +248,7 @@ def _no_open(name: str, kind: str, description: str) -> Check:
         None
         if kind not in _FAULTS
         else f"""SELECT series_name(workload, target, agent) FROM findings
-            SEMI JOIN watched USING (workload, target, agent)
+            SEMI JOIN stored.watched USING (workload, target, agent)
             WHERE kind = {literal(kind)} AND state = 'accepted'""",
     )
 

@@ -3,14 +3,6 @@
 CREATE OR REPLACE TEMP MACRO series_name(workload, target, agent) AS
     format('{} on {} ({})', coalesce(workload, '?'), coalesce(target, '?'), coalesce(agent, '?'));
 
--- A suite that was run once by hand stops being watched when its agent runs another.
-CREATE OR REPLACE TEMP TABLE watched AS
-FROM expected_series
-JOIN (SELECT run_id, coalesce(suite_path, '') AS suite_path FROM stored.runs) USING (run_id)
-WHERE cron IS NOT NULL OR (agent, started_at) IN (
-    SELECT (agent, max(started_at)) FROM runs WHERE NOT ad_hoc AND NOT excluded GROUP BY agent
-);
-
 -- Each series' last seven measurements: a bad row stays in sight for a week, and not for ever.
 CREATE OR REPLACE TEMP TABLE recent AS
 WITH chosen AS (
@@ -37,7 +29,7 @@ WHERE position IN (FROM chosen);
 CREATE OR REPLACE TEMP TABLE latest AS
 FROM recent
 WHERE age = 1 AND NOT imported AND (
-    (workload, target, agent) IN (SELECT (workload, target, agent) FROM watched)
+    (workload, target, agent) IN (SELECT (workload, target, agent) FROM stored.watched)
     OR run_id NOT IN (SELECT run_id FROM runs)
 );
 
@@ -65,4 +57,4 @@ SELECT
     greatest(listed.started_at, max(arrived.measured_at) OVER (PARTITION BY listed.run_id)) AS last_heard_at
 FROM listed
 LEFT JOIN arrived USING (run_id, workload, target)
-JOIN watched USING (suite, suite_path, agent, workload, target);
+JOIN stored.watched USING (suite, suite_path, agent, workload, target);

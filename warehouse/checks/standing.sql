@@ -7,14 +7,7 @@ WITH summarised AS (
         max((NOT ad_hoc, measured_at, measurement_id))[3] AS measurement_id
     FROM measurements WHERE NOT excluded GROUP BY ALL
 ),
--- A suite that was run once by hand stops being watched when its agent runs another.
-watched AS (
-    SELECT workload, target, agent, min(budget_ms) AS budget_ms FROM expected_series
-    WHERE cron IS NOT NULL OR (agent, started_at) IN (
-        SELECT (agent, max(started_at)) FROM runs WHERE NOT ad_hoc AND NOT excluded GROUP BY agent
-    )
-    GROUP BY ALL
-),
+watched AS (SELECT workload, target, agent, min(budget_ms) AS budget_ms FROM stored.watched GROUP BY ALL),
 last_runs AS (SELECT arg_max(run_id, measured_at) AS run_id FROM measurements WHERE NOT excluded GROUP BY agent)
 SELECT
     s.*, measured_at, status, reason, median_ms, optional, ad_hoc, imported, budget_ms,

@@ -1,7 +1,7 @@
 """Users' own checks: `expectations/NAME.toml` in the home, each a query and what is expected of its rows."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import duckdb
 import pandas as pd
 from duckdb import DuckDBPyConnection, StatementType
 from great_expectations.core import ExpectationValidationResult
-from great_expectations.exceptions import GreatExpectationsError
+from great_expectations.exceptions.exceptions import GreatExpectationsError
 from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.registry import (
     get_expectation_impl,
@@ -62,7 +62,7 @@ def _run(db: DuckDBPyConnection, path: Path, validator: Validator, taken: Collec
     if not failed:
         return result("passed")
     rows = sorted({index for each in failed for index in each.result.get("unexpected_index_list") or []})
-    named = frame.loc[rows, _SERIES].to_numpy() if set(_SERIES) <= set(frame.columns) else []
+    named: Iterable[Any] = frame.loc[rows, _SERIES].to_numpy() if set(_SERIES) <= set(frame.columns) else []
     return result("failed", " ".join(map(_describe, failed)), {"{} on {} ({})".format(*row) for row in named})
 
 
@@ -98,7 +98,7 @@ def _rows(db: DuckDBPyConnection, query: str) -> pd.DataFrame:
     try:
         if [statement.type for statement in db.extract_statements(query)] != [StatementType.SELECT]:
             raise UserError("its query must be one SELECT.")
-        frame = db.sql(query).limit(MOST_ROWS + 1).df()
+        frame: pd.DataFrame = db.sql(query).limit(MOST_ROWS + 1).df()
     except duckdb.Error as error:
         if not blames_the_file(error) and not isinstance(error, duckdb.OutOfMemoryException):
             raise

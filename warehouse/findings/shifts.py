@@ -238,7 +238,8 @@ def _beyond_latency(series: SeriesHistory, trend: Trend) -> Floats | None:
         return None
     if trend.scale.by_difference or latency.scale.by_difference:
         return None
-    return np.log(trend.values) - trend.scale.sign * np.log(latency.values)
+    apart: Floats = np.log(trend.values) - trend.scale.sign * np.log(latency.values)
+    return apart
 
 
 def _trimmed_mean(values: Floats) -> float:
