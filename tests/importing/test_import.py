@@ -291,3 +291,8 @@ def test_any_table_reads_back_under_any_delimiter_and_order_of_columns(
     rows = read_rows(saved(tmp_path_factory.getbasetemp(), text.getvalue()), ImportOptions(decimal="point"))
     assert [(row["measured_at"].date(), row["workload"], row["median_ms"]) for row in rows] == written
     assert len({row["measurement_id"] for row in rows}) == len(written)
+
+
+def test_two_spellings_of_one_name_are_pointed_out(tmp_path):
+    path = saved(tmp_path, CLEAN.replace("ort", "ORT", 1))
+    assert '"ORT" and "ort"' in nightlap("import", path, "--json").json["warnings"][0]

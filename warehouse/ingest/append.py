@@ -193,9 +193,14 @@ def _ingest_import(db: DuckDBPyConnection, home: Home, path: Path, key: str) -> 
         return
     db.execute(f"""
         INSERT INTO stored.measurements BY NAME
-        SELECT DISTINCT ON (measurement_id) {", ".join(f'"{name}"' for name in found)},
+        SELECT {", ".join(f'"{name}"' for name in found)},
             workload AS recorded_workload, target AS recorded_target
-        FROM {source} ANTI JOIN stored.measurements USING (measurement_id)
+        FROM {source}
+        -- DISTINCT ON would hold every whole row in memory.
+        WHERE file_row_number IN (
+            SELECT min(file_row_number) FROM {source} ANTI JOIN stored.measurements USING (measurement_id)
+            GROUP BY measurement_id
+        )
         ORDER BY measured_at, measurement_id
     """)
     _mark(db, key)

@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import tempfile
+import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,13 +23,13 @@ from ....engine.core.records.measurement import Measurement
 from ...storage.connection import Row, append_rows, fetch_value, literal
 from ...storage.writer import Warehouse
 from ..append import append, imports_folder
-from .options import STORED, ImportOptions
+from .options import SERIES, STORED, ImportOptions
 from .rows import read_rows
 from .tools import is_asv_description
 from .units import parse_unit
 
 _BATCH_ROWS = 10_000
-_MEMORY_LIMIT = "400MB"
+_SPARING = "SET memory_limit = '400MB'; SET threads = 2"
 """DuckDB spills the rest, so that a million rows take less than 1 GB in all."""
 _BUNDLE_START = b'{"format_version"'
 
@@ -126,7 +127,7 @@ def _holds_measurement(path: Path) -> bool:
 def _store_rows(warehouse: Warehouse, offered: Offered) -> str | None:
     """Write the rows that are new as one file of the home, and return their run's id."""
     db = warehouse.db
-    db.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
+    db.execute(_SPARING)
     columns = ", ".join(f'"{column}"' for column in (*STORED, "params", "readings"))
     db.execute(f"CREATE TEMP TABLE offered AS SELECT {columns} FROM stored.measurements LIMIT 0")
     units = _Units(db)
@@ -139,6 +140,7 @@ def _store_rows(warehouse: Warehouse, offered: Offered) -> str | None:
     _warn_of_rivals(warehouse)
     _warn_of_passing_agents(warehouse)
     _warn_of_spread(warehouse)
+    _warn_of_spellings(warehouse)
     digest = fingerprint(ids)
     stamps = f"{literal(digest[:32])} AS run_id, {literal(f'{utc_now():%F %T}')}::TIMESTAMP AS imported_at"
     with replacing(imports_folder(warehouse.home) / f"{digest}.parquet") as draft:
@@ -203,6 +205,19 @@ def _warn_of_spread(warehouse: Warehouse) -> None:
             f"On most days, rows of {workload} on {target} are more than 2 times apart. If they are of "
             "different settings, exclude this run and import again with  --by HEADING"
         )
+
+
+def _warn_of_spellings(warehouse: Warehouse) -> None:
+    for column in SERIES:
+        spellings: dict[str, str] = {}
+        for (name,) in warehouse.db.execute(f"SELECT DISTINCT {column} FROM offered ORDER BY 1").fetchall():
+            other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            if other != name:
+                warehouse.warnings.append(
+                    f'The {column}s "{other}" and "{name}" are different series. If they are one, exclude this '
+                    "run, and import again with one spelling."
+                )
+                break
 
 
 def _warn_of_rivals(warehouse: Warehouse) -> None:

@@ -113,7 +113,11 @@ class _Table:
 
     def _moment(self, cells: list[str]) -> int:
         places = (self._places.get(column) for column in ("measured_at", *SERIES))
-        return hash(tuple(cells[at] for at in (*places, *self._by.values()) if at is not None))
+        return hash(
+            unicodedata.normalize(
+                "NFC", "\0".join(cells[at] for at in (*places, *self._by.values()) if at is not None)
+            )
+        )
 
     def _possible_settings(self) -> dict[int, str]:
         # Beside median_ms, a column of metrics names nothing unless the unit is no time.
