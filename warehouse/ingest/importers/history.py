@@ -214,8 +214,8 @@ def _warn_of_spellings(warehouse: Warehouse) -> None:
             other = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
             if other != name:
                 warehouse.warnings.append(
-                    f'The {column}s "{other}" and "{name}" are different series. If they are one, exclude this '
-                    "run, and import again with one spelling."
+                    f'The {column}s "{other}" and "{name}" are different series. If they are one, exclude '
+                    "this run, and import again with one spelling."
                 )
                 break
 
