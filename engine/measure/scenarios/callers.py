@@ -24,6 +24,10 @@ class Callers(Scenario[int]):
     Settings = Annotated[int, Field(ge=1, le=1024)]
     metrics = (THROUGHPUT,)
 
+    @property
+    def concurrent(self) -> bool:
+        return self.settings > 1
+
     def validate(self, probe: Probe) -> None:
         probe.call(check_together, callers=self.settings)
 

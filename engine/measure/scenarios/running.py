@@ -187,7 +187,7 @@ def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:
         ]
         for side, probe in zip(sides, probes, strict=True):
             _load(side.ready, probe, racing=True)
-            if cores:
+            if cores and not side.concurrent:
                 probe.pin(cores)
             probe.time(1 + side.workload.timing.warmup)
         going = [(side.measure(p), own) for side, p, own in zip(sides, probes, readings, strict=True)]

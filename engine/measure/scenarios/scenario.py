@@ -46,6 +46,11 @@ class Scenario(Generic[S]):
         return iter(())
 
     @property
+    def concurrent(self) -> bool:
+        """Whether several threads call at once. A race then doesn't hold the scenario to one call's cores."""
+        return False
+
+    @property
     def seconds_each(self) -> float:
         """One process's share of `timing.min_seconds`."""
         return self.workload.timing.min_seconds / self.workload.timing.processes

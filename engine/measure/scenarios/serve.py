@@ -51,8 +51,12 @@ class Serve(Scenario[Target]):
     metrics = (SUSTAINED_RATE,)
     most_processes = 3
 
+    @property
+    def concurrent(self) -> bool:
+        return self.settings.workers > 1
+
     def validate(self, probe: Probe) -> None:
-        if self.settings.workers > 1:
+        if self.concurrent:
             probe.call(check_together, callers=self.settings.workers)
 
     def measure(self, probe: Probe) -> Iterator[list[Reading]]:

@@ -73,8 +73,8 @@ class Shapes(Scenario[Literal[True]]):
                 keep_values({**inputs, **{name: inputs[name][row : row + 1] for name in batched}})
             )
             for name, value in together.items():
-                by_row = isinstance(value, np.ndarray) and value.shape == (rows, *np.shape(alone[name])[1:])
-                if not by_row or len(alone[name]) != 1 or traits[name].random:
+                by_row = isinstance(value, np.ndarray) and value.shape[:1] == (rows,)
+                if not by_row or alone[name].shape != (1, *value.shape[1:]) or traits[name].random:
                     continue
                 if not compare(name, value[row : row + 1], alone[name], tolerances[name]).passed:
                     self.warnings.append(
