@@ -37,7 +37,7 @@ class Tolerance(Table):
     rtol: float | None = Field(None, ge=0)
     atol: float | None = Field(None, ge=0)
     rel_l2: float | None = Field(None, ge=0)
-    """An error budget for the whole tensor, in place of a test of each element."""
+    """A limit on the relative L2 error of the whole tensor, in place of a test of each element."""
 
 
 class Schedule(Table):
