@@ -12,6 +12,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("steady")
 
+QUICK_FOLDERS = {"alerts", "analysis", "inputs", "models", "suite", "timing", "validation"}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -19,6 +21,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         costly = {"prefect_api", "browser"}.intersection(item.fixturenames)
         item.add_marker(pytest.mark.xdist_group(min(costly, default=item.path.stem)))
+        is_heavy = costly or any(map(item.get_closest_marker, ("slow", "drill", "index")))
+        if item.path.parent.name in QUICK_FOLDERS and not is_heavy:
+            item.add_marker(pytest.mark.quick)
 
 
 @pytest.fixture(scope="session", autouse=True)

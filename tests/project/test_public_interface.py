@@ -1,12 +1,22 @@
 """`public.json` is a promise. Add to it with each new feature, and never take anything out."""
 
 import json
+import re
 from pathlib import Path
+from typing import get_args
+from unittest.mock import Mock
 
 import pytest
 
 import nightlap as package
+from nightlap.engine.core.plugins import load_plugin, registered
 from nightlap.engine.core.records.race import Bisection
+from nightlap.engine.core.statuses import Status, status_exit
+from nightlap.engine.suite import settings
+from nightlap.engine.suite.errors import INTERNAL_KEYS
+from nightlap.engine.suite.loading import _KEYS as TABLES
+from nightlap.engine.suite.target import Target
+from nightlap.engine.suite.workload import Range, Workload
 from support.command import QUICK, nightlap
 from support.interface import commands
 from support.models import dense
@@ -32,6 +42,65 @@ def same(found, section):
 
 def test_the_commands_and_flags_are_the_promised_ones():
     same(commands(), "commands")
+
+
+def table_keys(table, prefix=""):
+    """A table's keys and those of the tables inside it, as in `inputs.low`."""
+    found = set()
+    for key, field in table.model_fields.items():
+        if key not in INTERNAL_KEYS:
+            inner = (table_keys(each, f"{prefix}{key}.") for each in tables_in(field.annotation))
+            found |= {prefix + key}.union(*inner)
+    return found
+
+
+def tables_in(kind):
+    if isinstance(kind, type) and issubclass(kind, settings.Table):
+        return [kind]
+    return [table for argument in get_args(kind) for table in tables_in(argument)]
+
+
+def suite_keys():
+    tables = {"workload": Workload, "target": Target, "exclude": settings.Exclusion}
+    tables |= {name: getattr(settings, name.title()) for name in TABLES - {*tables, "name"}}
+    found = {name: table_keys(table) for name, table in tables.items()} | {"name": set()}
+    found["workload"] |= table_keys(Range, "dims.")
+    for key in registered("scenario"):
+        inner = (table_keys(each, f"{key}.") for each in tables_in(load_plugin("scenario", key).Settings))
+        found["workload"] |= {key}.union(*inner)
+    return found
+
+
+def environment_variables():
+    sources = (
+        path
+        for layer in Path(package.__file__).parent.glob("*/__init__.py")
+        for path in layer.parent.rglob("*.py")
+    )
+    named = {name for path in sources for name in re.findall(r"NIGHTLAP_[A-Z_]+", path.read_text())}
+    return sorted(named - {"NIGHTLAP_PROBE_BYTECODE"})
+
+
+def test_the_suite_keys_are_the_promised_ones():
+    same(suite_keys(), "suite")
+
+
+def test_the_environment_variables_are_the_promised_ones_and_are_documented():
+    assert environment_variables() == PUBLIC["environment"]
+    page = (Path(package.__file__).parent / "docs/commands.md").read_text()
+    assert [name for name in PUBLIC["environment"] if f"`{name}`" not in page] == []
+
+
+def test_the_exit_codes_are_the_promised_ones(monkeypatch):
+    codes = {status: status_exit(status) for status in get_args(Status)}
+    for name, error in {
+        "mistake": package.UserError("x"),
+        "fault": KeyError(),
+        "interrupt": KeyboardInterrupt(),
+    }.items():
+        monkeypatch.setattr("nightlap.cli.main._dispatch", Mock(side_effect=error))
+        codes[name] = nightlap("doctor").code
+    assert codes == PUBLIC["exit_codes"]
 
 
 def test_the_exports_are_the_promised_ones():
