@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .engine.core.telemetry import turn_off_telemetry
+from .engine.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .api.bisecting import bisect
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from .engine.core.errors import UserError
     from .engine.stats.changes import Change, find_changes
 
-__version__ = "1.0.0"
 __all__ = [
     "Change",
     "UserError",

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from .. import __version__
 from ..engine.core.statuses import EXIT_FAILED, EXIT_OK
+from ..engine.core.version import __version__
 from .options import HomeOption, JsonOption
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .. import __version__
 from ..engine.core.errors import DISK_FULL, NotMeasured, UserError
 from ..engine.core.statuses import EXIT_INTERNAL, EXIT_OK, EXIT_USAGE, status_exit
 from ..engine.core.text import redact
+from ..engine.core.version import __version__
 from .interrupts import interruptible
 
 if TYPE_CHECKING:

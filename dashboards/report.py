@@ -10,11 +10,11 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from .. import __version__
 from ..engine.core.errors import UserError
 from ..engine.core.files import write_atomically
 from ..engine.core.home import Home
 from ..engine.core.records.base import utc_now
+from ..engine.core.version import __version__
 from ..warehouse.checks.verdict import spell_moment
 from ..warehouse.query import NOT_MIGRATED, reading
 from ..warehouse.storage.connection import Row

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import __version__
 from ...probe.values import Value, read_values, write_values
 from ..core.cache import Cache
 from ..core.files import replacing, write_atomically
 from ..core.records.base import fingerprint
+from ..core.version import __version__
 
 VALUES = Cache("values", keep_days=14, keep_bytes=10 * 2**30, in_use_days=0.5)
 

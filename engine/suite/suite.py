@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from ... import __version__
 from ..core.errors import UserError, suggest
 from ..core.records.run import ExpectedSeries, Run
+from ..core.version import __version__
 from .names import matches
 from .settings import Alerts, Deadlines, Detection, Schedule
 from .target import Target
