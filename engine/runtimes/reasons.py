@@ -6,10 +6,10 @@ from ..core.text import redact
 
 MAX_LENGTH = 600
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NOISE = re.compile(
     r"""
-    \x1b\[[0-9;]*m
-    | \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
+    \[ONNXRuntimeError\]\ :\ \d+\ :\ (?:\w+\ :\ )?
     | OpenCV\([\w.-]+\)\ \S*:-?\d+:\ error:\ (?:\(-?\d+:[^)]*\)\ )?
     | \d{4}-\d\d-\d\d\ [\d:.]+\ \[\w:onnxruntime:[^\]]*\]
     | in\ function\ '[^']+'
@@ -38,5 +38,7 @@ def says_unsupported(message: str) -> bool:
 
 def one_line(message: str) -> str:
     """The message without its C++ locations, line breaks or credentials."""
-    text = " ".join(_NOISE.sub("", redact(message[: 20 * MAX_LENGTH])).split())
+    # Colours go first, or `redact` would leave a mark for each.
+    plain = redact(_COLOUR.sub("", message[: 20 * MAX_LENGTH]))
+    text = " ".join(_NOISE.sub("", plain).split())
     return text if len(text) <= MAX_LENGTH else text[: MAX_LENGTH - 3] + "..."

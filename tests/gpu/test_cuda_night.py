@@ -37,4 +37,5 @@ def test_a_gpu_agent_survives_a_fault_and_races_a_new_model_on_an_exclusive_card
     before, after = rows(f"{query} ORDER BY measured_at", home)
     assert before < after
     found = rows("SELECT workload, kind, cause FROM findings WHERE state = 'open'", home)
-    assert {("sound", "regression", "model"), ("faulty", "broken", "model")} <= set(found)
+    assert ("sound", "regression", "model") in found
+    assert [kind for workload, kind, _ in found if workload == "faulty"] == ["broken"]

@@ -36,6 +36,15 @@ def pin(requirements: Sequence[str], *options: str, base: Path = OWN_PYTHON) -> 
     return [line for line in lines if line and not line.startswith("#")]
 
 
+def index_serves() -> bool:
+    """Whether the main index answers. To uv, a proxy that refuses every request is one with no packages."""
+    arguments = ("pip", "compile", "-", "--python", str(OWN_PYTHON), "--no-deps", "--only-binary", "numpy")
+    with suppress(InstallerError):
+        # Any real index has NumPy.
+        return bool(_uv(*arguments, requirements=["numpy"], without=("UV_INDEX", "UV_FIND_LINKS")))
+    return False
+
+
 def install(folder: Path, pins: Sequence[str], base: Path) -> Path:
     """Make a virtual environment that holds exactly `pins`, and return its interpreter."""
     _uv("venv", "--no-project", "--python", str(base), str(folder))
@@ -48,12 +57,13 @@ def interpreter(folder: Path) -> Path:
     return folder / "bin" / "python"
 
 
-def _uv(*arguments: str, requirements: Sequence[str] = ()) -> str:
+def _uv(*arguments: str, requirements: Sequence[str] = (), without: Sequence[str] = ()) -> str:
     for line in requirements:
         if line.lstrip().startswith("-") or not line.isprintable() or " --" in line:
             raise Unsatisfiable(f'"{redact(line)}" is not a requirement')
     # uv's own choice is in the home, which a service may lack. Beside the environments, they can link to it.
     own_cache = {"UV_CACHE_DIR": str(cache_folder("") / "uv")}
+    from_pip = {name: value for name, value in index_variables().items() if name not in without}
     if _pip_has_no_index() and not _uv_names_an_index():
         arguments = (*arguments, "--no-index")
     try:
@@ -65,7 +75,7 @@ def _uv(*arguments: str, requirements: Sequence[str] = ()) -> str:
             timeout=TIMEOUT_SECONDS,
             # Away from any project whose settings uv would pick up.
             cwd=cache_folder("environments"),
-            env=own_cache | os.environ | index_variables() | {"GIT_TERMINAL_PROMPT": "0"},
+            env=own_cache | os.environ | from_pip | {"GIT_TERMINAL_PROMPT": "0"},
         )
     except subprocess.TimeoutExpired:
         raise InstallerError(f"uv was still working after {TIMEOUT_SECONDS} s") from None

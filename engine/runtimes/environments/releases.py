@@ -11,7 +11,7 @@ from packaging.version import Version
 from ...core.errors import NotMeasured
 from ...suite.target import Target
 from ..hardware import Hardware
-from .installer import InstallerError, Unsatisfiable, pin
+from .installer import InstallerError, Unsatisfiable, index_serves, pin
 from .requirements import locked_version, needs_of, own_build, runtime_package
 
 
@@ -57,7 +57,7 @@ def runnable_release(target: Target, card: Hardware | None) -> tuple[str | None,
 
 
 def _obstacle(target: Target, version: str, card: Hardware | None) -> str | None:
-    found = (each.obstacle or (card and card.lack(each)) for each in needs_of(target, version, card))
+    found = (each.obstacle or (card.lack(each) if card else None) for each in needs_of(target, version, card))
     return next(filter(None, found), None)
 
 
@@ -77,20 +77,13 @@ def missing_release(target: Target, version: str) -> str | None:
     """If the index has no such release, a sentence that names the nearest that it has."""
     package = runtime_package(target)
     with suppress(InstallerError):
-        if not _release(package, f"=={version}"):
+        if not _release(package, f"=={version}") and index_serves():
             nearest = _release(package, f"<{version}"), _release(package, f">{version}", "lowest-direct")
             if offer := " and ".join(filter(None, nearest)):
                 return (
                     f"{package} has no release {version} for this Python and platform. The nearest: {offer}."
                 )
     return None
-
-
-def index_serves() -> bool:
-    """To uv, a proxy that refuses every request is an index with no packages. Any real one has NumPy."""
-    with suppress(InstallerError):
-        return _release("numpy", "") is not None
-    return False
 
 
 def _release(package: str, specifier: str, resolution: str = "highest") -> str | None:

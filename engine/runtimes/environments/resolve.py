@@ -16,8 +16,8 @@ from ...suite.target import Target
 from ..devices import hardware_of, require_device
 from ..environment import Environment, host_environment
 from .inspection import inspect, try_inference
-from .installer import OWN_PYTHON, InstallerError, Unsatisfiable, pin
-from .releases import index_serves, missing_release, runnable_release
+from .installer import OWN_PYTHON, InstallerError, Unsatisfiable, index_serves, pin
+from .releases import missing_release, runnable_release
 from .requirements import (
     OLD_NUMPY,
     can_move,
