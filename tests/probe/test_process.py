@@ -165,7 +165,8 @@ def test_a_shared_probe_is_lent_again_to_one_borrower_and_replaced_when_it_dies(
 
 def test_a_runtimes_message_loses_its_locations_and_credentials():
     message = (
-        "\x1b[1;31m[ONNXRuntimeError] : 1 : FAIL : /src/graph/model.cc:181 onnxruntime::Model::Model(ModelProto&&) "
+        "\x1b[1;31m[ONNXRuntimeError] : 1 : FAIL : /src/graph/model.cc:181 "
+        "onnxruntime::Model::Model(ModelProto&&) "
         "Unsupported IR version\nin https://me:secret@host/m.onnx"
     )
     assert one_line(message) == "Unsupported IR version in https://***@host/m.onnx"
