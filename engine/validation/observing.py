@@ -76,7 +76,7 @@ def _explained(ready: ReadyBuild, error: NotMeasured) -> NotMeasured:
 
 def _breach(model: onnx.ModelProto) -> str | None:
     """What is wrong with the first standard node that doesn't fit its schema."""
-    context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+    context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = (
         model.ir_version,
         {o.domain: o.version for o in model.opset_import},

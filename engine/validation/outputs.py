@@ -129,8 +129,8 @@ def _compare_numbers(
         limit = max(tolerance.rel_l2, _measured_rel_l2(gaps, theirs))
         stated, excess = f"relative L2 error {limit:.3g}", np.zeros(())
         if tolerance.peak_share:
-            measured = WHOLE_SPREAD_FACTOR * max((gap.max(initial=0) for gap in gaps), default=0)
-            atol = max(tolerance.peak_share * np.abs(theirs).max(initial=0), measured)
+            peak = WHOLE_SPREAD_FACTOR * max((gap.max(initial=0) for gap in gaps), default=0)
+            atol = max(tolerance.peak_share * np.abs(theirs).max(initial=0), peak)
             stated, excess = f"{stated}, atol {atol:.3g}", np.abs(ours - theirs) - atol
 
     problem = None

@@ -65,7 +65,7 @@ def multi_head_attention(
     if padding is not None:
         scores += np.where(_attended(padding, len(query), key.shape[2]), 0, mask_filter_value)
     if unidirectional and query.shape[2] > 1:
-        scores = np.where(np.tri(*scores.shape[2:], past, dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(query.shape[2], key.shape[2], past) > 0, scores, -np.inf)
     return _merged(_softmax(scores) @ value), key, value
 
 

@@ -41,7 +41,9 @@ class _Contrib(OpRun):
 
 def _standard(op_type: str, inputs: list[Any], attributes: dict[str, Any]) -> Any:
     fed = {str(index): value for index, value in enumerate(inputs) if value is not None}
-    results: Any = ReferenceEvaluator(onnx.helper.make_node(op_type, fed, ["y"], **attributes)).run(None, fed)
+    results: Any = ReferenceEvaluator(onnx.helper.make_node(op_type, list(fed), ["y"], **attributes)).run(
+        None, fed
+    )
     return results[0]
 
 

@@ -99,4 +99,4 @@ def _translated(x: Any, strings: Any, numbers: Any, defaults: dict[str, Any]) ->
     return np.array([table.get(key, default) for key in x.flat], dtype).reshape(x.shape)
 
 
-OPERATORS = [CategoryMapper, DictVectorizer, Loop, MatMulInteger, ZipMap]
+OPERATORS: list[type[OpRun]] = [CategoryMapper, DictVectorizer, Loop, MatMulInteger, ZipMap]

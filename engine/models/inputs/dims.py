@@ -69,7 +69,7 @@ def own_dims(
     inputs: Sequence[Input], asked: Mapping[str, int], optional: Collection[str], usage: Usage
 ) -> dict[str, int]:
     """The sizes that were asked for, by the model's own names. It may lack the `optional` ones."""
-    names, sizes = dim_names(inputs, usage), {}
+    names, sizes = dim_names(inputs, usage), dict[str, int]()
     for name, size in sorted(asked.items(), key=lambda item: item[0] in names):
         own = [name] if name in names else _batch_dims(inputs, usage) if name in BATCH else []
         if not own and name not in optional:
@@ -115,7 +115,7 @@ def size_guesses(
             free.setdefault(dim, usual)
 
     def completed(changes: Mapping[str, int]) -> dict[str, int]:
-        return _with_formulas(decoder, free | changes, fixed)
+        return _with_formulas(decoder, {**free, **changes}, fixed)
 
     def shapes(sizes: Mapping[str, int]) -> dict[str, Shape]:
         return {**given} | {

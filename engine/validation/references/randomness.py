@@ -75,7 +75,7 @@ def _without_noise(model: onnx.ModelProto, inputs: dict[str, Value]) -> dict[str
         if node.op_type in RANDOM or ((passes_on or node.op_type == "Mul") and noise & set(node.input)):
             factors = [settings[name] for name in node.input if name in settings and node.op_type == "Mul"]
             for name, places in factors:
-                scaling[name].update(places.flat)
+                scaling[name].update(places.ravel().tolist())
             noise.update(() if factors else node.output)
         elif passes_on and node.input and node.input[0] in settings:
             name, places = settings[node.input[0]]
@@ -87,7 +87,7 @@ def _without_noise(model: onnx.ModelProto, inputs: dict[str, Value]) -> dict[str
 
 
 def _selected(node: onnx.NodeProto, places: Value, constants: dict[str, Value]) -> Value:
-    given = [constants.get(name) for name in node.input[1:3]]
+    given: list[Value] = [constants.get(name) for name in node.input[1:3]]
     if any(each is None for each in given) or not given:
         return places
     if node.op_type == "Gather":
