@@ -12,8 +12,9 @@ def track(monkeypatch):
 
 
 @pytest.fixture
-def by_layers(track):
+def by_layers(track, monkeypatch):
     """The models are validated for real, and timed at a millisecond a layer."""
+    monkeypatch.setattr("nightlap.engine.validation.answers.examples.GENERATED_EXAMPLES", 8)
     track.costs = lambda model, version, target: {
         "MatMul": len(onnx.load(model).graph.node) / 2 / target.threads
     }

@@ -143,7 +143,8 @@ def compare_prepared(
 ) -> Comparison:
     for prepared, _ in (old, new):
         check_data(prepared)
-    (old_entrant, old_ready), (new_entrant, new_ready) = (enter(*side, terms) for side in (old, new))
+    old_entrant, old_ready = entered = enter(*old, terms)
+    new_entrant, new_ready = entered if new == old else enter(*new, terms)
     if old_ready is None or new_ready is None:
         return Comparison(old_entrant, new_entrant)
     terms.listener("comparing the answers")
