@@ -7,10 +7,12 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from filelock import FileLock
 
 from nightlap.engine.core.home import Home
 from nightlap.warehouse.query import reading
 from nightlap.warehouse.storage.quarantine import list_quarantined
+from nightlap.warehouse.storage.schema.migrate import write_state
 from nightlap.warehouse.storage.writer import private_path, writing
 from support.command import nightlap, nightlap_process
 from support.warehouse import publish, store_night, values
@@ -90,6 +92,22 @@ def test_a_night_blocks_no_query_even_with_a_view_waiting(filled):
     with writing(filled):
         write_view(filled, "mine.sql", "CREATE VIEW mine AS SELECT 1")
         assert nightlap_process("sql", f"{COUNT} AS m", "--csv").out.split()[1:] == ["1"]
+
+
+def test_opening_the_warehouse_appends_nothing(filled):
+    store_night(filled, 1)
+    with writing(filled):
+        pass
+    assert values(filled, COUNT) == [1]
+
+
+def test_a_copy_that_cannot_be_migrated_yet_has_no_verdict_and_says_why(filled):
+    with writing(filled) as warehouse:
+        write_state(warehouse.db, views="those of an earlier release")
+    with FileLock(filled.root / "database/writer.lock"):
+        found, report = nightlap_process("findings"), nightlap_process("report")
+    assert (found.code, "There is no verdict yet" in found.out) == (0, True)
+    assert (report.code, "earlier release" in report.err) == (2, True)
 
 
 def test_a_user_who_is_not_root_can_read_it_and_cannot_write_it():
