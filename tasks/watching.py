@@ -1,5 +1,6 @@
 """Watching the agents through the server, which knows of nights that left no bundle behind."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from textwrap import shorten
@@ -89,7 +90,7 @@ def _status(
     deployment: DeploymentResponse,
     suite: Suite | None,
     before: AgentStatus | None,
-    due_times: list[datetime],
+    due_times: Sequence[datetime],
 ) -> AgentStatus:
     nights = _latest_nights(client, deployment)
     running = [night for night in nights if not (night.state and night.state.is_final())]
