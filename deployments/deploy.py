@@ -21,8 +21,8 @@ from prefect.events.schemas.events import ResourceSpecification
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 
-from .. import __version__
 from ..engine.core.errors import UserError
+from ..engine.core.version import __version__
 from ..engine.suite.schedule import scheduled_times
 from ..engine.suite.settings import Schedule
 from ..flows.bisect import bisect

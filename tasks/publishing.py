@@ -147,7 +147,7 @@ def state_of(checked: Checked, delivery: Delivery) -> State[Any]:
     verdict = checked.verdict
     summary = f"{verdict.title.rstrip('.')}. New measurements: {checked.ingested}."
     concerns = [each.text for each in verdict.concerns if each.level in ("failing", "late")]
-    problems = [] if checked.exit_status == EXIT_OK else [_gate_problem(checked.gate) or summary, *concerns]
+    problems = [] if checked.exit_status == EXIT_OK else concerns or [_gate_problem(checked.gate) or summary]
     return final_state(summary, [*delivery.problems, *map(redact, problems)])
 
 

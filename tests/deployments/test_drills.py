@@ -208,8 +208,8 @@ def test_the_gpu_agent_validates_times_and_races_on_webgpu(prefect_api, agent, t
     ended = final_state(prefect_api, start_run(prefect_api, "nightly/gpu"))
 
     assert "slower than its baseline" in ended.message
-    # A paused schedule of every minute soon makes stale findings too.
-    query = "SELECT agent, kind, cause FROM findings WHERE kind <> 'stale'"
+    # The larger model has other answers and loads slower, and a paused schedule soon makes stale findings.
+    query = "SELECT agent, kind, cause FROM findings WHERE kind = 'regression' AND metric = 'median_ms'"
     found = wait_for(lambda: rows(query, warehouse.home), "the finding")
     assert found == [("gpu", "regression", "model")]
 

@@ -42,12 +42,13 @@ class Receiver(BaseHTTPRequestHandler):
         self.server.trickling.set()
         with suppress(OSError):
             while True:
-                self.wfile.write(b"\0")
+                # Just too fast to count as stalled.
+                self.wfile.write(bytes(8192))
                 time.sleep(0.1)
 
     def do_HEAD(self):
         self.send_response(200)
-        self.send_header("Content-Length", "1000000")
+        self.send_header("Content-Length", "500000000")
         self.end_headers()
 
     def log_message(self, *_):
