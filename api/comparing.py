@@ -11,10 +11,10 @@ from ..engine.core.errors import UserError
 from ..engine.core.records.answers import Answers, QualityChange
 from ..engine.core.records.build import Build
 from ..engine.core.records.metrics import Metric, MetricVerdict
-from ..engine.core.records.race import OperatorChange, Race, Side, Verdict
+from ..engine.core.records.race import OperatorChange, Race, RaceVerdict, Side
 from ..engine.core.statuses import EXIT_FAILED, EXIT_OK, Status
 from ..engine.measure.races import compare as races
-from ..engine.measure.races.compare import Comparison, State, Terms
+from ..engine.measure.races.compare import Comparison, ComparisonState, Terms
 from ..engine.measure.races.race import OnProgress
 from ..engine.measure.races.suites import Match, compare_suites, match_series
 from ..engine.models.snapshots import Snapshot, repository_of, snapshot_folder
@@ -53,8 +53,8 @@ class ComparisonResult(CommandResult):
 
     workload: str
     target: str
-    state: State
-    verdict: Verdict | None
+    state: ComparisonState
+    verdict: RaceVerdict | None
     ratio: float | None
     low: float | None
     high: float | None

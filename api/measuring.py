@@ -13,7 +13,7 @@ from ..engine.suite.suite import Suite
 from .arguments import Flags, Source, public_call, suite_of
 from .results import Measurements, measurement_results
 
-Progress = Callable[[int], AbstractContextManager[Listener]]
+OpenDisplay = Callable[[int], AbstractContextManager[Listener]]
 """Opens a display for so many measurements."""
 
 
@@ -27,7 +27,7 @@ def bench(
     profile: bool = False,
     agent: str | None = None,
     home: Source | None = None,
-    progress: Progress = no_progress,
+    progress: OpenDisplay = no_progress,
     **flags: Unpack[Flags],
 ) -> Measurements:
     """Validate and time, as `nightlap bench` does. A failing model has a status, and raises nothing."""
@@ -42,7 +42,7 @@ def bench(
 
 @public_call()
 def validate(
-    *sources: Source, home: Source | None = None, progress: Progress = no_progress, **flags: Unpack[Flags]
+    *sources: Source, home: Source | None = None, progress: OpenDisplay = no_progress, **flags: Unpack[Flags]
 ) -> Measurements:
     """Check outputs without timing them, as `nightlap validate` does."""
     if not sources:

@@ -16,7 +16,7 @@ from ..warehouse.checks.verdict import Verdict
 from ..warehouse.storage.quarantine import QuarantinedFile
 from .arguments import Flags, Source, public_call, suite_of
 from .checking import FindingResult, GateResult, checked_keys
-from .measuring import Progress, no_progress
+from .measuring import OpenDisplay, no_progress
 from .naming import with_stored_names
 from .results import Measurements, measurement_results
 
@@ -42,7 +42,7 @@ def run(
     *sources: Source,
     agent: str | None = None,
     home: Source | None = None,
-    progress: Progress = no_progress,
+    progress: OpenDisplay = no_progress,
     **flags: Unpack[Flags],
 ) -> NightResult:
     """Measure, store and check a suite, then write the dashboard and send alerts, as `nightlap run` does."""

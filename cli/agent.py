@@ -55,10 +55,10 @@ def command(
     with until_stopped(), ExitStack() as outermost, connected() as client:
         from ..deployments.deploy import join
         from ..deployments.service import on_duty, serve
-        from ..deployments.workers import Worker
+        from ..deployments.workers import PoolWorker
         from ..tasks.agents import Agent
 
-        worker = Worker(Agent(name, place), join(client, name, pool), say)
+        worker = PoolWorker(Agent(name, place), join(client, name, pool), say)
         with on_duty(client, worker.agent, take_over) as other_host:
             if other_host:
                 raise UserError(

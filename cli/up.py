@@ -53,7 +53,7 @@ def command(
         client = stack.enter_context(connected(server))
         from ..deployments.deploy import deploy
         from ..deployments.service import on_duty, serve, watch_server, watch_suite
-        from ..deployments.workers import Worker
+        from ..deployments.workers import PoolWorker
         from ..tasks.agents import Agent
 
         deploy(client, plan)
@@ -63,7 +63,7 @@ def command(
             if other_host := stack.enter_context(on_duty(client, agent)):
                 say(f"{name}: left to {other_host}, which has taken over this agent.")
             else:
-                workers.append(Worker(agent, name, say))
+                workers.append(PoolWorker(agent, name, say))
         _print_welcome(server, plan, place, [worker.pool for worker in workers])
         watches = [partial(watch_server, server), partial(watch_suite, plan, _say_deployed, say)]
         serve(workers, place, plan.root, watches)

@@ -22,7 +22,7 @@ from .deploy import deploy
 from .plan import DeploymentPlan
 from .registration import register
 from .server import Server
-from .workers import Worker, free_slot, innermost, stop_flow_runs
+from .workers import PoolWorker, free_slot, innermost, stop_flow_runs
 
 Watch = Callable[[], Coroutine[Any, Any, None]]
 _WATCH_SECONDS = 2
@@ -42,7 +42,7 @@ def on_duty(client: SyncPrefectClient, agent: Agent, take_over: bool = False) ->
         yield register(client, agent, take_over)
 
 
-def serve(workers: Sequence[Worker], home: Home, root: Path, watches: Sequence[Watch] = ()) -> None:
+def serve(workers: Sequence[PoolWorker], home: Home, root: Path, watches: Sequence[Watch] = ()) -> None:
     """Work until Ctrl-C or SIGTERM. Without watches, also until every worker has been replaced."""
     _pass_on_folders(home, root)
     try:
@@ -66,7 +66,7 @@ def _pass_on_folders(home: Home, root: Path) -> None:
             os.environ[name] = str(Path(path).expanduser().absolute())
 
 
-async def _serve(workers: Sequence[Worker], watches: Sequence[Watch]) -> None:
+async def _serve(workers: Sequence[PoolWorker], watches: Sequence[Watch]) -> None:
     async with anyio.create_task_group() as everything:
         everything.start_soon(_stop_on_signal, workers, everything.cancel_scope)
         async with anyio.create_task_group() as work:
@@ -75,7 +75,7 @@ async def _serve(workers: Sequence[Worker], watches: Sequence[Watch]) -> None:
         everything.cancel_scope.cancel()
 
 
-async def _stop_on_signal(workers: Sequence[Worker], scope: anyio.CancelScope) -> None:
+async def _stop_on_signal(workers: Sequence[PoolWorker], scope: anyio.CancelScope) -> None:
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         await anext(signals)
         for worker in workers:

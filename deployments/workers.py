@@ -42,7 +42,7 @@ class _Job(ProcessJobConfiguration):
 
 
 @dataclass
-class Worker:
+class PoolWorker:
     agent: Agent
     pool: str
     say: Callable[[str], None]

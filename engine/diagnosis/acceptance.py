@@ -36,7 +36,7 @@ _LEAST_RATIO = 1.3
 
 
 @dataclass(frozen=True)
-class Check:
+class AcceptanceCheck:
     name: str
     passed: bool | None
     """None where this runtime gives no way to check."""
@@ -50,7 +50,7 @@ class Acceptance:
     folder: Path
     device: Device | None = None
 
-    def checks(self, full: bool) -> Iterator[Check]:
+    def checks(self, full: bool) -> Iterator[AcceptanceCheck]:
         """Up to the first that fails. Raises `unavailable` or `invalid` if the target can't run here."""
         trials = list(_trials().items())[: None if full else 1]
         steps: dict[str, Callable[[], tuple[bool | None, str]]] = {
@@ -60,11 +60,11 @@ class Acceptance:
             steps |= {"placement": self._placement, "synchronisation": self._wait, "race": self._race}
         for name, step in steps.items():
             try:
-                check = Check(name, *step())
+                check = AcceptanceCheck(name, *step())
             except NotMeasured as error:
                 if error.status in ("unavailable", "invalid", "fallback") and name != "synchronisation":
                     raise
-                check = Check(name, False, error.reason)
+                check = AcceptanceCheck(name, False, error.reason)
             yield check
             if check.passed is False:
                 return

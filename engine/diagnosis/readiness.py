@@ -15,7 +15,7 @@ from ..runtimes.devices import require_device
 from ..runtimes.environments.requirements import runs_on_host
 from ..runtimes.environments.resolve import resolve_environment
 from ..suite.target import DEFAULT_TARGET, Target, runtime_spec
-from .acceptance import Acceptance, Check
+from .acceptance import Acceptance, AcceptanceCheck
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Readiness:
     runtime_version: str | None = None
     device: Device | None = None
     reason: str | None = None
-    checks: tuple[Check, ...] = ()
+    checks: tuple[AcceptanceCheck, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _Z = 1.959964
 
 
 @dataclass(frozen=True)
-class Difference:
+class PairedInterval:
     """A 95% interval of new minus old."""
 
     low: float
@@ -35,7 +35,7 @@ class Difference:
         return "better" if (self.low > 0) == higher_is_better else "worse"
 
 
-def share_difference(fell: int, rose: int, examples: int) -> Difference:
+def share_difference(fell: int, rose: int, examples: int) -> PairedInterval:
     """For scores of 0 or 1: Bonett and Price's adjusted Wald interval, and exact McNemar's p."""
     from scipy.special import bdtr  # scipy.stats.binomtest gives the same, and takes a second to import.
 
@@ -43,10 +43,10 @@ def share_difference(fell: int, rose: int, examples: int) -> Difference:
     # Half an example more, without which the interval covers as little as 93% at some sizes.
     reach = _Z * math.sqrt((down + up - (up - down) ** 2) / (examples + 2)) + 0.5 / examples
     p_value = min(1.0, 2 * float(bdtr(min(fell, rose), fell + rose, 0.5))) if fell + rose else 1.0
-    return Difference(max(-1.0, up - down - reach), min(1.0, up - down + reach), p_value)
+    return PairedInterval(max(-1.0, up - down - reach), min(1.0, up - down + reach), p_value)
 
 
-def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float = 0) -> Difference:
+def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float = 0) -> PairedInterval:
     """A t-interval on the paired bootstrap's standard error.
 
     `step` is how far one example moves a statistic that counts. Resampling can't see a flip that the sample
@@ -56,17 +56,17 @@ def bootstrap_difference(statistic: Statistic, old: Rows, new: Rows, step: float
 
     count, random = len(old), np.random.default_rng(0)
     if count < 2:
-        return Difference(-math.inf, math.inf)
+        return PairedInterval(-math.inf, math.inf)
     draws = (random.integers(0, count, count) for _ in range(RESAMPLES))
     # A resample may lack a class, and then has no AUC.
     differences = [
         found for rows in draws if math.isfinite(found := statistic(new[rows]) - statistic(old[rows]))
     ]
     if len(differences) < RESAMPLES // 2:
-        return Difference(-math.inf, math.inf)
+        return PairedInterval(-math.inf, math.inf)
     error = math.sqrt(np.var(differences, ddof=1) * count / (count - 1) + 2 * step**2)
     centre, reach = statistic(new) - statistic(old), float(stdtrit(count - 1, 0.975)) * error
-    return Difference(centre - reach, centre + reach)
+    return PairedInterval(centre - reach, centre + reach)
 
 
 def least_excess(values: NDArray[Any], noise: NDArray[Any]) -> float:

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from ..core.records.metrics import Metric, MetricChange, MetricVerdict
-from ..core.records.race import Verdict
+from ..core.records.race import RaceVerdict
 
 ERROR_RATE = 0.05
 PRECISION = 0.006
@@ -73,7 +73,7 @@ class Estimate:
         """How far the interval goes from the ratio, as a share of it."""
         return self.high / self.ratio - 1
 
-    def verdict(self, min_change: float) -> Verdict:
+    def verdict(self, min_change: float) -> RaceVerdict:
         """Swapping old and new swaps `slower` and `faster`, and changes nothing else."""
         return _verdict(*(math.log(each) for each in (self.ratio, self.low, self.high, 1 + min_change)))
 
@@ -192,7 +192,7 @@ def is_suspected(change: MetricChange, min_change: float) -> bool:
     return change.verdict == "inconclusive" and abs(change.new - change.old) >= max(least, metric.min_amount)
 
 
-def _verdict(centre: float, low: float, high: float, least: float) -> Verdict:
+def _verdict(centre: float, low: float, high: float, least: float) -> RaceVerdict:
     if low > 0 and centre >= least:
         return "slower"
     if high < 0 and centre <= -least:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from nightlap.engine.stats.paired import Difference, bootstrap_difference, share_difference
+from nightlap.engine.stats.paired import PairedInterval, bootstrap_difference, share_difference
 
 
 def chances(examples, fall, rise):
@@ -62,4 +62,4 @@ def test_the_bootstrap_uses_the_pairing():
     ],
 )
 def test_same_needs_the_whole_interval_inside_the_margin(low, high, higher_is_better, verdict):
-    assert Difference(low, high).verdict(0.01, higher_is_better) == verdict
+    assert PairedInterval(low, high).verdict(0.01, higher_is_better) == verdict

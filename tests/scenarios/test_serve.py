@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nightlap.engine.measure.scenarios.serve import Serve, Target, offer
+from nightlap.engine.measure.scenarios.serve import LatencyObjective, Serve, offer
 from nightlap.engine.stats.queueing import Queue, fewest_calls, latencies_ms
 from nightlap.engine.suite.workload import Workload
 
@@ -27,7 +27,7 @@ class SimulatedProbe:
 
 def served(probe, **target):
     ready = SimpleNamespace(prepared=SimpleNamespace(workload=Workload(name="w")))
-    scenario = Serve(ready, Target(**target))
+    scenario = Serve(ready, LatencyObjective(**target))
     [reading] = [each for turn in scenario.measure(probe) for each in turn]
     return reading, scenario.warnings
 

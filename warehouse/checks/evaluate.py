@@ -19,7 +19,7 @@ from great_expectations.expectations.expectation import Expectation
 from ...engine.runtimes.reasons import one_line
 from ..storage.connection import first_line
 from ..storage.writer import Warehouse
-from .expectations import Check, Limits, gate_checks
+from .expectations import Check, GateLimits, gate_checks
 from .nights import night_problems
 from .results import CheckResult, Outcome
 
@@ -56,7 +56,7 @@ class Validator:
 
 
 def run_checks(
-    warehouse: Warehouse, limits: Limits, now: datetime, validator: Validator
+    warehouse: Warehouse, limits: GateLimits, now: datetime, validator: Validator
 ) -> list[CheckResult]:
     db = warehouse.db
     checks = gate_checks(limits, now, night_problems(db, warehouse.home))

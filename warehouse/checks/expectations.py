@@ -34,7 +34,7 @@ _FAULTS = ("stale", "broken", "over_budget")
 _EXCLUDE = "To leave the run out:  nightlap exclude {run_id}"
 
 
-class Limits(Table):
+class GateLimits(Table):
     """What `gate.toml` in the home may change."""
 
     min_runs: int = Field(3, ge=1)
@@ -43,21 +43,21 @@ class Limits(Table):
     """Identical processes on a shared VM differ by 5-15%, so this is far above ordinary noise."""
 
 
-def read_limits(home: Home) -> tuple[Limits, list[str]]:
+def read_limits(home: Home) -> tuple[GateLimits, list[str]]:
     """The limits, and warnings. A mistake in the file mustn't keep a night from being stored."""
     path = home.root / "gate.toml"
     try:
-        return Limits.model_validate(tomllib.loads(decode(path.read_bytes()))), []
+        return GateLimits.model_validate(tomllib.loads(decode(path.read_bytes()))), []
     except FileNotFoundError:
-        return Limits(), []
+        return GateLimits(), []
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0])
-        unknown = f'there is no key "{key}". {suggest(key, Limits.model_fields)}'
-        problem = f"{key}: {first['msg']}." if key in Limits.model_fields else unknown
+        unknown = f'there is no key "{key}". {suggest(key, GateLimits.model_fields)}'
+        problem = f"{key}: {first['msg']}." if key in GateLimits.model_fields else unknown
     except (OSError, ValueError, RecursionError) as error:
         problem = f"{error}."
-    return Limits(), [f"{path} was ignored, and the default limits apply: {problem}"]
+    return GateLimits(), [f"{path} was ignored, and the default limits apply: {problem}"]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Check:
     """A query for the series that would fail it, had a user not accepted or dismissed their findings."""
 
 
-def gate_checks(limits: Limits, now: datetime, night_problems: Mapping[str, str]) -> list[Check]:
+def gate_checks(limits: GateLimits, now: datetime, night_problems: Mapping[str, str]) -> list[Check]:
     return [
         _has_measurements(),
         _nights(night_problems),
@@ -200,7 +200,7 @@ def _ordered_statistics() -> Check:
     )
 
 
-def _enough_samples(limits: Limits) -> Check:
+def _enough_samples(limits: GateLimits) -> Check:
     return Check(
         "enough_samples",
         f"Each series' latest timing has at least {limits.min_runs} runs. Imported summaries are exempt.",
@@ -211,7 +211,7 @@ def _enough_samples(limits: Limits) -> Check:
     )
 
 
-def _noise(limits: Limits) -> Check:
+def _noise(limits: GateLimits) -> Check:
     return Check(
         "noise",
         f"No series' processes disagreed by over {limits.max_noise:.0%} in each of its last "

@@ -17,7 +17,7 @@ from .series import SeriesHistory
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureStreak:
     """Failures of one kind, between one good measurement and the next. Positions are in `attempts`."""
 
     kind: Kind
@@ -30,7 +30,7 @@ class Failure:
         return [series.attempts.id(at) for at in (self.good, self.first, self.last) if at is not None]
 
 
-def find_failures(series: SeriesHistory) -> list[Failure]:
+def find_failures(series: SeriesHistory) -> list[FailureStreak]:
     timed, wrong = series.attempts["timed"], series.attempts["wrong"]
     if timed.all():
         return []
@@ -42,12 +42,12 @@ def find_failures(series: SeriesHistory) -> list[Failure]:
         good, fixed = start - 1 if start else None, end if end < len(timed) else None
         for kind, failed in kinds.items():
             if at := (start + np.flatnonzero(failed[start:end])).tolist():
-                failures.append(Failure(kind, good, at[0], at[-1], fixed))
+                failures.append(FailureStreak(kind, good, at[0], at[-1], fixed))
     return failures
 
 
 def failure_finding(
-    series: SeriesHistory, failure: Failure, contexts: dict[str, Context], now: datetime
+    series: SeriesHistory, failure: FailureStreak, contexts: dict[str, Context], now: datetime
 ) -> Finding:
     attempts = series.attempts
     good = None if failure.good is None else contexts[attempts.id(failure.good)]

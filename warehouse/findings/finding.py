@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, model_validator
 from ...engine.core.records.base import Record, fingerprint
 from ...engine.core.records.build import Cause
 from ...engine.core.records.metrics import STATISTICS, Metric
-from ...engine.core.records.race import OperatorChange, Verdict
+from ...engine.core.records.race import OperatorChange, RaceVerdict
 from .scales import Scale
 
 Kind = Literal[
@@ -48,7 +48,7 @@ class Difference(Record):
 
     cause: Cause
     text: str
-    verdict: Verdict | None = None
+    verdict: RaceVerdict | None = None
     ratio: float | None = None
     """With `verdict`, its effect on latency, if it was raced by itself."""
 

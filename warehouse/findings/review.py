@@ -9,7 +9,7 @@ from typing import Self
 from .answers import answer_findings
 from .budgets import budget_evidence_ids, budget_finding
 from .context import Context
-from .failures import Failure, failure_finding, find_failures
+from .failures import FailureStreak, failure_finding, find_failures
 from .finding import Finding
 from .history import evidence_ids, history_finding, is_echo
 from .matching import MATCH_NIGHTS, Matcher
@@ -35,7 +35,7 @@ class Signs:
     series: SeriesHistory
     races: list[Raced]
     shifts: list[Shift]
-    failures: list[Failure]
+    failures: list[FailureStreak]
 
     @classmethod
     def of(cls, series: SeriesHistory) -> Self:

@@ -8,11 +8,11 @@ from .build import Build, Cause
 from .metrics import LATENCY, MetricChange, MetricVerdict
 from .validation import Divergence
 
-Verdict = Literal["slower", "faster", "same", "inconclusive"]
+RaceVerdict = Literal["slower", "faster", "same", "inconclusive"]
 ReleaseChange = Literal["slower", "faster", "worse", "better", "wrong_output", "broken"]
 """`worse` and `better` are for any metric but steady latency."""
 
-_AS_METRIC: dict[Verdict, MetricVerdict] = {
+_AS_METRIC: dict[RaceVerdict, MetricVerdict] = {
     "slower": "worse",
     "faster": "better",
     "same": "same",
@@ -38,7 +38,7 @@ class Side(Record):
 
 
 class Race(Record):
-    verdict: Verdict
+    verdict: RaceVerdict
     ratio: float
     """New over old. `low` and `high` bound it at 95%."""
     low: float

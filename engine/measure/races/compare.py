@@ -25,7 +25,7 @@ from ...validation.validate import validate
 from ..scenarios.running import validate_scenarios
 from .race import NO_EXTRA_EFFORT, Effort, OnProgress, race
 
-State = Literal["raced", "unchanged", "added", "removed", "not raced"]
+ComparisonState = Literal["raced", "unchanged", "added", "removed", "not raced"]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Comparison:
     """Neither side can run here, and in a suite that is expected of some series."""
 
     @property
-    def state(self) -> State:
+    def state(self) -> ComparisonState:
         return self.skipped or ("raced" if self.race else "not raced")
 
     @property

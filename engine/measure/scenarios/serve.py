@@ -37,7 +37,7 @@ _SPIN_SECONDS = 0.001
 """A sleep may overrun by about this much, so the end of each wait is spent awake."""
 
 
-class Target(Table):
+class LatencyObjective(Table):
     within_ms: float = Field(gt=0, le=3_600_000)
     percentile: float = Field(99, ge=50, le=99.9)
     workers: int = Field(1, ge=1, le=256)
@@ -46,8 +46,8 @@ class Target(Table):
     """The fewest in each process. By default, as many as the percentile needs."""
 
 
-class Serve(Scenario[Target]):
-    Settings = Target
+class Serve(Scenario[LatencyObjective]):
+    Settings = LatencyObjective
     metrics = (SUSTAINED_RATE,)
     most_processes = 3
 

@@ -13,7 +13,7 @@ ENCODER = "encoder|cross"
 
 
 @dataclass(frozen=True)
-class Cache:
+class KeyValueCache:
     """A decoder's own past keys and values, once the inputs have their shapes."""
 
     inputs: Collection[str]
@@ -23,7 +23,7 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class Decoder:
+class DecoderInputs:
     pasts: Sequence[str]
     totals: Sequence[str]
     """These span the past and the new tokens."""
@@ -52,7 +52,7 @@ class Decoder:
         sources = [dims[1] for name, dims in encoded if not _has("past", name) and len(dims) > 1]
         return cls(pasts, totals, [*tokens, *lengths, 1][0], [*sources, *crossed] if crossed else [])
 
-    def cache(self, inputs: Sequence[Input], shapes: Mapping[str, Shape]) -> Cache:
+    def cache(self, inputs: Sequence[Input], shapes: Mapping[str, Shape]) -> KeyValueCache:
         lengths = {
             spec.name: size
             for spec in inputs
@@ -60,7 +60,7 @@ class Decoder:
             if dim in self.pasts
         }
         merged = any(spec.dtype.kind == "b" and math.prod(shapes[spec.name]) == 1 for spec in inputs)
-        return Cache(lengths.keys(), max(lengths.values(), default=0), merged)
+        return KeyValueCache(lengths.keys(), max(lengths.values(), default=0), merged)
 
     def with_lengths(self, free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
         new = {**free, **fixed}[self.new] if isinstance(self.new, str) else self.new

@@ -7,7 +7,7 @@ import onnx
 
 from ...core.errors import NotMeasured, suggest
 from ..graph import attribute
-from .decoder import Decoder
+from .decoder import DecoderInputs
 from .formulas import operands, worked_out
 from .implied import ImpliedSizes
 from .signature import Input, Shape
@@ -95,7 +95,7 @@ def size_guesses(
     model: onnx.ModelProto, every: Sequence[Input], given: Mapping[str, Shape], settled: Mapping[str, int]
 ) -> Iterator[tuple[dict[str, int], dict[str, Shape]]]:
     """Sizes for every open dimension with the shapes that they give, the likeliest first."""
-    usage, decoder = Usage(model, {}), Decoder.of(every)
+    usage, decoder = Usage(model, {}), DecoderInputs.of(every)
     inputs = [spec for spec in every if spec.name not in given]
     fixed, free = dict(settled), dict[str, int]()
     places = [
@@ -157,7 +157,9 @@ def _other_sizes(
     yield from last
 
 
-def _with_formulas(decoder: Decoder, free: Mapping[str, int], fixed: Mapping[str, int]) -> dict[str, int]:
+def _with_formulas(
+    decoder: DecoderInputs, free: Mapping[str, int], fixed: Mapping[str, int]
+) -> dict[str, int]:
     # An exporter calls a mask's length `past + 1` even where it takes many new tokens.
     sizes = decoder.with_lengths(free, fixed)
     formulas = {dim: worked_out(dim, sizes) for dim in free if dim not in decoder.totals}

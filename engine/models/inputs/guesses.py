@@ -9,7 +9,7 @@ from ...suite.workload import Recipe
 from ..dtypes import is_float, is_integer
 from ..graph import all_nodes, attribute
 from .categories import column_recipes, compared_values, known_values
-from .decoder import Cache
+from .decoder import KeyValueCache
 from .recipes import ByColumn
 from .signature import Input, Shape
 from .usage import Usage, Use, smallest_table
@@ -69,7 +69,7 @@ BOOLEAN_DOMAINS = {
 AXES = {("Pad", 3), ("Slice", 3), ("Unsqueeze", 1)}
 
 
-def guess_recipe(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: Cache) -> Recipe:
+def guess_recipe(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: KeyValueCache) -> Recipe:
     if columns := column_recipes(usage, spec, shapes[spec.name]):
         first = next(iter(columns.values()))
         if len(columns) == shapes[spec.name][1] and all(recipe == first for recipe in columns.values()):
@@ -80,7 +80,7 @@ def guess_recipe(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: 
     return _by_type(spec, shapes, usage, cache)
 
 
-def _by_type(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: Cache) -> Recipe:
+def _by_type(spec: Input, shapes: Mapping[str, Shape], usage: Usage, cache: KeyValueCache) -> Recipe:
     uses = list(usage.uses(spec.name))
     if spec.dtype.kind == "O":
         numeric = any(use.node.op_type == "Cast" for use in uses)
@@ -113,7 +113,7 @@ def _mask(spec: Input) -> Recipe | None:
     return Recipe(fill=0 if _named(spec, "padding") else 1)
 
 
-def _cached_branch(spec: Input, uses: list[Use], cache: Cache) -> bool | None:
+def _cached_branch(spec: Input, uses: list[Use], cache: KeyValueCache) -> bool | None:
     """For the switch of a merged decoder, the value under which it reads its cache."""
     for node in (use.node for use in uses if use.node.op_type == "If"):
         then, otherwise = (
@@ -125,7 +125,7 @@ def _cached_branch(spec: Input, uses: list[Use], cache: Cache) -> bool | None:
     return True if _named(spec, "use_cache") else None
 
 
-def _booleans(spec: Input, uses: list[Use], cache: Cache) -> Recipe:
+def _booleans(spec: Input, uses: list[Use], cache: KeyValueCache) -> Recipe:
     if (cached := _cached_branch(spec, uses, cache)) is not None:
         return Recipe(fill=cached == (cache.length > 0))
     if _named(spec, "training"):
@@ -148,7 +148,7 @@ def _floats(spec: Input, usage: Usage, uses: list[Use]) -> Recipe:
 
 
 def _integers(
-    spec: Input, shapes: Mapping[str, Shape], usage: Usage, uses: list[Use], cache: Cache
+    spec: Input, shapes: Mapping[str, Shape], usage: Usage, uses: list[Use], cache: KeyValueCache
 ) -> Recipe:
     shape, table = shapes[spec.name], smallest_table(usage, spec.name)
     if _named(spec, "position") and shape and all(shape):

@@ -8,7 +8,7 @@ import onnx
 from ....probe.values import Value
 from ...suite.workload import Recipe
 from ..dtypes import is_float, is_integer
-from .decoder import Decoder
+from .decoder import DecoderInputs
 from .dims import settled_dims, size_guesses
 from .guesses import POSITIVE, guess_recipe
 from .recipes import Given, check_indices, completed, draw, generator, keys_set
@@ -95,7 +95,7 @@ def plans(
 def _recipes(
     model: onnx.ModelProto, inputs: Sequence[Input], given: Given, shapes: Mapping[str, Shape]
 ) -> dict[str, Recipe]:
-    usage, cache, recipes = Usage(model, shapes), Decoder.of(inputs).cache(inputs, shapes), {}
+    usage, cache, recipes = Usage(model, shapes), DecoderInputs.of(inputs).cache(inputs, shapes), {}
     for spec in inputs:
         recipe, table = given.recipes.get(spec.name, Recipe()), smallest_table(usage, spec.name)
         if table and table.whole:

@@ -38,7 +38,7 @@ def first_that_runs(
     first, seconds = next(plans), run_seconds(workload)
     try:
         with unoptimised_reference(model.path, workload) as probe:
-            trials = _Trials(probe, workload.seed, seconds, watcher)
+            trials = _InputTrials(probe, workload.seed, seconds, watcher)
             try:
                 found = trials.search(chain([first], plans))
             finally:
@@ -64,7 +64,7 @@ class _TooSlow(Exception):
         self.plan = plan
 
 
-class _Trials:
+class _InputTrials:
     def __init__(self, probe: Probe, seed: int, run_seconds: float, watcher: Watcher | None) -> None:
         self._probe, self._seed, self._watcher = probe, seed, watcher
         self._run_seconds = probe.timeout_seconds = run_seconds

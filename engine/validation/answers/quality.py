@@ -17,7 +17,7 @@ from ...core.records.metrics import Reading
 from ...models.dtypes import is_float, is_text
 from ...models.prepared import Prepared, ReadyBuild
 from ...models.value_cache import digest, keep_values, recall, remember
-from ...stats.paired import Difference, Rows, bootstrap_difference, share_difference
+from ...stats.paired import PairedInterval, Rows, bootstrap_difference, share_difference
 from ...suite.answers import Quality
 from .examples import Batch, Examples, users_examples
 from .metrics import Labels, Scoring, mean, scoring_for
@@ -144,10 +144,10 @@ def paired_verdict(old: Scorer, new: Scorer) -> QualityChange:
     )
 
 
-def _difference(scoring: Scoring, old: Scores, new: Scores) -> Difference:
+def _difference(scoring: Scoring, old: Scores, new: Scores) -> PairedInterval:
     if old.outputs_sha256 == new.outputs_sha256:
         # Not one bit differs, which a sample of any size shows better than its scores do.
-        return Difference(0.0, 0.0)
+        return PairedInterval(0.0, 0.0)
     count, both = len(new.rows), np.concatenate([old.rows, new.rows])
     if scoring.total is mean and (both[:, 1] == 1).all() and np.isin(both[:, 0], (0, 1)).all():
         moves = new.rows[:, 0] - old.rows[:, 0]

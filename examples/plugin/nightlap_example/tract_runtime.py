@@ -27,10 +27,10 @@ def load(model: Path, settings: Settings) -> Adapter:
             raise unknown_option(table, key, [])
     if settings.threads > 1:
         raise Refusal("unsupported", "tract's Python bindings run on one thread.")
-    return Plan(model, tract.onnx().load(model))
+    return Runnable(model, tract.onnx().load(model))
 
 
-class Plan(Adapter):
+class Runnable(Adapter):
     def __init__(self, model: Path, graph: Any) -> None:
         self._model = model
         self._inputs = [graph.input_name(index) for index in range(graph.input_count())]

@@ -40,7 +40,7 @@ class Stage(TypedDict):
     """By a later input's name, the output that it takes."""
 
 
-class Loop:
+class DecodeLoop:
     def __init__(self, model: Model, stages: Mapping[str, Stage], source: Tokens | None, batch: int) -> None:
         self._stages, self._batch = stages, batch
         self._adapters = {}
@@ -103,7 +103,7 @@ def generations(
     model: Model, stages: Mapping[str, Stage], source: Tokens | None, prompt: Tokens, forced: Tokens
 ) -> Iterator[list[float]]:
     """Generate for ever. Yield each token's milliseconds at the end of a generation, and [] to end a turn."""
-    loop, start_tokens = Loop(model, stages, source, len(prompt)), np.array(prompt)
+    loop, start_tokens = DecodeLoop(model, stages, source, len(prompt)), np.array(prompt)
     columns = [None, *np.array(forced).T[:, :, None]]
     gc.disable()
     # The models that were only just loaded, and the branch that takes the cache, have never run.
@@ -130,7 +130,7 @@ def greedy(
     model: Model, stages: Mapping[str, Stage], source: Tokens | None, prompt: Tokens, tokens: int
 ) -> Any:
     """The tokens that the loop itself would choose, to hold against another implementation's."""
-    steps, chosen = Loop(model, stages, source, len(prompt)).decode(np.array(prompt)), [None]
+    steps, chosen = DecodeLoop(model, stages, source, len(prompt)).decode(np.array(prompt)), [None]
     for _ in range(tokens):
         chosen.append(_last(steps.send(chosen[-1])).argmax(-1)[:, None])
     return np.hstack(chosen[1:]).tolist()  # type: ignore[arg-type]
@@ -146,7 +146,7 @@ def cache_errors(
 ) -> tuple[list[tuple[int, float]], float]:
     """By the token's number, how far its logits are from a full pass's. Then, how far two full passes are."""
     loop, whole, length = (
-        Loop(model, stages, source, len(prompt)),
+        DecodeLoop(model, stages, source, len(prompt)),
         np.hstack([prompt, forced]),
         len(prompt[0]),
     )
