@@ -34,7 +34,8 @@ class Request(Adapter):
         self._request = self._compiled.create_infer_request()
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        results = self._request.infer(self._feed(inputs))
+        # Copying in would resize the request's tensors, which may be an earlier call's arrays and can't grow.
+        results = self._request.infer(self._feed(inputs), share_inputs=True)
         # OpenVINO merges tensors that are the same, so one output can have several names.
         return {name: _output(port, results[port]) for port in self._compiled.outputs for name in port.names}
 

@@ -108,9 +108,9 @@ def _build(params: Decoder, seed: int) -> "ModelProto":
 
 
 def _norm_node(graph: "Graph", params: Decoder, x: str) -> str:
-    return graph.node(
-        "LayerNormalization", x, graph.constant(np.ones(params.hidden, np.float32)), epsilon=_EPSILON
-    )
+    # The bias is optional, but onnxruntime 1.16 aborts when it fuses a node that has none.
+    scale, bias = (graph.constant(np.full(params.hidden, each, np.float32)) for each in (1, 0))
+    return graph.node("LayerNormalization", x, scale, bias, epsilon=_EPSILON)
 
 
 def _layer_nodes(
