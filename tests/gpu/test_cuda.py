@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from nightlap.engine.measure.scenarios.running import race_scenarios
 from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.runtimes.probes import Probe
 from support.command import nightlap
 from support.nvidia import WHEEL, cuda_suite, products
-from support.probing import inputs_file, normals, stops_as, target, text_model
+from support.probing import inputs_file, normals, ready_build, stops_as, target, text_model
 
 pytestmark = [pytest.mark.index, pytest.mark.slow, pytest.mark.usefixtures("cuda")]
 
@@ -124,6 +125,7 @@ def test_a_race_takes_turns_by_process_where_the_card_holds_only_one(cuda, tmp_p
         )
     found = nightlap("compare", *suites, "--budget", "2", "--json").json
     assert found["by_process"]
+    assert found["answers"]["verdict"] == "changed"
     assert found["ratio"] > 0
     assert any("took turns by process" in warning for warning in found["warnings"])
 
@@ -202,3 +204,10 @@ def test_doctor_fails_a_card_whose_kernels_do_nothing(monkeypatch):
         ("matrix product", True),
         ("elementwise kernel", False),
     ]
+
+
+def test_a_scenario_is_raced_on_an_exclusive_card(cuda, tmp_path):
+    cuda.set(exclusive=1)
+    build = ready_build(products(tmp_path / "m.onnx"), on_cuda(), scenarios={"callers": 2})
+    changes = race_scenarios(build, build, min_change=0.5, limit_seconds=0.1)
+    assert "calls_per_second" in changes

@@ -136,7 +136,7 @@ def _race(
 ) -> dict[str, MetricChange]:
     began, values = monotonic(), dict[Metric, list[tuple[float, float]]]()
     for pairs in count(1):
-        before, after = _in_turns(old, new) if pairs % 2 else _in_turns(new, old)[::-1]
+        before, after = _pair(old, new) if pairs % 2 else _pair(new, old)[::-1]
         for name in (name for name in names if name in before and name in after):
             values.setdefault(after[name][0].metric, []).append(_paired(before[name], after[name]))
         if pairs < FEWEST_PAIRS:
@@ -175,6 +175,16 @@ def _alone(scenario: Scenario[Any]) -> Yielded:
         _load(scenario.ready, probe)
         probe.time(1 + scenario.workload.timing.warmup)
         return _by_name([reading for turn in scenario.measure(probe) for reading in turn])
+
+
+def _pair(*sides: Scenario[Any]) -> list[Yielded]:
+    try:
+        return _in_turns(*sides)
+    except NotMeasured:
+        if any(side.ready.target.device == "cpu" for side in sides):
+            raise
+    # The card may have room for only one model, or take only one process.
+    return [_alone(side) for side in sides]
 
 
 def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:

@@ -1,6 +1,7 @@
 """Two builds on the same examples: whether their answers are the same and, with labels, which are better."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from .examples import Batch, Examples, generated_examples, users_examples
 from .origin import find_origin
 from .outputs import model_outputs
 from .quality import Scorer, paired_verdict, scorers
-from .running import running, take_rows
+from .running import side_by_side, take_rows
 
 
 class _Unaligned(Exception):
@@ -116,10 +117,9 @@ def _run_both(
 ) -> Batch:
     """Feed the drifts and the scorers, and return the example that moved most."""
     telling, furthest = Batch({}, 0), -1.0
-    with running(old) as run_old, running(new) as run_new:
-        for batch in examples.batches():
-            before, after = run_old(batch), run_new(batch)
-            again = run_old(batch) if any(drift.random for drift in drifts) else before
+    random = any(drift.random for drift in drifts)
+    with closing(side_by_side(old, new, examples.batches, old_twice=random)) as results:
+        for batch, before, after, again in results:
             for scorer, outputs in zip(both, (before, after), strict=False):
                 scorer.add(batch, outputs)
             moves = sum(

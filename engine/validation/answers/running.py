@@ -1,13 +1,13 @@
 """Running a build on batches of examples."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from ....probe.values import Value, write_values
+from ....probe.values import Value, read_values, write_values
 from ...core.errors import NotMeasured
 from ...models.dtypes import is_float, is_integer
 from ...models.inputs.signature import Input
@@ -42,6 +42,28 @@ def running(
             return take_rows(outputs, batch.rows + spare, range(batch.rows)) if spare else outputs
 
         yield run
+
+
+def side_by_side(
+    old: ReadyBuild, new: ReadyBuild, batches: Callable[[], Iterable[Batch]], old_twice: bool
+) -> Generator[tuple[Batch, Outputs, Outputs, Outputs], None, None]:
+    """Each batch with the old outputs, the new ones and, if asked, those of a second old run."""
+    if "cpu" in (old.target.device, new.target.device):
+        with running(old) as run_old, running(new) as run_new:
+            for batch in batches():
+                before = run_old(batch)
+                yield batch, before, run_new(batch), run_old(batch) if old_twice else before
+        return
+    # A card may have room for only one model, or take only one process, so the old outputs wait on disk.
+    with tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
+        with running(old) as run_old:
+            for index, batch in enumerate(batches()):
+                runs = [run_old(batch) for _ in range(1 + old_twice)]
+                write_values(Path(folder, str(index)), {"runs": runs})
+        with running(new) as run_new:
+            for index, batch in enumerate(batches()):
+                runs = read_values(Path(folder, str(index)))["runs"]
+                yield batch, runs[0], run_new(batch), runs[-1]
 
 
 def _fixed_rows(specs: Sequence[Input]) -> int | None:
