@@ -12,7 +12,7 @@ from ..core.records.validation import Divergence
 from ..core.statuses import TIMED
 from ..measure.races.compare import Terms
 from ..measure.races.race import PROCESS_METRICS, SHORTEST_DEFAULT_SECONDS, glance, race
-from ..measure.races.wording import metric_words, short
+from ..measure.races.wording import change_words, metric_words, short
 from ..measure.scenarios.running import race_scenarios, scenario_metrics, validate_scenarios
 from ..models.prepared import ReadyBuild
 from ..stats.bisection import ShowsChange, boundary
@@ -232,7 +232,7 @@ class _Search:
         first, last = short(self.points[0]), short(self.points[-1])
         note = f"From {first} to {last}, {metric_words(whole)} ({whole.verdict})"
         if self._noun == "release":
-            how = f"{self.passing_change:.0%} slower" if self.trials.metric == LATENCY else "worse"
+            how = change_words(1 + self.passing_change) if self.trials.metric == LATENCY else "worse"
             note += f", and no release between them is wrong or {how}"
         doubt = " Give a larger --budget to tell more." if whole.verdict == "inconclusive" else ""
         return Bisection(note=f"{note}.{doubt}")

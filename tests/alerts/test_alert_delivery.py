@@ -31,7 +31,7 @@ def test_a_finding_reaches_a_webhook_once_with_its_cause_and_evidence(home, webh
     assert message["type"] == "failure"
     for part in (
         "encoder",
-        "29%",
+        "1.29x slower",
         "1.26.0 to 1.27.0",
         "PRelu",
         "Cause: runtime",
@@ -162,7 +162,7 @@ def test_a_lost_race_is_announced_once_across_nights_and_a_rebuild(home, webhook
         send_alerts(home, check(home, night(number)).findings, to(webhook))
 
     [message] = webhook.messages
-    assert "30% slower" in message["message"]
+    assert "1.30x slower" in message["message"]
 
 
 def test_a_first_import_of_old_history_sends_nothing(home, webhook, tmp_path):

@@ -97,11 +97,11 @@ def test_where_several_things_changed_the_operator_follows_those_to_blame(shares
         for (cause, text), (verdict, ratio) in zip(texts.items(), shares, strict=True)
     ]
     said = alert_body([finding(differences=differences)], None, 10_000).splitlines()[0]
-    assert said == f"encoder is 29% slower on ort since 12 March: {why}"
+    assert said == f"encoder is 1.29x slower on ort since 12 March: {why}"
 
 
 def test_a_speed_up_that_is_gone_is_not_called_a_recovery():
     gone = finding("b", kind="improvement", ratio=0.8, state="recovered", recovered_at=night(75))
 
     assert alert_title([finding(state="recovered"), gone]) == "nightlap: 1 recovered, 1 ended"
-    assert alert_body([gone], None, 10_000).startswith("Ended: encoder was 20% faster on ort from 12 March")
+    assert alert_body([gone], None, 10_000).startswith("Ended: encoder was 1.25x faster on ort from 12 March")

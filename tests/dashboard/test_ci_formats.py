@@ -39,7 +39,7 @@ def test_markdown_lists_open_findings_and_puts_failed_checks_first():
     html = as_html(check_markdown(checked([finding()], "passed", "failed")))
 
     assert "<h2>nightlap: the gate failed</h2>" in html
-    assert "29% slower" in html
+    assert "1.29x slower" in html
     assert "Next: <code>nightlap " in html
     assert html.index("check_1") < html.index("check_0")
 
@@ -78,7 +78,7 @@ def test_junit_fails_only_the_findings_that_fail_the_gate():
     )
 
     assert (suite.get("tests"), suite.get("failures")) == ("2", "1")
-    assert "29% slower" in suite.find(".//failure").get("message")
+    assert "1.29x slower" in suite.find(".//failure").get("message")
 
 
 def test_junit_is_well_formed_whatever_a_runtime_printed():
@@ -106,6 +106,6 @@ def test_check_prints_markdown_and_writes_junit(home, tmp_path):
     assert result.code == 1
     assert result.out.startswith("## nightlap: the gate failed")
     assert (
-        "30% slower"
+        "1.30x slower"
         in ElementTree.parse(tmp_path / "gate.xml").find(".//testsuite[@name='findings']//failure").text
     )

@@ -38,7 +38,7 @@ def test_an_imported_metric_that_is_better_higher_has_findings_and_a_chart(visit
         ("rises", "frames_per_joule", "improvement", "open", 1.25),
     ]
     page = visit(write_report(home))
-    page.get_by_role("link", name="falls has 25% lower frames_per_joule").click()
+    page.get_by_role("link", name="falls has 1.33x lower frames_per_joule").click()
     traces = drawn(page)
     assert traces["frames_per_joule"]["y"][13:15] == [40.1, 30.2]
     assert traces["Finding"]["text"] == ["\u221225%"]

@@ -31,7 +31,7 @@ def test_the_first_screen_has_the_verdict_the_findings_worst_first_and_the_agent
     expect(page.locator(".finding .badge")).to_have_text(["Wrong output", "Regression", "Stale"])
     regression = page.locator(".finding").nth(1)
     expect(regression.locator(".sentence")).to_have_text(
-        "encoder is 30% slower on ort since 9 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
+        "encoder is 1.30x slower on ort since 9 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
     )
     expect(regression.locator("code")).to_contain_text("nightlap bisect")
     expect(page.locator(".agent .badge")).to_have_text(["on time", "late"])
@@ -39,7 +39,7 @@ def test_the_first_screen_has_the_verdict_the_findings_worst_first_and_the_agent
 
 def test_a_finding_leads_to_its_series_with_the_change_and_its_operators(visit, report):
     page = visit(report)
-    page.get_by_role("link", name="encoder is 30% slower").click()
+    page.get_by_role("link", name="encoder is 1.30x slower").click()
 
     drawn = traces(page)
     assert drawn["Median latency"]["y"][7:9] == [10.01, 13.02]

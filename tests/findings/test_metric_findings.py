@@ -69,7 +69,8 @@ def test_where_higher_is_better_a_fall_is_the_regression(timeline, after, kind, 
         "open",
         pytest.approx(after / 100, rel=0.01),
     )
-    assert sentence(finding).startswith(f"encoder has 20% {way} frames_per_joule on ort since 15 January")
+    size = {"lower": "1.25x", "higher": "1.20x"}[way]
+    assert sentence(finding).startswith(f"encoder has {size} {way} frames_per_joule on ort since 15 January")
     assert " frames/J to " in evidence_line(finding)
 
 
@@ -139,7 +140,7 @@ def test_a_night_that_is_faster_but_loads_100_times_more_slowly_shows_the_regres
         ("load_ms", "regression", "open"),
         ("median_ms", "improvement", "open"),
     ]
-    assert sentence(checked.findings[0]).startswith("encoder loads 100.0x slower on ort")
+    assert sentence(checked.findings[0]).startswith("encoder loads 100x slower on ort")
     assert next_step(checked.findings[0]).endswith("--good 1.26.0 --bad 1.27.0 --by load_ms")
     assert checked.exit_status == 1
 
@@ -167,7 +168,7 @@ UNDECIDED = {"verdict": "inconclusive", "low": 0.9, "high": 25.0}
 def test_an_undecided_race_is_suspected_until_one_clears_the_build(timeline):
     (doubt,) = timeline.hold(1).hold(1, 48, **raced(4.8, **UNDECIDED)).check()
     assert (doubt.kind, doubt.state, doubt.undecided, doubt.new) == ("regression", "suspected", True, True)
-    assert sentence(doubt).startswith("encoder may be 4.8x slower on ort")
+    assert sentence(doubt).startswith("encoder may be 4.80x slower on ort")
     (again,) = timeline.hold(1, 48, **raced(4.0, **UNDECIDED)).check()
     assert (again.id, again.ratio, again.new) == (doubt.id, 4.0, False)
     assert timeline.hold(1, **raced(1.0)).check() == []

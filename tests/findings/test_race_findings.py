@@ -31,7 +31,7 @@ def test_a_lost_race_opens_a_finding_that_night_with_its_evidence(timeline):
     assert finding.low < finding.ratio == 1.29 < finding.high
     assert (finding.since, finding.operators[0].op_type) == (night(1), "PRelu")
     assert sentence(finding) == (
-        "encoder is 29% slower on ort since 2 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
+        "encoder is 1.29x slower on ort since 2 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
     )
     assert (
         next_step(finding)

@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from nightlap.engine.measure.races.wording import change_words
 from nightlap.warehouse.findings.messages import amount
 from support.command import nightlap
 from support.records import build, measurement, race
@@ -30,10 +31,10 @@ def test_the_list_shows_the_worst_first_with_a_group_as_one_entry(findings):
     result = nightlap("findings")
     assert result.code == 0
     assert result.out.startswith(findings["it's"].id + "  open (new)  it's has not run on ort")
-    assert result.out.count("30% slower") == 1
+    assert result.out.count("1.30x slower") == 1
     assert f"Group {findings['a'].group}, with 1 more" in result.out
     assert "Raced: 1.300x (95% interval 1.294 to 1.306), 10 ms to 13 ms" in result.out
-    assert nightlap("findings", "--all").out.count("30% slower") == 2
+    assert nightlap("findings", "--all").out.count("1.30x slower") == 2
 
 
 def test_json_has_the_public_keys(findings):
@@ -122,11 +123,12 @@ def test_the_suggested_query_runs_as_printed(findings, timeline):
     assert [row["status"] for row in nightlap(*arguments, "--json").json] == ["ok", "crashed", "ok"]
 
 
-def test_sizes_are_said_as_people_say_them():
+def test_a_finding_sizes_a_change_as_compare_does():
     assert [amount(ratio) for ratio in (1.025, 1.29, 0.9, 18.04, 0.25)] == [
-        "2.5%",
-        "29%",
-        "10%",
+        "1.025x",
+        "1.29x",
+        "1.11x",
         "18.0x",
-        "4.0x",
+        "4.00x",
     ]
+    assert f"{amount(0.63)} faster" == change_words(0.63) == "1.59x faster"

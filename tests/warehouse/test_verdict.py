@@ -36,7 +36,7 @@ def index_of(path):
             "warn",
             "1 race is undecided",
             "undecided",
-            "may be 4.8x slower",
+            "may be 4.80x slower",
         ),
         (
             NEW | {"baseline_race": BaselineRace(baseline=build(), note="it no longer installs")},

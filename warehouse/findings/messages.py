@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...engine.core.records.metrics import Metric
+from ...engine.measure.races.wording import factor_words
 from ...engine.stats.operators import leading_changes
 from ..storage.connection import literal
 from .finding import KINDS, Difference, Finding
@@ -24,7 +25,7 @@ _USUAL_AGENTS = ("cpu", "gpu")
 
 
 def sentence(finding: Finding) -> str:
-    """Such as: encoder is 29% slower on ort since 12 March: onnxruntime 1.26.0 to 1.27.0, mostly PRelu."""
+    """Such as: encoder is 1.29x slower on ort since 12 March: onnxruntime 1.26.0 to 1.27.0, mostly PRelu."""
     claim = f"{finding.workload} {_claim(finding)} on {place(finding)} {_when(finding)}"
     return ": ".join(filter(None, [claim, _why(finding)]))
 
@@ -100,11 +101,14 @@ def with_share(difference: Difference) -> str:
 
 
 def amount(ratio: float) -> str:
-    """The size of a change: 2.5%, 29%, or 3.1x from a doubling or a halving on."""
-    if max(ratio, 1 / ratio) >= 2:
-        return f"{max(ratio, 1 / ratio):.1f}x"
+    """The size of a change as `compare` gives it: the larger value over the smaller."""
+    return factor_words(max(ratio, 1 / ratio))
+
+
+def _excess(ratio: float) -> str:
+    """How far over a budget. A factor would read as the excess, and not as the whole."""
     percent = abs(ratio - 1) * 100
-    return f"{percent:.0f}%" if percent >= 9.95 else f"{percent:.1f}%"
+    return f"{percent:,.0f}%" if percent >= 9.95 else f"{percent:.1f}%"
 
 
 def level(value: float, metric: Metric) -> str:
@@ -113,12 +117,12 @@ def level(value: float, metric: Metric) -> str:
 
 def _claim(finding: Finding) -> str:
     past, words, metric = finding.state == "recovered", KINDS[finding.kind], finding.scale.metric
+    if words.present:
+        return (words.past if past else words.present).format(_excess(finding.ratio or 1))
     if finding.scale.by_difference:
         size = level(float(f"{abs((finding.after or 0) - (finding.before or 0)):.3g}"), metric)
     else:
         size = amount(finding.ratio or 1)
-    if words.present:
-        return (words.past if past else words.present).format(size)
     is_better = finding.kind == "improvement"
     if metric.name in _IDIOMS and metric.better == "lower":
         verbs, *phrases = _IDIOMS[metric.name]
