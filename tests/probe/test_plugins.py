@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nightlap.engine.core.plugins import registered
+from nightlap.engine.core.errors import UserError
+from nightlap.engine.core.plugins import load_plugin, registered
 from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.environments.inspection import inspect
 from nightlap.engine.runtimes.probes import Probe
@@ -94,6 +95,15 @@ def test_a_broken_plugin_is_named_and_stops_no_other_runtime(install, tmp_path, 
     assert result.code == 2
     assert said in " ".join(result.err.split())
     assert nightlap("validate", model).code == 0
+
+
+def test_a_name_that_two_packages_register_is_refused(install, tmp_path):
+    install()
+    points = tmp_path / "site/acme-2.0.dist-info/entry_points.txt"
+    points.write_text(f"{points.read_text()}opencv = acme.plugin:SPEC\n")
+    with pytest.raises(UserError, match='Both acme and nightlap register the runtime "opencv"'):
+        load_plugin("runtime", "opencv")
+    assert load_plugin("runtime", "acme").name == "acme"
 
 
 def test_a_runtime_that_is_not_installed_gets_the_nearest_name(tmp_path):
