@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,12 @@ def test_the_lock_pins_every_dependency_and_holds_no_url():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     for wanted in map(Requirement, project["project"]["dependencies"] + project["dependency-groups"]["dev"]):
         assert locked[canonicalize_name(wanted.name)] in wanted.specifier
+
+
+def test_no_name_stands_for_two_classes():
+    sources = (path.read_text() for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class ([A-Z]\w*)", source, re.M))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def imported_by(code):
