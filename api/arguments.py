@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ..engine.core.errors import NotMeasured, UserError, suggest
 from ..engine.core.statuses import status_exit
+from ..engine.core.text import redact
 from ..engine.runtimes.probes import close_shared_probes
 from ..engine.suite.sources import Overrides, suite_from_sources
 from ..engine.suite.suite import Suite
@@ -42,6 +43,13 @@ def overrides_of(flags: Mapping[str, Any]) -> Overrides:
         raise UserError(f"{first['loc'][0]}: {first['msg']}, not {first['input']!r}.") from None
 
 
+def check_text(**given: object) -> None:
+    """A release can't be a number: 1.30 would be read as 1.3."""
+    for key, value in given.items():
+        if not isinstance(value, str | None):
+            raise UserError(f'{key} takes text in quotes, such as "1.26.0" or "main", not {value!r}.')
+
+
 def suite_of(sources: Sequence[Source], flags: Mapping[str, Any]) -> Suite:
     for source in sources:
         if not isinstance(source, str | os.PathLike):
@@ -54,10 +62,13 @@ def suite_of(sources: Sequence[Source], flags: Mapping[str, Any]) -> Suite:
 
 @contextmanager
 def public_call() -> Iterator[None]:
-    """A caller has one kind of error to catch, and is left with no process of ours."""
+    """A caller has one kind of error to catch, fit for a CI log, and is left with no process of ours."""
     try:
         yield
     except NotMeasured as error:
-        raise UserError(f"{error.status}: {error.reason}", status_exit(error.status)) from error
+        raise UserError(redact(f"{error.status}: {error.reason}"), status_exit(error.status)) from None
+    except UserError as error:
+        error.args = (redact(str(error)),)
+        raise
     finally:
         close_shared_probes()

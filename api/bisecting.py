@@ -14,7 +14,7 @@ from ..engine.measure.races.race import OnProgress
 from ..engine.models.snapshots import snapshot_folder
 from ..engine.suite.suite import Series, Suite
 from ..engine.suite.target import Target
-from .arguments import Flags, Source, overrides_of, public_call, suite_of
+from .arguments import Flags, Source, check_text, overrides_of, public_call, suite_of
 from .racing import only_one, terms_of
 
 
@@ -34,6 +34,7 @@ def bisect(
     **flags: Unpack[Flags],
 ) -> Bisection:
     """Search the releases or the commits from `good` to `bad`, as `nightlap bisect` does."""
+    check_text(good=good, bad=bad)
     asked = overrides_of(flags)
     if len(asked.targets) > 1:
         raise UserError("bisect follows one target. Give --target once.")

@@ -21,7 +21,7 @@ from ..engine.models.snapshots import Snapshot, repository_of, snapshot_folder
 from ..engine.suite.names import source_names
 from ..engine.suite.sources import is_suite
 from ..engine.suite.suite import Series, Suite
-from .arguments import Flags, Source, overrides_of, public_call, suite_of
+from .arguments import Flags, Source, check_text, overrides_of, public_call, suite_of
 from .racing import only_one, some, terms_of
 from .results import CommandResult, Result
 
@@ -98,6 +98,7 @@ def compare(
     **flags: Unpack[Flags],
 ) -> ComparisonResult:
     """Race `model2` against `model`, or `model` on two `targets` or against `base`, as the command does."""
+    check_text(base=base)
     terms = terms_of(min_change, budget, home, progress, flags)
     if base is not None:
         if model2 is not None:

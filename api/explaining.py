@@ -17,7 +17,7 @@ from ..engine.suite.suite import Suite
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
 from ..engine.validation.export import folder_names
-from .arguments import Flags, Source, overrides_of, public_call, suite_of
+from .arguments import Flags, Source, check_text, overrides_of, public_call, suite_of
 from .racing import checked_budget, only_one, parse_min_change
 
 LIMIT_SECONDS = 300
@@ -39,6 +39,7 @@ def explain(
     **flags: Unpack[Flags],
 ) -> Explanation:
     """Explain a model's fault on a target, or a finding by its id, as `nightlap explain` does."""
+    check_text(good=good)
     search = Search(Home.locate(home), checked_budget(budget) or LIMIT_SECONDS, progress)
     change = parse_min_change(min_change)
     is_id = isinstance(source, str) and re.fullmatch("[0-9a-f]{4,10}", source) and not Path(source).exists()

@@ -1,13 +1,11 @@
 """`nightlap explain`: the blame, remedies that were tried, and a reproducer."""
 
-import signal
 from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from ..engine.core.statuses import EXIT_FAILED, EXIT_OK
 from .interrupts import caught_inside
 from .options import DEFAULTS, HomeOption, JsonOption, Measuring
 from .racing import MinChangeOption
@@ -65,9 +63,7 @@ def command(
         print_json(found)
     else:
         _print(found)
-    if found.stopped == "interrupt":
-        return 128 + signal.SIGINT
-    return EXIT_OK if found.problem else EXIT_FAILED
+    return found.exit_status
 
 
 def _print(found: "Explanation") -> None:

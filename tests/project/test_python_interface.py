@@ -7,10 +7,13 @@ import psutil
 import pytest
 
 import nightlap
+from nightlap.engine.core.records.explanation import Explanation
+from nightlap.engine.core.records.race import Bisection
 from support import command
 from support.models import dense
 
 QUICK = {"runs": 5, "warmup": 1, "min_seconds": 0}
+PRIVATE_URL = "https://me:secret@host.invalid/m.onnx"
 
 
 def test_every_export_shows_in_dir():
@@ -43,6 +46,12 @@ def test_compare_gives_the_verdict_and_the_exit_status(tmp_path):
     assert 1 < result.low <= result.ratio <= result.high
 
 
+def test_a_search_has_an_exit_status_too():
+    assert Bisection().exit_status == 0
+    ends = [{"problem": "none"}, {"stopped": "budget"}, {"problem": "slower", "stopped": "interrupt"}]
+    assert [Explanation(workload="a", target="b", **end).exit_status for end in ends] == [0, 1, 130]
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
@@ -56,6 +65,9 @@ def test_compare_gives_the_verdict_and_the_exit_status(tmp_path):
         (lambda model: nightlap.compare(model, model, budget="soon"), "number of seconds"),
         (lambda model: nightlap.compare("missing.onnx", model), "missing.onnx"),
         (lambda model: nightlap.bisect(model, good="1.27.0", bad="1.28.0", min_change=5), "between 0 and 1"),
+        (lambda model: nightlap.bisect(model, good=1.26, bad=1.30), "good takes text in quotes"),
+        (lambda model: nightlap.explain(model, good=1.26), "good takes text in quotes"),
+        (lambda model: nightlap.explain(PRIVATE_URL, targets=["onnxruntime", "opencv"]), r"//\*\*\*@host"),
         (lambda model: nightlap.sql("FROM nowhere"), "lists the views"),
     ],
 )

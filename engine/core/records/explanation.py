@@ -1,10 +1,11 @@
 """What `explain` found: the blame, the remedies that were tried, and a reproducer."""
 
+import signal
 from typing import Any, Literal
 
 from pydantic import Field
 
-from ..statuses import Status
+from ..statuses import EXIT_FAILED, EXIT_OK, Status
 from .base import Record
 from .build import Build
 
@@ -65,3 +66,9 @@ class Explanation(Record):
     notes: list[str] = []
     stopped: Literal["budget", "interrupt"] | None = None
     """Why the search ended early, in which case this is the best so far."""
+
+    @property
+    def exit_status(self) -> int:
+        if self.stopped == "interrupt":
+            return 128 + signal.SIGINT
+        return EXIT_OK if self.problem else EXIT_FAILED

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..statuses import Status
+from ..statuses import EXIT_OK, Status
 from .base import Record
 from .build import Build, Cause
 from .metrics import LATENCY, MetricChange, MetricVerdict
@@ -146,3 +146,8 @@ class Bisection(Record):
     releases: int = 0
     """How many there are from the good end to the bad one."""
     steps: list[ReleaseTrial] = []
+
+    @property
+    def exit_status(self) -> int:
+        """A search that ran to its end has succeeded, whatever it found."""
+        return EXIT_OK
