@@ -46,7 +46,7 @@ def command(suite: Path | None = None, /, *, json: JsonOption = False) -> int:
     out.print(shown)
     out.print(f"\nNext run: {next_run_text(plan)}")
     if files:
-        out.print("\nThese files aren't carried. Each agent needs them, relative to its --root:")
+        out.print("\nThese files aren't stored on the server. Each agent needs them, relative to its --root:")
         more = [f"and {len(files) - _MOST_FILES} more (--json lists all)"] if len(files) > _MOST_FILES else []
         out.print("\n".join(f"  {name}" for name in [*files[:_MOST_FILES], *more]))
     return 0

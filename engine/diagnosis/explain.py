@@ -85,8 +85,8 @@ class _Case:
     """The builds of the remedies that hold."""
     figures: str = ""
 
-    def note(self, **facts: Any) -> None:
-        self.found = self.found.model_copy(update=facts)
+    def note(self, **keys: Any) -> None:
+        self.found = self.found.model_copy(update=keys)
 
     def remark(self, sentence: str) -> None:
         self.note(notes=[*self.found.notes, sentence])

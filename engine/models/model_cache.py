@@ -32,7 +32,7 @@ def find_entry(key: str) -> Path | None:
 
 
 def note_path(key: str) -> Path:
-    """Where to keep a few facts about an entry. Like an entry, the file goes when it is long untouched."""
+    """Where to keep an entry's metadata. Like an entry, the file goes when it is long untouched."""
     return MODELS.folder / f"{key}.json"
 
 

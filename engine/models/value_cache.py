@@ -39,9 +39,9 @@ def keep_values(values: Mapping[str, Value]) -> Path:
     return path
 
 
-def remember(key: object, facts: Mapping[str, Any], files: list[Path]) -> None:
-    """Keep `facts` for as long as the cached `files` that they speak of last."""
-    entry = {"facts": facts, "files": [[file.name, file.stat().st_size] for file in files]}
+def remember(key: object, metadata: Mapping[str, Any], files: list[Path]) -> None:
+    """Keep `metadata` for as long as the cached `files` that it describes last."""
+    entry = {"metadata": metadata, "files": [[file.name, file.stat().st_size] for file in files]}
     write_atomically(_entry(key), json.dumps(entry))
 
 
@@ -50,7 +50,7 @@ def recall(key: object) -> tuple[dict[str, Any], list[Path]] | None:
         entry = json.loads(_entry(key).read_text())
         sizes = {_folder() / name: size for name, size in entry["files"]}
         whole = all(VALUES.use(file) and file.stat().st_size == size for file, size in sizes.items())
-        return (entry["facts"], list(sizes)) if whole and VALUES.use(_entry(key)) else None
+        return (entry["metadata"], list(sizes)) if whole and VALUES.use(_entry(key)) else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

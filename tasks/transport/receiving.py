@@ -68,7 +68,7 @@ def _store(home: Home, name: str, content: bytes) -> bool:
     try:
         path = bundle_path(home.create(), decode(content, f"The bundle {name}"))
     except CorruptBundle:
-        # It was spoilt on the agent, so sending it again won't help. Ingest sets it aside and names it.
+        # It was spoilt on the agent, so sending it again won't help. Ingest quarantines and names it.
         path = home.bundles / "unreadable" / f"{re.sub('[^0-9a-z]', '_', name)[:64]}{SUFFIX}"
     if path.exists():
         return False

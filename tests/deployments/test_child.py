@@ -7,14 +7,14 @@ from nightlap.engine.measure.host_lock import host_lock
 
 SCRIPT = """
 from nightlap.deployments.child import import_between_measurements
-import_between_measurements("witness", patience_seconds=0.2)
+import_between_measurements("watched", patience_seconds=0.2)
 """
 
 
 @pytest.fixture
 def importing(tmp_path):
     """What a module sees of the host's lock while a flow's process imports it."""
-    (tmp_path / "witness.py").write_text(
+    (tmp_path / "watched.py").write_text(
         "from nightlap.engine.measure.host_lock import host_is_busy\nprint(host_is_busy())\n"
     )
     command = [sys.executable, "-c", SCRIPT]

@@ -78,12 +78,12 @@ def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(
     with pytest.MonkeyPatch.context() as patch:
         if embedded:
             patch.delenv("PREFECT_API_URL")
-        endings = [interrupted_run(suite, home, phase, draw) for phase in phases]
+        exits = [interrupted_run(suite, home, phase, draw) for phase in phases]
 
     stopped = (128 + signal.SIGINT, "nightlap: interrupted.\n")
-    assert stopped in endings
+    assert stopped in exits
     # A run may be over, or have printed its results, when the signal comes.
-    assert set(endings) <= {stopped, (0, ""), (128 + signal.SIGINT, "")}
+    assert set(exits) <= {stopped, (0, ""), (128 + signal.SIGINT, "")}
     wait_for(lambda: not working_in(tmp_path), "the child processes to end")
     assert nightlap("run", suite).code == 0
     bundles = map(read_bundle, bundle_paths(home.bundles))

@@ -142,7 +142,7 @@ def test_a_speed_up_is_found_in_either_direction(releases):
     assert blame(releases.bisect(good="latest", bad="1.0")) == ("slower", "1.27", "1.26")
 
 
-def test_releases_that_only_wobble_are_not_blamed_unless_min_change_asks(releases):
+def test_releases_that_differ_by_noise_are_not_blamed_unless_min_change_asks(releases):
     releases.slowness = lambda m: 1.08 if m % 7 == 3 else 1
     assert blame(releases.bisect()) == (None, None, None)
     assert blame(releases.bisect("--min-change", "5%")) == ("slower", "1.2", "1.3")

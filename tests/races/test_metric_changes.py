@@ -6,7 +6,7 @@ from nightlap.engine.stats.ratios import metric_change
 
 RATE = Metric(name="tokens_per_second", better="higher")
 GROWTH = Metric(name="memory_growth_kb_per_call", compare="difference", min_change=1)
-WOBBLE = np.array([1.0, 1.002, 0.998, 1.001, 0.999])
+NOISE = np.array([1.0, 1.002, 0.998, 1.001, 0.999])
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ WOBBLE = np.array([1.0, 1.002, 0.998, 1.001, 0.999])
     ],
 )
 def test_a_verdict_follows_the_metric_s_direction_and_least_change(metric, old, new, verdict):
-    change = metric_change(metric, list(old * WOBBLE), list(new * WOBBLE[::-1]), min_change=0.02)
+    change = metric_change(metric, list(old * NOISE), list(new * NOISE[::-1]), min_change=0.02)
     assert change.verdict == verdict
 
 

@@ -75,7 +75,7 @@ def test_a_bundle_copied_under_another_name_or_folder_is_not_doubled(home):
 
 
 @pytest.mark.parametrize("content", [b"", b"not gzip", gzip.compress(b"[]", mtime=0), "truncated", "flipped"])
-def test_a_corrupt_bundle_is_set_aside_and_the_rest_go_in(home, content):
+def test_a_corrupt_bundle_is_quarantined_and_the_rest_go_in(home, content):
     bad, good = measurement(), measurement()
     path = write_bundle(home, bad)
     write_bundle(home, good)
@@ -119,7 +119,7 @@ def test_imports_are_appended_by_column_name_without_known_ids(home):
     assert sorted(values(home, query)) == ["1", "2", "3"]
 
 
-def test_a_damaged_import_is_set_aside(home):
+def test_a_damaged_import_is_quarantined(home):
     write_import(home, "a.parquet", ["1"])
     (imports_folder(home) / "b.parquet").write_bytes(b"PAR1 half")
     assert publish(home).ingested == 1

@@ -64,11 +64,11 @@ def evaluated(prepared: Prepared, data_set: DataSet, *, widened: bool = False) -
             if error.status not in ("timeout", "unsupported"):
                 return Expectation({}, "none", cached[0]["note"])
         remember(key, *cached)
-    facts, files = cached
+    metadata, files = cached
     return (
         Expectation(read_values(files[0]), "onnx.reference")
         if files
-        else Expectation({}, "none", facts["note"])
+        else Expectation({}, "none", metadata["note"])
     )
 
 

@@ -19,23 +19,23 @@ def frozen(
 ) -> Expectation:
     """`why` says what kept a better reference from judging."""
     name = fingerprint([second.prepared.model.sha256, digest(read_values(data_set.inputs))])
-    facts_file, values = home.root / "frozen" / f"{name}.json", home.root / "frozen" / f"{name}.values"
-    if new := not facts_file.exists():
+    json_file, values = home.root / "frozen" / f"{name}.json", home.root / "frozen" / f"{name}.values"
+    if new := not json_file.exists():
         try:
             _freeze(second, data_set, home, values, run_id)
         except NotMeasured as error:
             return Expectation({}, "none", f"{why} Nor can onnxruntime judge: {error.reason[:200]}")
     try:
-        facts = json.loads(facts_file.read_text())
-        refuse_newer(facts["format_version"], facts_file)
-        version, day = facts["runtime_version"], facts["frozen_at"][:10]
+        metadata = json.loads(json_file.read_text())
+        refuse_newer(metadata["format_version"], json_file)
+        version, day = metadata["runtime_version"], metadata["frozen_at"][:10]
         note = f"{why} Outputs were frozen from onnxruntime {version} on {day}."
-        same_run = run_id is not None and run_id == facts["run_id"]
+        same_run = run_id is not None and run_id == metadata["run_id"]
         return Expectation(read_values(values), "frozen", note, provisional=new or same_run)
     except (OSError, ValueError, KeyError, TypeError, EOFError) as error:
         raise NotMeasured(
             "invalid",
-            f"The frozen outputs {values} are damaged. Restore them, or delete {facts_file} to freeze anew.",
+            f"The frozen outputs {values} are damaged. Restore them, or delete {json_file} to freeze anew.",
         ) from error
 
 
@@ -44,7 +44,7 @@ def _freeze(second: ReadyBuild, data_set: DataSet, home: Home, values: Path, run
     home.create()
     with replacing(values) as draft:
         write_values(draft, outputs)
-    facts = {
+    metadata = {
         "format_version": FORMAT_VERSION,
         "workload": prepared.workload.name,
         "model_sha256": prepared.model.sha256,
@@ -52,5 +52,5 @@ def _freeze(second: ReadyBuild, data_set: DataSet, home: Home, values: Path, run
         "frozen_at": utc_now().isoformat(),
         "run_id": run_id,
     }
-    # The facts come last: without them, the values count as never frozen.
-    write_atomically(values.with_suffix(".json"), json.dumps(facts, indent=2) + "\n")
+    # The metadata comes last: without it, the values count as never frozen.
+    write_atomically(values.with_suffix(".json"), json.dumps(metadata, indent=2) + "\n")
