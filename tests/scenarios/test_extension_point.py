@@ -42,7 +42,8 @@ class Width(Scenario):
 
     def measure(self, probe):
         for width in probe.iterate(widths, times=self.settings.times, fail=self.settings.fail):
-            yield [Reading(metric=WIDTH, value=width)]
+            value = math.nan if self.settings.fail == "nan" else width
+            yield [] if self.settings.fail == "silence" else [Reading(metric=WIDTH, value=value)]
 
 
 def widths(model: Model, times, fail):
@@ -99,7 +100,12 @@ def test_bench_shows_a_scenarios_metric(tmp_path):
 
 @pytest.mark.parametrize(
     ("fail", "status", "reason"),
-    [("check", "mismatch", "width: It is crooked."), ("measure", "crashed", "width: division by zero")],
+    [
+        ("check", "mismatch", "width: It is crooked."),
+        ("measure", "crashed", "width: division by zero"),
+        ("silence", "crashed", "width: It yielded no reading."),
+        ("nan", "crashed", "width: Its output_width came out as nan."),
+    ],
 )
 def test_a_scenario_that_fails_leaves_no_latency(tmp_path, fail, status, reason):
     result = nightlap("bench", write_suite(tmp_path, more=f'width = {{ fail = "{fail}" }}\n'), "--json")

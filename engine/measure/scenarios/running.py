@@ -1,5 +1,6 @@
 """Validating, measuring and racing the scenarios of a build. Nothing here names one."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -215,8 +216,13 @@ def _load(ready: ReadyBuild, probe: Probe, racing: bool = False) -> None:
 
 
 def _by_name(readings: Sequence[Reading]) -> Yielded:
+    """A scenario that measured nothing must fail, or its series would look well with nothing watched."""
+    if not readings:
+        raise NotMeasured("crashed", "It yielded no reading.")
     found: Yielded = {}
     for reading in readings:
+        if not math.isfinite(reading.value):
+            raise NotMeasured("crashed", f"Its {reading.metric.name} came out as {reading.value}.")
         found.setdefault(reading.metric.name, []).append(reading)
     return found
 
