@@ -106,9 +106,11 @@ def amount(ratio: float) -> str:
 
 
 def _excess(ratio: float) -> str:
-    """How far over a budget. A factor would read as the excess, and not as the whole."""
+    """How far over a budget: 2.5%, 29%, or 3.10x from a doubling on."""
+    if ratio >= 2:
+        return factor_words(ratio)
     percent = abs(ratio - 1) * 100
-    return f"{percent:,.0f}%" if percent >= 9.95 else f"{percent:.1f}%"
+    return f"{percent:.0f}%" if percent >= 9.95 else f"{percent:.1f}%"
 
 
 def level(value: float, metric: Metric) -> str:
