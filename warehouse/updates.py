@@ -20,7 +20,7 @@ from .storage.writer import Warehouse, writing
 
 
 @dataclass(frozen=True)
-class ExcludedRun:
+class ExclusionResult:
     run_id: str
     measurement_count: int
     findings: list[Finding]
@@ -46,7 +46,7 @@ def import_files(home: Home, paths: Sequence[Path], options: ImportOptions) -> I
         return store_files(warehouse, offered)
 
 
-def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False) -> ExcludedRun:
+def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False) -> ExclusionResult:
     if undo and note is not None:
         raise UserError("--undo removes the exclusion and its note, so it takes no --note.")
     _require_results(home, "runs")
@@ -61,7 +61,7 @@ def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False
         findings = detect(warehouse)
         check_gate(warehouse)
         count = fetch_value(warehouse.db, "SELECT count(*) FROM measurements WHERE run_id = ?", [run_id])
-    return ExcludedRun(run_id, count, findings, warehouse.warnings)
+    return ExclusionResult(run_id, count, findings, warehouse.warnings)
 
 
 def retire(home: Home, agent: str, undo: bool = False) -> None:
