@@ -291,3 +291,27 @@ def test_a_step_is_found_at_its_size_where_processors_take_turns(timeline, tmp_p
     assert all(
         ("it shows on CPU 1" in f.detail) == (on_a != on_b) and " to CPU" not in f.detail for f in findings
     )
+
+
+@pytest.mark.parametrize("slowed", ["A", "B"])
+@pytest.mark.parametrize("gain_from", [70, 76, 100])
+def test_a_gain_on_one_processor_hides_no_regression_on_another(timeline, tmp_path, slowed, gain_from):
+    random, nights = np.random.default_rng(2), np.arange(130)
+    processors = np.array(["A", "B"])[nights % 2]
+    values = np.where(processors == "A", 10, 12.7) * np.exp(random.normal(0, 0.005, len(nights)))
+    values[(processors == slowed) & (nights >= 70)] *= 1.2
+    values[(processors != slowed) & (nights >= gain_from)] /= 1.2
+    findings = imported(timeline, tmp_path, values, processor=processors)
+    (regression,) = [f for f in findings if f.kind == "regression" and f.state != "suspected"]
+    assert regression.state != "recovered"
+    assert (regression.ratio, f"shows on {slowed}" in regression.detail) == (pytest.approx(1.2, 0.02), True)
+
+
+def test_rounding_is_seen_where_processors_take_turns(timeline, tmp_path):
+    findings = imported(timeline, tmp_path, [9, 13] * 20 + [10, 14] * 12, processor=["A", "B"] * 32)
+    assert {finding.state for finding in findings} == {"suspected"}
+
+
+def test_a_value_that_wavers_between_two_roundings_adds_up_to_nothing(timeline, tmp_path):
+    values = [9] * 20 + [10] * 8 + [9, 9, 10, 9, 10] * 3 + [9] * 6 + [10] * 9 + [9] * 7 + [10] * 12
+    assert "open" not in {finding.state for finding in imported(timeline, tmp_path, values)}

@@ -123,6 +123,8 @@ class Trend:
     scale: Scale
     values: Floats
     """In the metric's unit, and NaN where a night lacks it."""
+    recorded: Floats
+    """Each night's first value as it was stored. A median, or a levelled value, has digits of its own."""
     levelled: bool = False
     """Whether processors took turns, so that each night's value was brought to the first one's scale."""
 
@@ -226,7 +228,8 @@ def _nights(attempts: Rows, readings: list[Row], threshold: float) -> tuple[Rows
         own, levelled = _levelled(metric, values[counted], timed["processor"])
         nightly = _by_night(own, bounds)
         if metric.watched and np.isfinite(nightly).any():
-            trends[name] = Trend(Scale.fitted(metric, nightly, threshold), nightly, levelled)
+            recorded = values[counted][is_first]
+            trends[name] = Trend(Scale.fitted(metric, nightly, threshold), nightly, recorded, levelled)
     return nights, trends
 
 

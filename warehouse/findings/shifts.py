@@ -51,8 +51,8 @@ class Shift:
     held_nights: int
     slack_nights: int
     """How far off its first night may be, given the noise."""
-    is_rounding: bool = False
-    """Whether imported values moved by one unit of their last digit, which any small change can cause."""
+    resolution: float = 0.0
+    """One unit of the last digit of imported values."""
     one_processor: bool = False
     """Whether it shows on only one of the processors that take turns."""
     earlier: tuple["Shift", ...] = ()
@@ -70,6 +70,11 @@ class Shift:
     @property
     def total(self) -> float:
         return self.size + sum(each.size for each in self.earlier)
+
+    @property
+    def is_rounding(self) -> bool:
+        """Whether the values moved by one unit of their last digit, which any small change can cause."""
+        return abs(self.after - self.before) < _ONE_UNIT * self.resolution
 
     @property
     def reached(self) -> int:
@@ -132,7 +137,7 @@ def added_up(
         if earlier and sign * own.size > 0 and not own.opens(series_count) and not own.one_processor:
             gone = sum(each.size for each in earlier)
             start = own.scale.value(float(own.scale.positive(np.array([own.before]), np.zeros(1))[0]), -gone)
-            shift = replace(own, earlier=earlier, before=start, is_rounding=False)
+            shift = replace(own, earlier=earlier, before=start)
         is_listed = own.metric == LATENCY.name or _is_news(series, shift)
         if is_listed:
             yield shift
@@ -160,17 +165,36 @@ def beyond(shift: Shift, level: float, series: SeriesHistory) -> Shift | None:
 def _on_any_processor(series: SeriesHistory, trend: Trend, races: list[Raced]) -> list[Shift]:
     """Where processors take turns, a new kernel may slow one of them only, so each is searched too."""
     shifts = list(_shifts(series, trend, races))
-    processors = series.nights["processor"]
-    for processor in np.unique(processors) if trend.levelled else ():
+    if not trend.levelled:
+        return shifts
+    processors, slowed = series.nights["processor"], []
+    for processor in np.unique(processors):
         alone = replace(trend, values=np.where(processors == processor, trend.values, np.nan))
-        for own in _shifts(series, alone, races):
-            near = [each for each in shifts if abs(each.change.index - own.change.index) <= _MEAN_NIGHTS / 2]
-            if not any(
-                each.size / own.size >= _MEAN_SHARE and each.is_sure(1) for each in near
-            ) and own.is_sure(1):
-                shifts = [each for each in shifts if not any(each is other for other in near)]
+        owns = list(_shifts(series, alone, races))
+        for own in (own for own in owns if own.is_sure(1)):
+            same = [each for each in shifts if _counterpart(each, owns) is own]
+            if not any(each.size / own.size >= _MEAN_SHARE and each.is_sure(1) for each in same):
+                shifts = [each for each in shifts if not any(each is other for other in same)]
                 shifts.append(replace(own, one_processor=True))
+                slowed += [(own.change.index, owns)] if trend.scale.sign * own.size > 0 else []
+    # A gain on another processor would pass for the end of the regression.
+    for night, owns in slowed:
+        shifts = [
+            each
+            for each in shifts
+            if trend.scale.sign * each.size > 0 or each.change.index < night or _counterpart(each, owns)
+        ]
     return sorted(shifts, key=lambda shift: shift.change.index)
+
+
+def _counterpart(shift: Shift, others: list[Shift]) -> Shift | None:
+    """The one of `others` that may be the same change."""
+
+    def nights_apart(other: Shift) -> int:
+        return abs(other.change.index - shift.change.index)
+
+    near = (each for each in others if each.size * shift.size > 0 and nights_apart(each) <= _MEAN_NIGHTS / 2)
+    return min(near, key=nights_apart, default=None)
 
 
 def _shifts(series: SeriesHistory, trend: Trend, races: list[Raced]) -> Iterator[Shift]:
@@ -186,9 +210,10 @@ def _shifts(series: SeriesHistory, trend: Trend, races: list[Raced]) -> Iterator
         offset = float(raced[change.index - 1])
         before, after = (scale.value(level, plus=offset) for level in (change.before, change.after))
         held = _held_nights(series, values, change, turn)
-        unit = resolution(trend.values[start:end]) if series.nights["imported"][start:end].all() else 0
-        slack, is_rounding = _slack_nights(values, change), abs(after - before) < _ONE_UNIT * unit
-        yield Shift(scale, change, values, before, after, start, end, held, slack, is_rounding)
+        unit = resolution(trend.recorded[start:end]) if series.nights["imported"][start:end].all() else 0
+        yield Shift(
+            scale, change, values, before, after, start, end, held, _slack_nights(values, change), unit
+        )
 
 
 def _held_nights(series: SeriesHistory, values: Floats, change: Change, end: int) -> int:
