@@ -12,7 +12,8 @@ def decode(content: bytes) -> str:
     # It tries these in order, where a statistical detector misreads a short file.
     from bs4.dammit import UnicodeDammit
 
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    # It takes an empty result for a failure, and logs that.
+    return (content and UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup) or ""
 
 
 def printable(text: str) -> str:

@@ -119,6 +119,12 @@ def test_a_bad_file_gets_its_line_and_cause(tmp_path, mistake):
         read_rows(saved(tmp_path, content), ImportOptions())
 
 
+def test_a_file_of_no_bytes_is_called_empty_and_nothing_else(tmp_path, caplog):
+    with pytest.raises(UserError, match="is empty"):
+        read_rows(saved(tmp_path, b""), ImportOptions())
+    assert not caplog.records
+
+
 def test_ids_are_those_that_earlier_releases_gave(tmp_path):
     rows = read_rows(saved(tmp_path, CLEAN + CLEAN.splitlines()[1]), ImportOptions())
     assert [row["measurement_id"][:8] for row in rows] == ["c8b1241f", "03e8ad67", "2625a7b7"]

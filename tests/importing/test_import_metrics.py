@@ -170,3 +170,22 @@ def test_settings_are_compared_across_the_files_of_one_import(tmp_path):
 def test_rows_far_apart_on_each_day_are_pointed_out_though_no_column_tells_them_apart(tmp_path):
     path = table(tmp_path, "median_ms", ["5", "40"], ["5.1", "41"])
     assert "different settings" in nightlap("import", path, *FLAGS, "--json").json["warnings"][0]
+
+
+def test_a_direction_given_for_a_score_leaves_the_times_beside_it_alone(home, tmp_path):
+    path = table(tmp_path, "metric,value,unit", ["score,3,", "first_token,200,ms"])
+    (warning,) = nightlap("import", path, "--better=higher", *FLAGS, "--json").json["warnings"]
+    assert "first_token stays better lower" in warning
+    assert stored_metrics(home, "metric, better") == [("first_token", "lower"), ("score", "higher")]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("median_ms", "3"), ("value", "3"), ("value", "3 MB")])
+def test_a_direction_given_for_a_files_only_metric_holds(tmp_path, column, cell):
+    (row,) = rows_of(table(tmp_path, "score", cell), columns={column: "score"}, better="higher")
+    assert "median_ms" not in row
+    assert row["readings"][0]["better"] == "higher"
+
+
+def test_whole_hundreds_in_another_column_cast_no_doubt_on_a_decimal_point(tmp_path):
+    path = saved(tmp_path, "measured_at\tmedian_ms\tpeak_memory_mb\n2026-03-01\t12.701\t512\n")
+    assert [(row["median_ms"], row["peak_memory_mb"]) for row in rows_of(path)] == [(12.701, 512)]

@@ -47,12 +47,13 @@ class Spelling:
     _dates: dict[tuple[str, ...], None] = field(default_factory=dict)
     _proven_mark: DecimalMark | None = None
     _separators: set[str] = field(default_factory=set)
-    _has_hundreds: bool = False
+    _columns_with_points: set[int] = field(default_factory=set)
+    _columns_with_hundreds: set[int] = field(default_factory=set)
 
     def see(self, date: str, numbers: Iterable[str]) -> None:
         if match := _YEAR_LAST.fullmatch(_plain(date[:LONGEST_CELL])):
             self._dates[match.groups()[:4]] = None
-        for text in () if self._proven_mark else numbers:
+        for column, text in enumerate(() if self._proven_mark else numbers):
             if match := _number(text[:LONGEST_CELL]):
                 digits = match["digits"]
                 fitting = [mark for mark, form in _FORMS.items() if form.fullmatch(digits)]
@@ -60,7 +61,10 @@ class Spelling:
                     self._proven_mark = fitting[0]
                     return
                 self._separators.update(set(digits) & {".", ","})
-                self._has_hundreds |= digits.isdigit() and len(digits) == 3
+                if "." in digits:
+                    self._columns_with_points.add(column)
+                elif digits.isdigit() and len(digits) == 3:
+                    self._columns_with_hundreds.add(column)
 
     def date_order(self) -> DateOrder | None:
         """The order that a day above 12 proves. Dates with dots put the day first everywhere."""
@@ -78,7 +82,8 @@ class Spelling:
         if self._proven_mark or not self._separators:
             return self._proven_mark or "point"
         if self._separators == {"."}:
-            return None if self._has_hundreds and self.may_group_with_points(delimiter) else "point"
+            is_mixed = self._columns_with_points & self._columns_with_hundreds
+            return None if is_mixed and self.may_group_with_points(delimiter) else "point"
         # Spreadsheets separate with semicolons exactly where the comma is the decimal mark.
         return "comma" if delimiter == ";" and self._separators == {","} else None
 

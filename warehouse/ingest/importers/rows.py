@@ -20,7 +20,7 @@ from .cells import LONGEST_CELL, BadValue, Spelling, read_date, read_number
 from .options import NUMBERS, SERIES, TEXTS, TIMES, ImportOptions, heading_key, missing, positions
 from .settings import SettingsCheck
 from .sheets import Sheet, read_sheet
-from .units import SIZE, TIME, Unit, better_by_name, heading_unit, parse_unit, slug
+from .units import SIZE, TIME, Better, Unit, better_by_name, heading_unit, parse_unit, slug
 
 MAX_ROWS = 5_000_000
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
@@ -45,7 +45,7 @@ def read_rows(paths: Sequence[Path], options: ImportOptions, warnings: list[str]
 
 class _Table:
     def __init__(self, sheet: Sheet, path: Path, options: ImportOptions, warnings: list[str]) -> None:
-        self._sheet, self._path, self._options = sheet, path, options
+        self._sheet, self._path, self._options, self._warnings = sheet, path, options, warnings
         self._places = positions(sheet.header, options, str(path))
         self._main = "value" if "value" in self._places else "median_ms"
         self._headings = {column: sheet.header[at] for column, at in self._places.items()}
@@ -179,16 +179,30 @@ class _Table:
                 raise BadValue(f"is a {name}, for which lower is better. Name another metric with --metric.")
             row[name] = _built_in(name, number, unit)
             return
-        better = row.get("better") or self._options.better or unit.better or better_by_name(name)
+        better = row.get("better") or self._better(name, unit)
         if not better:
             what = f'has the unit "{unit.text}"' if unit.text else "has no unit"
             raise BadValue(f"{what}, and nothing shows which way is better. Give --better or --unit.")
         row["readings"] = [{"name": name, "value": number, "unit": unit.text, "better": better}]
 
+    def _better(self, name: str, unit: Unit) -> Better | None:
+        """Among several metrics, `--better higher` is meant for a score, and not for the times beside it."""
+        shown, said = unit.better or better_by_name(name), self._options.better
+        is_one_metric = "metric" in self._options.constants or self._places.keys().isdisjoint(
+            ("metric", "unit")
+        )
+        if is_one_metric or not (shown and said) or shown == said:
+            return said or shown
+        warning = f'{name} stays better {shown}, by its unit or name. To change that, add a column "better".'
+        if warning not in self._warnings and len(self._warnings) < _PROBLEMS_SHOWN:
+            self._warnings.append(warning)
+        return shown
+
     def _metric_name(self, row: Row, unit: Unit) -> str:
         heading = slug(self._headings[self._main])
         if self._main == "median_ms":
-            is_time = unit.dimension == TIME or (not unit.text and better_by_name(heading) != "higher")
+            is_higher = "higher" in (self._options.better, better_by_name(heading))
+            is_time = unit.dimension == TIME or not (unit.text or is_higher)
             if is_time and row.get("better") != "higher" and "metric" not in self._options.constants:
                 return "median_ms"
         if named := row.get("metric"):
