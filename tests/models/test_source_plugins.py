@@ -9,17 +9,27 @@ PLUGIN = """
 import shutil
 from pathlib import Path
 
+from nightlap.engine.models.sources.remote import Unreachable
+
 class Share:
-    fixed, revision = False, "r7"
+    fixed, revision, tries = False, "r7", 0
 
     def __init__(self, address):
         self.path = Path(address.partition("://")[2].partition("?")[0])
         self.name = self.path.name
+        if self.name == "unready.onnx":
+            raise ImportError("install s3fs")
 
     def fetch(self, name, to, known_version, progress):
         if name == "denied.onnx":
             raise LookupError("no such key")
-        return shutil.copyfile(self.path.parent / name, to) and None
+        if name == "mirrored.onnx" and known_version:
+            self.tries += 1
+            if self.tries > 1:
+                return known_version
+            to.write_bytes(b"the start of another version")
+            raise Unreachable("the connection broke")
+        return shutil.copyfile(self.path.parent / name, to) and "v1"
 """
 
 
@@ -46,6 +56,15 @@ def test_a_plugins_scheme_is_fetched_with_its_external_data(tmp_path):
 
 def test_a_plugins_own_error_fails_only_that_download():
     assert "LookupError: no such key" in refusal("share:///denied.onnx", "fetch_failed")
+
+
+def test_a_plugin_that_fails_to_start_fails_only_that_download():
+    assert "install s3fs" in refusal("share:///unready.onnx", "fetch_failed")
+
+
+def test_what_a_broken_try_wrote_never_passes_for_the_model(tmp_path):
+    address = f"share://{with_external_data(tmp_path / 'mirrored.onnx')}"
+    assert obtained(address).sha256 == obtained(address).sha256
 
 
 def test_a_plugin_that_cannot_be_imported_names_its_package():

@@ -70,6 +70,10 @@ def _remote(source: str) -> Remote:
         remote: Remote = load_plugin("source", scheme)(source)
     except (UserError, ValueError) as error:
         raise NotMeasured("invalid", redact(str(error))) from None
+    except Exception as error:
+        raise NotMeasured(
+            "fetch_failed", f"Can't download {redact(source)}: {redact(repr(error))}."
+        ) from None
     return remote
 
 

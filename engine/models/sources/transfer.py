@@ -26,6 +26,8 @@ def transfer(
         try:
             return attempt()
         except Unreachable as error:
+            # The next try may find the known version and write nothing, and this part would pass for it.
+            to.unlink(missing_ok=True)
             asked = error.retry_after_seconds
             if asked > LONGEST_WAIT_SECONDS:
                 raise Unreachable(f"{error}, and asks for a wait of {asked:,.0f} s") from None
