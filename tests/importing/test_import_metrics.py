@@ -114,6 +114,18 @@ def test_the_processor_and_the_commit_are_stored(home, tmp_path):
     assert stored(home, "processor, commit") == [("A", "abc"), ("B", "def")]
 
 
+def test_a_processor_that_is_mapped_too_late_gets_advice_that_works(home, tmp_path):
+    path = table(tmp_path, "median_ms,cpu", "1,A", "2,B")
+    mapped = ("import", path, "--map", "processor=cpu", *FLAGS, "--json")
+    nightlap("import", path, *FLAGS)
+    (kept,) = home.root.glob("imports/*.parquet")
+    assert f"delete {kept}, run  nightlap rebuild" in nightlap(*mapped).json["warnings"][0]
+    kept.unlink()
+    assert nightlap("rebuild").code == 0
+    assert [nightlap(*mapped).json["warnings"] for _ in range(2)] == [[], []]
+    assert stored(home, "processor") == [("A",), ("B",)]
+
+
 def test_rows_of_several_settings_are_refused_and_then_split_as_advised(home, tmp_path):
     nights = [
         [

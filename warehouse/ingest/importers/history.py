@@ -133,6 +133,7 @@ def _store_rows(warehouse: Warehouse, offered: Offered) -> str | None:
     units = _Units(db)
     for _ in range(offered.batch_count):
         append_rows(db, "offered", list(map(units.converted, pickle.load(offered.batches))))
+    _warn_of_late_columns(warehouse)
     db.execute("DELETE FROM offered WHERE measurement_id IN (SELECT measurement_id FROM stored.measurements)")
     ids = fetch_value(db, "SELECT string_agg(measurement_id ORDER BY measurement_id) FROM offered")
     if ids is None:
@@ -179,6 +180,21 @@ class _Units:
                 "or give them different metrics. Nothing was imported."
             )
         return row
+
+
+def _warn_of_late_columns(warehouse: Warehouse) -> None:
+    """An id leaves these out, so a row that is there already doesn't gain them."""
+    for (run_id,) in warehouse.db.execute("""
+        SELECT DISTINCT old.run_id FROM offered JOIN measurements AS old USING (measurement_id)
+        WHERE old.imported AND (offered.processor <> coalesce(old.processor, '')
+            OR offered."commit" <> coalesce(old."commit", ''))
+        ORDER BY 1 LIMIT 5
+    """).fetchall():
+        warehouse.warnings += [
+            f"The rows of run {run_id} are kept as they are, without this processor or commit. To replace "
+            f"them, delete {path}, run  nightlap rebuild  and import all of that run's files again."
+            for path in imports_folder(warehouse.home).glob(f"{run_id}*.parquet")
+        ]
 
 
 def _warn_of_passing_agents(warehouse: Warehouse) -> None:
