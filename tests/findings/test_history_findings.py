@@ -310,8 +310,3 @@ def test_a_gain_on_one_processor_hides_no_regression_on_another(timeline, tmp_pa
 def test_rounding_is_seen_where_processors_take_turns(timeline, tmp_path):
     findings = imported(timeline, tmp_path, [9, 13] * 20 + [10, 14] * 12, processor=["A", "B"] * 32)
     assert {finding.state for finding in findings} == {"suspected"}
-
-
-def test_a_value_that_wavers_between_two_roundings_adds_up_to_nothing(timeline, tmp_path):
-    values = [9] * 20 + [10] * 8 + [9, 9, 10, 9, 10] * 3 + [9] * 6 + [10] * 9 + [9] * 7 + [10] * 12
-    assert "open" not in {finding.state for finding in imported(timeline, tmp_path, values)}

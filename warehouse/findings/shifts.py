@@ -167,7 +167,8 @@ def _on_any_processor(series: SeriesHistory, trend: Trend, races: list[Raced]) -
     shifts = list(_shifts(series, trend, races))
     if not trend.levelled:
         return shifts
-    processors, slowed = series.nights["processor"], []
+    processors = series.nights["processor"]
+    slowed: list[tuple[int, list[Shift]]] = []
     for processor in np.unique(processors):
         alone = replace(trend, values=np.where(processors == processor, trend.values, np.nan))
         owns = list(_shifts(series, alone, races))
