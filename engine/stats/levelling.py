@@ -42,7 +42,8 @@ def group_offsets(places: Floats, groups: NDArray[np.uint64]) -> Floats:
 def _gaps(values: Floats, placed: NDArray[np.bool_], new: NDArray[np.bool_]) -> Floats:
     steps, is_new = np.diff(values[placed | new]), new[placed | new].astype(int)
     turns = np.diff(is_new)
-    return (steps * turns)[turns != 0]
+    gaps: Floats = (steps * turns)[turns != 0]
+    return gaps
 
 
 def resolution(values: Floats) -> float:

@@ -18,7 +18,7 @@ from huggingface_hub import (
     logging,
     parse_hf_uri,
 )
-from huggingface_hub.utils import parse_ratelimit_headers
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
 from ..external_data import leaves_folder

@@ -305,6 +305,7 @@ def _with_ids(rows: Iterator[Row]) -> Iterator[Row]:
                 for reading in row.get("readings", ())
             )
             first = fingerprint([*key, 1])[:32]
-            count = repeats[short] = repeats.get(short := int(first[:15], 16), 0) + 1
+            short = int(first[:15], 16)
+            count = repeats[short] = repeats.get(short, 0) + 1
             row["measurement_id"] = first if count == 1 else fingerprint([*key, count])[:32]
         yield row

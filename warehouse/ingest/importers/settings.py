@@ -96,4 +96,4 @@ class SettingsCheck:
             several = days[days["rows"] > 1]
             alike = several[several["values"] > 1].groupby(["series", "mix"]).size().groupby("series").max()
             merged = (alike > 1) & (alike > 0.6 * several.groupby("series").size().reindex(alike.index))
-        return int(merged.idxmax()) if merged.any() else None
+        return int(merged.index[merged][0]) if merged.any() else None

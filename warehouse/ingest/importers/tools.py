@@ -148,7 +148,8 @@ def _google_benchmark(document: Any, _: Path) -> Iterator[Result]:
 
 def _google_runs(runs: list[Result]) -> dict[str, list[Result]]:
     """Each benchmark's repetitions or, where only aggregates were kept, their median."""
-    repetitions, medians = defaultdict(list), {}
+    repetitions = defaultdict(list)
+    medians: dict[str, list[Result]] = {}
     for run in runs:
         # CSV and older JSON mark an aggregate only by the end of its name.
         name, _, last = run["name"].rpartition("_")
