@@ -6,6 +6,12 @@ from .checker import Checker, OutputResult
 from .references.audit import audit, node_name
 
 BY_OPTIMISATION = Divergence(optimisation=True)
+_FAITHFUL = "Every node agrees with onnx.reference, so the runtime is right"
+_ADVICE = {
+    "stored": f"{_FAITHFUL}, and the stored output came from another model or other inputs. If the model "
+    "changed,  nightlap compare OLD.onnx NEW.onnx  says where and how much; if not, check the stored output.",
+    "frozen": f"{_FAITHFUL}: check the frozen output.",
+}
 
 
 def locate(checker: Checker, result: OutputResult) -> tuple[Divergence | None, str]:
@@ -32,15 +38,16 @@ def locate(checker: Checker, result: OutputResult) -> tuple[Divergence | None, s
             "Graph optimisation causes it: with every node kept apart, the outputs are right.",
         )
     failed = next(check.name for check in result.checks if not check.passed)
+    is_audited = bool(audited and failed in audited.values)
+    if is_audited and (advice := _ADVICE.get(result.expectation.reference)):
+        # The damage may be in any node's weights, so naming the last one would mislead.
+        return None, advice
     maker = next((n for n in outline(checker.ready.prepared.model).graph.node if failed in n.output), None)
     if maker is None:
         return None, "No node makes that output."
     where = f'The difference shows at "{node_name(maker)}" ({maker.op_type}), which makes the output'
-    if not audited or failed not in audited.values:
-        sentence = f"{where}; the nodes before it can't be checked on this runtime."
-    elif result.expectation.reference in ("stored", "frozen"):
-        kept = result.expectation.reference
-        sentence = f"{where}, but every node agrees with onnx.reference: check the {kept} output."
-    else:
+    if is_audited:
         sentence = f"{where}, though no node is wrong by itself."
+    else:
+        sentence = f"{where}; the nodes before it can't be checked on this runtime."
     return Divergence(node=node_name(maker), op_type=maker.op_type), sentence

@@ -36,8 +36,9 @@ def test_validate_prints_the_errors_and_points_at_a_stored_output_that_no_node_e
     result = nightlap("validate", negation(tmp_path / "wrong", -1.5))
     assert result.code == 1
     assert "wrong onnxruntime mismatch stored 0.32 0.33 0.33" in " ".join(result.out.split())
-    assert '"flip" (Neg)' in result.out
-    assert "check the stored output" in result.out
+    said = " ".join(result.out.split())
+    assert "flip" not in said
+    assert all(words in said for words in ("nightlap compare OLD.onnx NEW.onnx", "check the stored output"))
 
 
 def test_validate_gives_each_folder_a_status_on_each_target_and_times_nothing(tmp_path):
@@ -49,7 +50,7 @@ def test_validate_gives_each_folder_a_status_on_each_target_and_times_nothing(tm
     measurements = result.json["measurements"]
     assert [each["status"] for each in measurements] == ["ok", "ok", "mismatch", "mismatch"]
     assert {each["median_ms"] for each in measurements} == {None}
-    assert measurements[2]["validation"]["divergence"]["node"] == "flip"
+    assert measurements[2]["validation"]["divergence"] is None
 
 
 def test_validate_with_no_source_is_bad_usage():
