@@ -29,6 +29,7 @@ from ..models.prepared import ReadyBuild
 from ..validation.answers.compare import compare_answers
 from ..validation.answers.examples import users_examples
 from ..validation.answers.quality import scorers
+from ..validation.answers.wording import comparison_lines
 from .races.baseline_files import (
     Baseline,
     DamagedBaseline,
@@ -37,6 +38,7 @@ from .races.baseline_files import (
     keep_model,
     read_baseline,
     release_model,
+    stored_model,
 )
 from .races.baselines import MOST_TRIES, revived, series_names
 
@@ -50,7 +52,7 @@ _log = logging.getLogger(__name__)
 class _Kept(Record):
     baseline: Baseline
     left_at: AwareDatetime | None = None
-    """When the series' answers stopped being these."""
+    """When the series' answers stopped being like these."""
 
 
 class _State(Record):
@@ -61,7 +63,7 @@ class _State(Record):
     last_build: Build
     last_check: AnswerCheck | None = None
     tries: int = 0
-    """How many runs in a row couldn't restore a kept build's runtime."""
+    """How many runs in a row left a comparison incomplete. It is 0 again after the last try."""
 
 
 def with_answers(ready: ReadyBuild, measurement: Measurement, home: Home | None) -> Measurement:
@@ -80,6 +82,23 @@ def with_answers(ready: ReadyBuild, measurement: Measurement, home: Home | None)
         "warnings": [*measurement.warnings, *(_warnings(check) if check else [])],
     }
     return measurement.model_copy(update=update)
+
+
+def with_model_change(ready: ReadyBuild, measurement: Measurement, home: Home) -> Measurement:
+    """Stored outputs fail a harmless retraining and damage alike. The last model that passed tells which."""
+    by_stored = measurement.validation and measurement.validation.reference == "stored"
+    is_watched = ready.prepared.workload.answers.enabled and not measurement.ad_hoc
+    state = _state_of(ready, measurement, home) if by_stored and is_watched else None
+    if not state or not state.kept or state.last_build.model_sha256 == ready.build.model_sha256:
+        return measurement
+    try:
+        comparison = compare_answers(_model_alone(state.kept[0].baseline, ready, home), ready)
+    except (NotMeasured, DamagedBaseline):
+        return measurement
+    said = ["The model is new since the last run that passed.", *comparison_lines(comparison, advise=False)]
+    if not comparison.alarming:
+        said.append("If the new model is meant, store its outputs in place of the old ones.")
+    return measurement.model_copy(update={"reason": redact(" ".join([measurement.reason or "", *said]))})
 
 
 def _check(ready: ReadyBuild, measurement: Measurement, home: Home) -> AnswerCheck:
@@ -102,11 +121,19 @@ def _check(ready: ReadyBuild, measurement: Measurement, home: Home) -> AnswerChe
     )
     if state is None or check.stands_with is None:
         return check
-    if last and last.id == check.id and not 0 < state.tries < MOST_TRIES:
+    if last and last.id == check.id and not state.tries:
         return check.model_copy(update={"stands_with": last.stands_with, "comparisons": last.comparisons})
     comparisons = [_against(kept.baseline, ready, home) for kept in _unexpired(state.kept, measurement)]
-    alike = (each.kept.id for each in comparisons if not each.alarming and not each.better)
+    # A runtime that is gone for good would leave every later one with nothing to be compared with.
+    is_last_try = state.tries + 1 >= MOST_TRIES
+    alike = (
+        each.kept.id for each in comparisons if _is_alike(each) and not (each.unrestored and is_last_try)
+    )
     return check.model_copy(update={"stands_with": next(alike, build.id), "comparisons": comparisons})
+
+
+def _is_alike(against: AgainstKept) -> bool:
+    return not against.alarming and not against.better
 
 
 def _against(baseline: Baseline, ready: ReadyBuild, home: Home) -> AgainstKept:
@@ -122,16 +149,18 @@ def _against(baseline: Baseline, ready: ReadyBuild, home: Home) -> AgainstKept:
             unrestored, causes = redact(error.reason), [cause for cause in causes if cause == "model"]
             if not causes:
                 return AgainstKept(kept=kept, unrestored=unrestored)
-            model_alone = build.model_copy(update=kept.model_dump(include={"model_sha256", "model_source"}))
-            old = revived(
-                baseline.model_copy(update={"build": model_alone, "target": ready.target}), ready, home
-            )
+            old = _model_alone(baseline, ready, home)
         comparison = compare_answers(old, ready)
     except (NotMeasured, DamagedBaseline) as error:
         reason = redact(f"The accepted build couldn't be run: {str(error).rstrip('.')}.")
         return AgainstKept(kept=kept, reason=reason, cause=_sole(causes), unrestored=unrestored)
     cause = _cause(old, ready, causes, comparison)
     return AgainstKept(**dict(comparison), kept=kept, cause=cause, unrestored=unrestored)
+
+
+def _model_alone(baseline: Baseline, ready: ReadyBuild, home: Home) -> ReadyBuild:
+    """Tonight's build, with the kept one's model."""
+    return replace(ready, prepared=replace(ready.prepared, model=stored_model(home, baseline.build)))
 
 
 def _cause(old: ReadyBuild, new: ReadyBuild, causes: Sequence[Cause], comparison: AnswerComparison) -> Cause:
@@ -173,17 +202,22 @@ def settle_answers(ready: ReadyBuild, measurement: Measurement, home: Home) -> N
     kept = []
     if check.stands_with:
         first = known.pop(check.stands_with, _Kept(baseline=tonight)).baseline
-        left = [
-            _Kept(baseline=k.baseline, left_at=k.left_at or measurement.measured_at) for k in known.values()
+        # Answers may be like those of two builds, and then the warehouse may hold either to be accepted.
+        alike = {each.kept.id for each in check.comparisons if _is_alike(each) and not each.unrestored}
+        others = [
+            _Kept(baseline=k.baseline, left_at=None if id_ in alike else k.left_at or measurement.measured_at)
+            for id_, k in known.items()
         ]
-        kept = [_Kept(baseline=first), *left][:MOST_KEPT]
-    repeated = former.tries if former and former.last_check and former.last_check.id == check.id else 0
+        kept = [_Kept(baseline=first), *others][:MOST_KEPT]
+    tries = former.tries if former else 0
+    was_compared = tries or not (former and former.last_check and former.last_check.id == check.id)
+    is_incomplete = any(each.incomplete for each in check.comparisons)
     state = _State(
         series=series,
         kept=kept,
         last_build=ready.build,
         last_check=check.model_copy(update={"new_build": [], "new_data": False}),
-        tries=min(repeated + 1, MOST_TRIES) if any(each.unrestored for each in check.comparisons) else 0,
+        tries=(tries + 1) % MOST_TRIES if was_compared and is_incomplete else 0,
     )
     if state != former:
         _write(home, state, former, ready)

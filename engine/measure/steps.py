@@ -7,7 +7,7 @@ import errno
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,7 @@ from ..suite.workload import Workload
 from ..validation.answers.quality import check_data
 from ..validation.validate import ValidationResult, validate
 from .host_lock import host_lock
-from .kept_answers import settle_answers, with_answers
+from .kept_answers import settle_answers, with_answers, with_model_change
 from .listener import Listener
 from .machine import describe_machine
 from .races.baselines import race_baseline, settle_baseline
@@ -168,10 +168,13 @@ class Pipeline:
 
     def benchmark(self, build: ReadyBuild, validation: ValidationResult) -> Measurement:
         """A build that failed its validation is only recorded: a wrong answer has no latency."""
+        measurement = self._validated(build, validation)
+        if self.store and measurement.status == "mismatch":
+            with suppress(NotMeasured), self._turn():
+                return with_model_change(build, measurement, self.home)
         if not self.timed or validation.status not in TIMED:
-            return self._validated(build, validation)
+            return measurement
         with self._turn():
-            measurement = self._validated(build, validation)
             for stage in STAGES:
                 if measurement.status in TIMED:
                     measurement = stage(self, build, measurement)

@@ -18,11 +18,18 @@ from nightlap.warehouse.findings.messages import evidence_line, next_step, sente
 from nightlap.warehouse.findings.triage import decide, reopen
 from nightlap.warehouse.ingest.append import append
 from nightlap.warehouse.storage.writer import writing
-from support.classifiers import AGAINST_CLASS_3, PRUNED, WEIGHTS, classifier, labelled, nudged, saved
+from support.classifiers import AGAINST_CLASS_3, PRUNED, WEIGHTS, classifier, labelled, logits, nudged, saved
 from support.command import nightlap
 
 NEGATED = {"w3": -WEIGHTS["w3"]}
 LABELS = {"data": "data.npz", "labels": "label"}
+
+
+def refusing(status, reason):
+    def refuse(*_):
+        raise NotMeasured(status, reason)
+
+    return refuse
 
 
 class Nights:
@@ -179,13 +186,10 @@ def test_of_two_things_that_changed_the_one_that_moved_the_answers_is_the_cause(
 
 
 def test_a_runtime_that_cannot_be_restored_is_said_and_the_model_is_still_compared(nights, monkeypatch):
-    def gone(*_):
-        raise NotMeasured("unavailable", "The index is down.")
-
     nights.target = {"name": "cpu"}
     nights.measure()
     nights.target |= {"runtime": "opencv"}
-    monkeypatch.setattr(baselines, "restore_environment", gone)
+    monkeypatch.setattr(baselines, "restore_environment", refusing("unavailable", "The index is down."))
     assert "The index is down." in nights.measure().warnings[-1]
     assert nights.states() == []
     nights.measure(**PRUNED)
@@ -198,6 +202,92 @@ def test_a_lost_copy_of_the_accepted_model_is_no_all_clear(nights):
     nights.measure(**nudged(0.001))
     (found,) = nights.findings()
     assert (found.state, "missing or damaged" in found.detail) == ("open", True)
+
+
+def test_an_agent_that_lost_its_home_lets_no_new_model_pass_uncompared(nights):
+    for weights in ({}, nudged(0.001)):
+        nights.measure(**weights)
+    shutil.rmtree(nights.agent_home.root)
+    nights.measure(**nudged(0.001))
+    assert nights.states() == []
+    shutil.rmtree(nights.agent_home.root)
+    nights.measure(**PRUNED)
+    (found,) = nights.findings()
+    assert (found.state, found.cause, "lost the accepted build" in found.detail) == ("open", "model", True)
+    nights.accept()
+    nights.measure(**PRUNED, bias=np.full(5, 1e-4))
+    assert nights.states() == [("answers_changed", "accepted")]
+
+
+def test_a_comparison_that_died_is_tried_again(nights, monkeypatch):
+    nights.measure()
+    with monkeypatch.context() as patch:
+        patch.setattr(kept_answers, "compare_answers", refusing("crashed", "It was killed."))
+        nights.measure(**nudged(0.001))
+    assert nights.states() == [("answers_changed", "open")]
+    nights.measure(**nudged(0.001))
+    assert nights.states() == [("answers_changed", "recovered")]
+
+
+def test_a_runtime_that_is_gone_recovers_nothing_that_another_runtime_caused(nights, monkeypatch):
+    # Any difference in rounding is then a change.
+    nights.keys |= {"answers": {"rel_l2": 0.0}}
+    nights.target = {"name": "cpu"}
+    nights.measure()
+    nights.target |= {"runtime": "opencv"}
+    nights.measure()
+    assert [(finding.state, finding.cause) for finding in nights.findings()] == [("open", "runtime")]
+    monkeypatch.setattr(baselines, "restore_environment", refusing("unavailable", "The index is down."))
+    nights.target |= {"threads": 2}
+    nights.measure()
+    assert nights.states() == [("answers_changed", "open")]
+
+
+def test_a_runtime_that_is_gone_for_good_gives_way_to_tonights(nights, monkeypatch):
+    nights.target = {"name": "cpu"}
+    nights.measure()
+    nights.target |= {"runtime": "opencv"}
+    with monkeypatch.context() as patch:
+        patch.setattr(baselines, "restore_environment", refusing("unavailable", "It was yanked."))
+        for _ in range(baselines.MOST_TRIES):
+            last = nights.measure()
+    assert (last.answers.stands_with, nights.states()) == (last.build.id, [])
+    assert nights.measure().answers == last.answers
+
+
+def test_answers_between_two_kept_builds_keep_both_so_that_changes_still_add_up(nights, monkeypatch):
+    nights.keys |= {"answers": {"outputs": {"logits": "tensor"}}}
+    for scale in (1, 1.08, 1.04):
+        nights.measure(w3=WEIGHTS["w3"] * scale)
+    assert nights.states() == [("answers_changed", "recovered")]
+    monkeypatch.setattr(kept_answers, "KEPT_AFTER_LEAVING", timedelta(0))
+    nights.measure(w3=WEIGHTS["w3"] * 1.1)
+    assert nights.states()[1:] == [("answers_changed", "open")]
+
+
+def test_accepting_two_changes_at_once_leaves_neither_open_as_another_kind(nights):
+    nights.keys |= {"quality": LABELS}
+    # Both get nearly everything wrong, in other ways, and the labels can't say which is worse.
+    for shift in (0, 1, 2):
+        nights.measure(w3=np.roll(WEIGHTS["w3"], shift, axis=1))
+    assert nights.states() == [("regression", "open")] * 2
+    decide(nights.home, [finding.id for finding in nights.findings()], "accepted", None)
+    assert set(nights.states()) == {("regression", "accepted"), ("answers_changed", "accepted")}
+
+
+def test_a_new_model_that_fails_its_stored_outputs_is_told_from_the_last_that_passed(nights):
+    x = labelled(64)["x"]
+    np.save(nights.folder / "x.npy", x)
+    np.save(nights.folder / "y.npy", logits(x).astype(np.float32))
+    nights.keys = {"inputs": {"x": {"file": "x.npy"}}, "outputs": {"logits": {"file": "y.npy"}}}
+    assert nights.measure().status == "ok"
+    assert nights.measure(**PRUNED).status == "mismatch"
+    (found,) = nights.findings()
+    assert 'The change begins at "middle" (MatMul)' in sentence(found)
+    assert "head" not in sentence(found)
+    harmless = nights.measure(**nudged(0.003))
+    assert harmless.status == "mismatch"
+    assert all(words in harmless.reason for words in ("Same answers", "store its outputs"))
 
 
 def test_a_home_that_keeps_no_answers_yet_starts_from_its_baseline(nights):

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...engine.core.records.answers import AgainstKept, AnswerCheck, QualityChange
-from ...engine.core.records.build import Build
+from ...engine.core.records.build import Build, Cause
 from ...engine.core.records.metrics import Metric
 from ...engine.validation.answers.wording import (
     answers_clause,
@@ -21,11 +21,13 @@ from ...engine.validation.answers.wording import (
 from ..storage.connection import Row
 from .causes import differences
 from .commands import bisect_command
-from .finding import Finding, Kind
+from .finding import Finding, Kind, finding_id
 from .series import SeriesHistory
 
 _UNWATCHED_NOTE = "The workload no longer compares its answers."
 _OVERTAKEN_NOTE = "Later answers were accepted."
+_OTHER_KIND_NOTE = "It was accepted together with an earlier change."
+_NOTHING_KEPT = "the model is new, and they can't be compared, as the agent has lost the accepted build"
 
 
 def answer_findings(series: SeriesHistory, accepted: Collection[str], now: datetime) -> list[Finding]:
@@ -43,6 +45,8 @@ class _Replay:
     now: datetime
     normal: str | None = None
     """The kept build whose answers are the accepted ones."""
+    model: str | None = None
+    """The hash of the model in the row before."""
     pending: dict[str, Finding] = field(default_factory=dict)
     """The open findings, by the kept build that stands for their answers."""
     closed: list[Finding] = field(default_factory=list)
@@ -50,56 +54,82 @@ class _Replay:
 
     def step(self, row: Row, check: AnswerCheck) -> None:
         self.doubts = []
+        is_new_model, self.model = row["model_sha256"] != self.model, row["model_sha256"]
         if check.stands_with is None:
             self._close(None, state="accepted", note=_UNWATCHED_NOTE)
             return
         against = next((each for each in check.comparisons if each.kept.id == self.normal), None)
         is_well = not against.alarming if against else self.normal in (check.stands_with, row["build_id"])
-        if not is_well and against is None:
-            # The agent no longer keeps the accepted build. The latest that it keeps stands in.
-            against = next(iter(check.comparisons), None)
-            if against is None or not against.alarming:
-                self.normal = self.normal if self.pending else check.stands_with
-                return
         if is_well:
-            normal = self.normal if against and not against.better else check.stands_with
-            self._close(normal, state="recovered", recovered_at=row["measured_at"].replace(tzinfo=UTC))
-            if against and against.answers is None and _may_be_worse(against.quality):
-                self.doubts = [self._finding(row, check, against, "regression").but(state="suspected")]
-        elif against and check.stands_with not in self.pending:
+            self._recover(row, check, against)
+            return
+        # If the agent no longer keeps the accepted build, the latest that it keeps stands in.
+        against = against or next(iter(check.comparisons), None)
+        if against and against.alarming:
             self.normal = self.normal if self.pending else against.kept.id
-            found = self._finding(row, check, against, "regression" if against.worse else "answers_changed")
-            if found.id in self.accepted:
-                self._close(check.stands_with, state="accepted", note=_OVERTAKEN_NOTE)
-                self.closed.append(found)
-            else:
-                self.pending[check.stands_with] = found
+            kind: Kind = "regression" if against.worse else "answers_changed"
+            self._open(check.stands_with, self._finding(row, check, against, kind), check)
+        elif against is None and self.normal and is_new_model:
+            found = self._at(row, "answers", "answers_changed", "model", detail=_NOTHING_KEPT)
+            self._open(check.stands_with, found, check)
+        elif not self.pending:
+            self.normal = check.stands_with
+
+    def _recover(self, row: Row, check: AnswerCheck, against: AgainstKept | None) -> None:
+        unproven = {}
+        if against and against.unrestored:
+            # Only the model was compared, which says nothing of a change that something else caused.
+            unproven = {id_: finding for id_, finding in self.pending.items() if finding.cause != "model"}
+            self.pending = {id_: finding for id_, finding in self.pending.items() if id_ not in unproven}
+        stays = unproven or (against and not against.better and not against.unrestored)
+        recovered_at = row["measured_at"].replace(tzinfo=UTC)
+        self._close(self.normal if stays else check.stands_with, state="recovered", recovered_at=recovered_at)
+        self.pending = unproven
+        if against and against.answers is None and _may_be_worse(against.quality):
+            self.doubts = [self._finding(row, check, against, "regression").but(state="suspected")]
+
+    def _open(self, stands_with: str, found: Finding, check: AnswerCheck) -> None:
+        if stands_with in self.pending:
+            return
+        # Accepting an earlier change can turn this one from a regression into changed answers, or back.
+        ids = [finding_id(found.measurement_id, "answers", "answers_changed")]
+        ids += [finding_id(found.measurement_id, check.metric.name, "regression")] if check.metric else []
+        if not any(id_ in self.accepted for id_ in ids):
+            self.pending[stands_with] = found
+            return
+        self._close(stands_with, state="accepted", note=_OVERTAKEN_NOTE)
+        is_own = found.id in self.accepted
+        self.closed.append(found if is_own else found.but(state="accepted", note=_OTHER_KIND_NOTE))
 
     def _close(self, normal: str | None, **ending: Any) -> None:
         self.closed += [finding.but(**ending) for finding in self.pending.values()]
         self.pending, self.normal = {}, normal
 
     def _finding(self, row: Row, check: AnswerCheck, against: AgainstKept, kind: Kind) -> Finding:
-        attempts, build = self.series.attempts, Build.model_validate_json(row["build"])
+        build = Build.model_validate_json(row["build"])
         changes = sorted(differences(against.kept, build), key=lambda change: change.cause != against.cause)
         figures, metric, command = {}, "answers", None
         if kind == "regression" and against.quality and check.metric:
             figures, metric = _figures(against.quality, check.metric), check.metric.name
             if against.cause == "runtime":
                 command = bisect_command(self.series, against.kept, build, "--by", metric)
-        return self.series.finding(
-            attempts,
-            attempts["measurement_id"].tolist().index(row["measurement_id"]),
+        return self._at(
+            row,
             metric,
             kind,
             against.cause,
-            self.now,
-            evidence="answers",
             differences=changes,
             detail="; ".join([*(change.text for change in changes), *_evidence(against, kind)]),
             first_node=against.answers.first_node if against.answers else None,
             command=command,
             **figures,
+        )
+
+    def _at(self, row: Row, metric: str, kind: Kind, cause: Cause, **fields: Any) -> Finding:
+        attempts = self.series.attempts
+        index = attempts["measurement_id"].tolist().index(row["measurement_id"])
+        return self.series.finding(
+            attempts, index, metric, kind, cause, self.now, evidence="answers", **fields
         )
 
 

@@ -67,7 +67,7 @@ _RACES = """
     WHERE NOT ad_hoc AND NOT excluded ORDER BY measured_at, measurement_id
 """
 _ANSWERS = """
-    SELECT workload, target, agent, measurement_id, measured_at, build_id, answers,
+    SELECT workload, target, agent, measurement_id, measured_at, build_id, model_sha256, answers,
         answers -> 'build' AS build
     FROM stored.measurements SEMI JOIN (
         SELECT measurement_id FROM stored.measurements

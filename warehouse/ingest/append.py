@@ -225,9 +225,8 @@ def measurement_row(measurement: Measurement) -> Row:
     if (check := measurement.answers) and measurement.build:
         build = {"build": measurement.build.model_dump(mode="json")} if check.comparisons else {}
         row["answers"] = json.loads(check.model_dump_json()) | build
-        row["answers_key"] = (
-            f"{check.id} {check.stands_with} {[each.unrestored is None for each in check.comparisons]}"
-        )
+        complete = [(each.unrestored is None, each.reason is None) for each in check.comparisons]
+        row["answers_key"] = f"{check.id} {check.stands_with} {complete}"
     if met := measurement.baseline_race:
         row["baseline_race"] = details["baseline_race"]
         row["baseline_build_id"] = met.baseline.id

@@ -139,6 +139,11 @@ class AgainstKept(AnswerComparison):
     unrestored: str | None = None
     """Why the kept build's runtime couldn't be installed again, so that only its model was compared."""
 
+    @property
+    def incomplete(self) -> bool:
+        """Whether another try might tell more: the index may have been down, or a process have died."""
+        return self.unrestored is not None or self.reason is not None
+
 
 class AnswerCheck(Record):
     """Where a series' answers stand on one night.

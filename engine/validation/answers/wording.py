@@ -20,14 +20,16 @@ def _prose(text: str, quote: Quote) -> str:
     return text if quote is _quoted else quote(text)
 
 
-def comparison_lines(comparison: AnswerComparison, quote: Quote = _quoted) -> list[str]:
-    """All that there is to say, a sentence to a line."""
+def comparison_lines(comparison: AnswerComparison, quote: Quote = _quoted, advise: bool = True) -> list[str]:
+    """All that there is to say, a sentence to a line. `advise` adds how to get a surer verdict."""
     answers, quality = comparison.answers, comparison.quality
     lines = [answers_sentence(comparison, quote)]
     if answers and (origin := origin_clauses(answers, quote)):
         lines.append(_sentence("; ".join(origin)))
     if quality:
         lines.append(quality_sentence(quality, quote))
+    if not advise:
+        return lines
     if answers and answers.generated:
         lines.append(
             "The inputs were generated. To judge on your own examples, give --data, or quality in a suite."
