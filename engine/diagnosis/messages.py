@@ -47,7 +47,7 @@ def remedy_sentence(found: Explanation, remedy: Remedy, quote: Quote = str) -> s
     fixed = {"wrong_output": "right again", "broken": "it runs again"}.get(str(found.problem))
     unchecked = " (though nothing can check its outputs)" if remedy.status == "unvalidated" else ""
     against = f" than {quote(remedy.against)}" if remedy.against and remedy.against != found.target else ""
-    effects = filter(None, [fixed, remedy.ratio and _speed(remedy) + against])
+    effects = filter(None, [fixed, _speed(remedy) + against if remedy.ratio else None])
     return f"{action}: {', and '.join(effects)}{unchecked}."
 
 

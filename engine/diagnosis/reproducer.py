@@ -95,7 +95,7 @@ def write_script(cut: Cut, bad: ReadyBuild, folder: Path, limit: float, timed: b
 
 
 def script_passes(ready: ReadyBuild, folder: Path, timeout_seconds: float) -> bool:
-    command = [ready.environment.python, "-I", (folder / SCRIPT).absolute()]
+    command = [str(ready.environment.python), "-I", str((folder / SCRIPT).absolute())]
     try:
         return subprocess.run(command, capture_output=True, timeout=timeout_seconds).returncode == 0
     except subprocess.TimeoutExpired:

@@ -61,7 +61,7 @@ def _standing(done: list[ProcessSamples], count: int, spent_seconds: float) -> s
     if not done:
         return doing
     left_seconds = spent_seconds / len(done) * (count - len(done))
-    return f"{doing}: {sum(each.runs for each in done):,} runs done, about {left_seconds:.0f} s left"
+    return f"{doing}: {sum(each.runs or 0 for each in done):,} runs done, about {left_seconds:.0f} s left"
 
 
 def share_runs(runs: int, processes: int) -> list[int]:

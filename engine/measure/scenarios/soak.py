@@ -135,7 +135,8 @@ def soak(model: Model, calls: int, room_kb: float, seed: int) -> Iterator[tuple[
     yield 0, (start_kb := in_use_kb())
     read_at_kb, step = _resident_kb(), calls // _READINGS
     for made in range(1, calls + 1):
-        own, other = model.inputs[made % len(model.inputs)], model.inputs[random.integers(len(model.inputs))]
+        own = model.inputs[made % len(model.inputs)]
+        other = model.inputs[int(random.integers(len(model.inputs)))]
         for position, part in enumerate(own):
             model.adapter.run(_blended(part, other[position % len(other)], random))
         model.heartbeat()

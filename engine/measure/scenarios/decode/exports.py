@@ -104,7 +104,7 @@ def recognise(prepared: Prepared) -> Export:
     step = maker.decoder(prepared.model, None, own)
     # An export that isn't merged takes the prompt in a model of its own.
     starter = folder.model("decoder_model") if "with_past" in folder.name else None
-    first = maker.decoder(starter or prepared.model, starter and starter.path, own)
+    first = maker.decoder(starter or prepared.model, starter.path if starter else None, own)
     stages = {"first": first, "step": step}
     if len(own) < len(pasts) or any(feed["role"] == "encoded" for feed in first["feeds"].values()):
         encoder = folder.model("encoder_model", genai.get("encoder", {}).get("filename"))
@@ -215,7 +215,9 @@ class _Stages:
             )
         feeds = {spec.name: self._feed(spec, self.names.role(spec.name)) for spec in _inputs(model)}
         carried = self.names.carried(pasts, model)
-        return Stage(model=path and str(path), feeds=feeds, logits=self.names.logits, carried=carried)
+        return Stage(
+            model=str(path) if path else None, feeds=feeds, logits=self.names.logits, carried=carried
+        )
 
     def encoder(self, model: ModelFile, first: Stage) -> Stage:
         feeds = {spec.name: self._feed(spec, _ENCODER_ROLES.get(spec.name)) for spec in _inputs(model)}
