@@ -109,6 +109,8 @@ def _fitting(parts: Sequence[str], characters: int) -> list[str]:
 
 
 def _verdict(found: "Comparison") -> str:
+    if found.race and found.answers.worse:
+        return "worse"
     return found.race.verdict if found.race else found.state
 
 
@@ -128,8 +130,10 @@ def _sentence(found: "Comparison", quote: Quote) -> str:
     }.get(race.verdict, f"{new} is {change_words(race.ratio)} than {old}.")
     worse = [metric_words(each) for each in race.metrics.values() if each.verdict == "worse"]
     if found.answers.worse:
-        worse.insert(0, "quality is worse")
-    elif found.answers.answers and found.answers.unexplained:
+        worse.insert(0, f"{new}'s quality is worse than {old}'s")
+        latency = "undecided" if race.verdict == "inconclusive" else change_words(race.ratio)
+        return f"{', and '.join(worse)}. Latency is {'the same' if race.verdict == 'same' else latency}."
+    if found.answers.answers and found.answers.unexplained:
         worse.insert(0, "the answers changed")
     # Beside a slower run, the table says enough of the rest.
     return f"{speed} But {', and '.join(worse)}." if worse and race.verdict != "slower" else speed

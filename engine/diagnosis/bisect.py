@@ -89,7 +89,11 @@ class _Trials:
     def follow(self, name: str, build: ReadyBuild) -> None:
         known = {LATENCY.name: LATENCY, **PROCESS_METRICS, **scenario_metrics(build)}
         if name not in known and (quality := measure_quality(build)):
-            known[quality.metric.name], self.is_quality = quality.metric, True
+            # The paired interval is of a difference, so a margin that is a share becomes an amount.
+            metric, self.is_quality = quality.metric, True
+            scale = abs(quality.value) if metric.compare == "ratio" else 1
+            margin = {"compare": "difference", "min_change": (metric.min_change or 0) * scale}
+            known[metric.name] = metric.model_copy(update=margin)
         if name not in known:
             raise UserError(
                 f'--by: {build.prepared.workload.name} has no metric "{name}". {suggest(name, known)} '
@@ -180,9 +184,9 @@ class _Trials:
         return _harm(self.measure(old, new, least, share=_STEP_SHARE)[0])
 
     def _quality(self, old: ReadyBuild, new: ReadyBuild) -> MetricChange | None:
-        found, metric = compare_quality(old, new), self.metric.model_copy(update={"compare": "difference"})
+        found = compare_quality(old, new)
         figures = found.model_dump(include={"verdict", "old", "new", "low", "high"}) if found else None
-        return MetricChange(metric=metric, **figures) if figures else None
+        return MetricChange(metric=self.metric, **figures) if figures else None
 
     def _note(self, old: str, new: str, ratio: float | None, value: float | None = None) -> None:
         """The first ratio is kept, so that most steps share their `against` and can be read together."""
@@ -220,6 +224,10 @@ class _Search:
     def _noun(self) -> str:
         return self.trials.span.over.removesuffix("s")
 
+    @property
+    def _remedy(self) -> str:
+        return "more examples" if self.trials.is_quality else "a larger --budget"
+
     def _search_from(self, whole: MetricChange) -> Bisection:
         if whole.verdict == "worse":
             found = self._search_step(whole)
@@ -234,7 +242,7 @@ class _Search:
         if self._noun == "release":
             how = change_words(1 + self.passing_change) if self.trials.metric == LATENCY else "worse"
             note += f", and no release between them is wrong or {how}"
-        doubt = " Give a larger --budget to tell more." if whole.verdict == "inconclusive" else ""
+        doubt = f" Give {self._remedy} to tell more." if whole.verdict == "inconclusive" else ""
         return Bisection(note=f"{note}.{doubt}")
 
     def _search_step(self, whole: MetricChange) -> Bisection:
@@ -271,7 +279,7 @@ class _Search:
 
     def _passing_line(self) -> float:
         metric = self.trials.metric
-        if metric.compare == "difference" or self.trials.is_quality:
+        if metric.compare == "difference":
             return max(metric.min_change or 0, metric.min_amount) or math.ulp(0)
         return math.log1p(max(self.passing_change, metric.min_change or 0))
 
@@ -287,7 +295,7 @@ class _Search:
                 metric=step,
                 note=f"The search for a {change} {self._noun} ended at {short(last_good)} and "
                 f"{short(first_bad)}, where {metric_words(step)} ({step.verdict}). The change may be spread "
-                f"over several {self._noun}s, or need a larger --budget.",
+                f"over several {self._noun}s, or need {self._remedy}.",
             )
         still_shows = partial(self.trials.beyond, last_good, line=_harm(step) / 2)
         found = self._found(last_good, first_bad, change, still_shows if verdict == "worse" else None)

@@ -25,6 +25,7 @@ def test_a_nudge_gives_the_same_answers_and_says_that_the_inputs_were_generated(
     found = compared(base, classifier(tmp_path / "new.onnx", **nudged(0.003)))
     assert (found.answers.verdict, found.answers.examples, found.answers.generated) == ("same", 256, True)
     assert 0 < found.answers.rel_l2 < 0.01
+    assert found.answers.weights_changed is None
     assert (found.answers.first_node, found.quality, found.alarming) == (None, None, False)
     assert any("generated" in line and "--data" in line for line in comparison_lines(found))
 
@@ -225,3 +226,17 @@ def test_names_from_a_model_stay_text_in_markdown(base, tmp_path):
     model.graph.node[2].name = "<b>@all</b>"
     onnx.save(model, tmp_path / "new.onnx")
     assert "`<b>@all</b>`" in comparison_lines(compared(base, tmp_path / "new.onnx"), code_span)[1]
+
+
+def test_nan_is_a_flip_and_has_no_distance(base, tmp_path):
+    found = compared(base, classifier(tmp_path / "new.onnx", bias=np.full(5, np.nan)))
+    (output,) = found.answers.outputs
+    assert (found.answers.cosine, found.answers.rel_l2, output.flipped) == (None, None, 1)
+    assert "NaN or infinity in 256" in comparison_lines(found)[0]
+
+
+def test_scores_that_moved_with_no_flip_are_not_said_to_differ_in_no_example(base, tmp_path):
+    found = compared(base, classifier(tmp_path / "new.onnx", w3=WEIGHTS["w3"] * 251))
+    first, origin, *_ = comparison_lines(found)
+    assert first.startswith("Answers changed: the values moved on 256 generated examples")
+    assert "(by 25,000%)" in origin

@@ -1,5 +1,6 @@
 """Answers from night to night: the real pipeline and warehouse, with the timing and the races left out."""
 
+import shlex
 import shutil
 from datetime import timedelta
 
@@ -152,6 +153,8 @@ def test_with_labels_a_fall_is_a_regression_and_a_gain_raises_nothing_and_become
     assert found.ratio == fallen / best
     assert all(words in sentence(found) for words in ("lower accuracy", "class 3 fell most", '"head" (Gemm)'))
     assert "On the same examples" in evidence_line(found)
+    (lost,) = nightlap(*shlex.split(next_step(found))[1:]).json
+    assert set(labelled()["label"][lost["lost_rows"]]) == {3}
     runs = []
     monkeypatch.setattr(Probe, "run", lambda *given, run=Probe.run: runs.append(1) or run(*given))
     assert nights.measure(**AGAINST_CLASS_3).readings[0].value == fallen

@@ -14,7 +14,19 @@ from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.runtimes.probes import Probe
 from nightlap.engine.validation.answers.compare import compare_answers
 from nightlap.engine.validation.answers.quality import check_data, compare_quality, measure_quality
-from support.classifiers import AGAINST_CLASS_3, PRUNED, build, classifier, labelled, logits, nudged, saved
+from nightlap.engine.validation.answers.wording import comparison_lines
+from support.classifiers import (
+    AGAINST_CLASS_3,
+    PRUNED,
+    WEIGHTS,
+    build,
+    classifier,
+    labelled,
+    logits,
+    nudged,
+    saved,
+)
+from support.command import nightlap
 from support.models import save_model, tensor
 
 DATA = labelled()
@@ -263,3 +275,30 @@ def test_a_file_that_holds_no_data_is_named(base, quality, tmp_path):
     assert 'Did you mean "data.npz"' in refusal(base, data=str(tmp_path / "date.npz"))
     duckdb.sql("SELECT [1, 2, 3, 4, 5, 6, 7, NULL] AS x").write_parquet(str(tmp_path / "nulls.parquet"))
     assert "null" in refusal(base, data=str(tmp_path / "nulls.parquet"))
+
+
+def test_labels_that_fit_neither_model_clear_nothing(base, tmp_path):
+    quality = {"data": saved(tmp_path / "d.npz", x=X, label=(LABEL + 1) % 5), "labels": "label"}
+    swapped = classifier(tmp_path / "new.onnx", w3=WEIGHTS["w3"][:, [1, 0, 2, 3, 4]])
+    found = compare_answers(build(base, quality=quality), build(swapped, quality=quality))
+    assert (found.quality.verdict, found.better, found.alarming) == ("better", False, True)
+    assert "check the labels" in comparison_lines(found)[-1]
+
+
+def test_a_rare_class_that_is_wiped_out_is_named_although_the_total_is_the_same(base, tmp_path):
+    data = labelled(6000)
+    picks = logits(data["x"]).argmax(1)
+    rare = (picks == 3) & (data["label"] == 3)
+    rows = np.flatnonzero((rare & (np.cumsum(rare) <= 15)) | ((picks != 3) & (data["label"] != 3)))
+    quality = {"data": saved(tmp_path / "d.npz", **{k: v[rows] for k, v in data.items()}), "labels": "label"}
+    never = classifier(tmp_path / "new.onnx", bias=np.array([0, 0, 0, -99, 0]))
+    found = compare_answers(build(base, quality=quality), build(never, quality=quality))
+    assert found.quality.verdict == "same"
+    assert "class 3 fell most, from 1.00 to 0.00" in comparison_lines(found)[-1]
+
+
+def test_compare_leads_with_worse_quality_whatever_the_race_says(base, quality, tmp_path):
+    worse = classifier(tmp_path / "new.onnx", **AGAINST_CLASS_3)
+    result = nightlap("compare", base, worse, "--data", quality["data"], "--labels", "label", "--budget", "1")
+    assert result.code == 1
+    assert result.out.startswith("worse: new's quality is worse than base's")

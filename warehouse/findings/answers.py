@@ -27,6 +27,10 @@ from .series import SeriesHistory
 _UNWATCHED_NOTE = "The workload no longer compares its answers."
 _OVERTAKEN_NOTE = "Later answers were accepted."
 _OTHER_KIND_NOTE = "It was accepted together with an earlier change."
+_LOST_ROWS = (
+    'nightlap sql "SELECT comparison.quality.lost_rows FROM answers '
+    "WHERE measurement_id = '{}' AND old_model_sha256 LIKE '{}%'\" --json"
+)
 _NOTHING_KEPT = "the model is new, and they can't be compared, as the agent has lost the accepted build"
 
 
@@ -113,6 +117,8 @@ class _Replay:
             figures, metric = _figures(against.quality, check.metric), check.metric.name
             if against.cause == "runtime":
                 command = bisect_command(self.series, against.kept, build, "--by", metric)
+            if command is None and against.quality.lost_rows:
+                command = _LOST_ROWS.format(row["measurement_id"], against.kept.model_sha256[:12])
         return self._at(
             row,
             metric,
@@ -134,7 +140,7 @@ class _Replay:
 
 
 def _may_be_worse(quality: QualityChange | None) -> bool:
-    if quality is None or quality.no_worse:
+    if quality is None or quality.no_worse or quality.at_chance:
         return False
     return quality.new < quality.old if quality.better == "higher" else quality.new > quality.old
 

@@ -22,7 +22,7 @@ class OutputChange(Record):
     """The share of labels that differ. On generated inputs, near ties don't count."""
     cosine: float | None = None
     rel_l2: float | None = None
-    """Like `cosine`, the mean over the examples."""
+    """Like `cosine`, the mean over the examples. Both are None if one side has NaN or infinity."""
     beyond: dict[Distance, float] = {}
     """The limits that the change went past."""
     random: bool = False
@@ -60,7 +60,8 @@ class Answers(Record):
     first_op_type: str | None = None
     weights: list[WeightChange] = []
     """Those that differ most, of `weights_changed` in all."""
-    weights_changed: int = 0
+    weights_changed: int | None = None
+    """None if they weren't compared: the answers are the same, or the networks are different ones."""
     added: dict[str, int] = {}
     removed: dict[str, int] = {}
     """With `added`, counts of nodes by operator type."""
@@ -73,6 +74,8 @@ class ClassChange(Record):
     old: float
     new: float
     """With `old`, the class's recall."""
+    significant: bool = False
+    """The fall is beyond luck, even as the largest among all of the classes."""
 
 
 class QualityChange(Record):
@@ -99,11 +102,13 @@ class QualityChange(Record):
     """With `lost_rows`, positions in the data from 0: those that moved furthest, up to a hundred."""
     worst_class: ClassChange | None = None
     """The class whose recall fell most, allowing for how few examples some classes have."""
+    at_chance: bool = False
+    """Neither build does better than guessing, so the labels or the inputs don't fit the model."""
 
     @property
     def no_worse(self) -> bool:
         """Whether a loss beyond the margin is ruled out."""
-        return (-self.low if self.better == "higher" else self.high) <= self.margin
+        return not self.at_chance and (-self.low if self.better == "higher" else self.high) <= self.margin
 
 
 class AnswerComparison(Record):
@@ -118,7 +123,7 @@ class AnswerComparison(Record):
 
     @property
     def better(self) -> bool:
-        return self.quality is not None and self.quality.verdict == "better"
+        return self.quality is not None and self.quality.verdict == "better" and not self.quality.at_chance
 
     @property
     def unexplained(self) -> bool:

@@ -82,13 +82,15 @@ class Drift:
         else:
             name: Distance = "cosine" if kind == "embedding" else "rel_l2"
             changed = moved[name] > bounds[name]
+        # What is left beside NaN may agree perfectly, which would be no distance to report.
+        has_distance = kind != "labels" and not rows["not_finite"].any()
         change = OutputChange(
             name=self.output.name,
             kind=kind,
             changed=int((changed := changed | rows["reshaped"] | rows["not_finite"]).sum()),
             flipped=mean["flipped"] if kind in ("labels", "scores") else None,
-            cosine=None if kind == "labels" or self.unsteady else 1 - mean["cosine"],
-            rel_l2=None if kind == "labels" else math.sqrt(mean["rel_l2"]),
+            cosine=1 - mean["cosine"] if has_distance and not self.unsteady else None,
+            rel_l2=math.sqrt(mean["rel_l2"]) if has_distance else None,
             beyond={name: limit for name, limit in rules.items() if excess[name] > bounds[name]},
             random=self.random,
             reshaped=int(rows["reshaped"].sum()),
@@ -171,6 +173,9 @@ def _distances(
     if not finite.all():
         rows["not_finite"] = _sums(~finite & (old != new) & ~(np.isnan(old) & np.isnan(new))) > 0
         old, new = np.where(finite, old, 0), np.where(finite, new, 0)
+        # NumPy takes a NaN for the top score, which may happen to be the old answer.
+        lost = rows["not_finite"] & (output.kind == "scores")
+        rows["flips"], rows["clear_flips"] = (np.maximum(rows[n], lost) for n in ("flips", "clear_flips"))
     if output.kind == "scores" and output.cut is None:
         # Adding one number to all of the logits changes no probability.
         old, new = (side - side.mean(class_axis(side), keepdims=True) for side in (old, new))

@@ -141,7 +141,15 @@ def paired_verdict(old: Scorer, new: Scorer) -> QualityChange:
         lost_rows=[] if moves is None else _furthest(-moves),
         gained_rows=[] if moves is None else _furthest(moves),
         worst_class=_worst_class(scoring.classes, before.rows, after.rows),
+        at_chance=metric.name == "accuracy" and _at_chance(scoring, max(old_value, new_value), after.rows),
     )
+
+
+def _at_chance(scoring: Scoring, accuracy: float, rows: Rows) -> bool:
+    if len(scoring.classes) < 2:
+        return False
+    chance = 1 / len(scoring.classes)
+    return bool(accuracy <= chance + 2 * math.sqrt(chance * (1 - chance) / rows[:, 1].sum()))
 
 
 def _difference(scoring: Scoring, old: Scores, new: Scores) -> PairedInterval:
@@ -170,9 +178,14 @@ def _worst_class(classes: Sequence[Any], old: Rows, new: Rows) -> ClassChange | 
     worst = int(np.argmax((before - after) / np.sqrt(np.maximum(sizes, 1))))
     if after[worst] >= before[worst]:
         return None
-    size = sizes[worst]
+    size, moves = sizes[worst], (new[known, 0] - old[known, 0])[codes == worst]
+    own = share_difference(int((moves < 0).sum()), int((moves > 0).sum()), int(size))
     return ClassChange(
-        label=str(classes[worst]), examples=size, old=before[worst] / size, new=after[worst] / size
+        label=str(classes[worst]),
+        examples=size,
+        old=before[worst] / size,
+        new=after[worst] / size,
+        significant=(own.p_value or 0) < 0.05 / len(classes),
     )
 
 

@@ -27,7 +27,10 @@ def comparison_lines(comparison: AnswerComparison, quote: Quote = _quoted, advis
     if answers and (origin := origin_clauses(answers, quote)):
         lines.append(_sentence("; ".join(origin)))
     if quality:
-        lines.append(quality_sentence(quality, quote))
+        is_cleared = answers and answers.verdict == "changed" and not comparison.alarming
+        lines.append(
+            quality_sentence(quality, quote) + " That clears the changed answers." * bool(is_cleared)
+        )
     if not advise:
         return lines
     if answers and answers.generated:
@@ -53,7 +56,11 @@ def answers_clause(answers: Answers, quote: Quote = _quoted) -> str:
     )
     where = f" in {quote(output.name)}" if len(answers.outputs) > 1 else ""
     allowed = ", allowing for the model's own randomness" if output.random else ""
-    return f"{answers.changed:,} of {examples} differ ({_figures(output, answers.generated)}{where}){allowed}"
+    what = f"{answers.changed:,} of {examples} differ"
+    if output.kind in ("scores", "embedding") and list(output.beyond) == ["rel_l2"]:
+        # The second limit decided, and the count may well be 0.
+        what = f"the values moved on {examples}"
+    return f"{what} ({_figures(output, answers.generated)}{where}){allowed}"
 
 
 def _figures(output: OutputChange, generated: bool) -> str:
@@ -67,9 +74,9 @@ def _figures(output: OutputChange, generated: bool) -> str:
     if output.flipped is not None:
         ties = " beyond near ties" if generated and output.kind == "scores" else ""
         figures.append(f"{output.flipped:.1%} flipped{ties}{limit('flipped', '.1%')}")
-    if output.kind == "embedding":
+    if output.kind == "embedding" and output.cosine is not None:
         figures.append(f"cosine {output.cosine:.4f}{limit('cosine')}")
-    if output.kind == "tensor" or "rel_l2" in output.beyond:
+    if output.rel_l2 is not None and (output.kind == "tensor" or "rel_l2" in output.beyond):
         figures.append(f"relative L2 {output.rel_l2:.2g}{limit('rel_l2')}")
     return "; ".join(figures)
 
@@ -97,7 +104,8 @@ def _operator(op_type: str | None, quote: Quote) -> str:
 def _weight(weight: WeightChange, quote: Quote) -> str:
     if weight.rel_l2 is None:
         return f"{quote(weight.name)} (another shape)"
-    how = f"{weight.zeroed:.0%} zeroed" if weight.zeroed >= 0.05 else f"by {100 * weight.rel_l2:.3g}%"
+    share = f"{weight.rel_l2:,.0%}" if weight.rel_l2 >= 1 else f"{100 * weight.rel_l2:.3g}%"
+    how = f"{weight.zeroed:.0%} zeroed" if weight.zeroed >= 0.05 else f"by {share}"
     return f"{quote(weight.name)} ({how})"
 
 
@@ -115,6 +123,8 @@ def quality_sentence(quality: QualityChange, quote: Quote = _quoted) -> str:
     needed = (
         "" if quality.verdict != "inconclusive" or quality.no_worse else " More examples would decide it."
     )
+    if quality.at_chance and quality.verdict != "worse":
+        opening, needed = "Quality can't be judged", ""
     return (
         f"{opening}: {quality_figures(quality, quote)}; {'; '.join(quality_clauses(quality, quote))}.{needed}"
     )
@@ -140,7 +150,9 @@ def quality_clauses(quality: QualityChange, quote: Quote = _quoted) -> list[str]
     ]
     if quality.verdict in ("same", "inconclusive"):
         clauses.append(f"the margin is {quality.margin:.2g}")
-    if (fell := quality.worst_class) and quality.verdict != "better" and not quality.no_worse:
+    if quality.at_chance:
+        clauses.append("neither does better than guessing, so check the labels and how the inputs are scaled")
+    elif (fell := quality.worst_class) and (fell.significant or not quality.no_worse):
         label = fell.label if fell.label.isdecimal() else quote(fell.label)
         clauses.append(f"class {label} fell most, from {fell.old:.2f} to {fell.new:.2f}")
     return clauses
