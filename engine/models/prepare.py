@@ -94,7 +94,8 @@ def _from_recipes(
     made = make_inputs(model, workload, stored, watcher)
     expected = _expected_in_suite(workload, model)
     data_set = DataSet("inputs", made.files[0], keep_values(expected) if expected else None)
-    return _prepared(workload, model, [data_set], made.files, made.dims)
+    prepared = _prepared(workload, model, [data_set], made.files, made.dims)
+    return replace(prepared, warnings=(*prepared.warnings, *made.warnings))
 
 
 def _from_test_folder(workload: Workload, model: ModelFile, watcher: Watcher | None) -> Prepared:

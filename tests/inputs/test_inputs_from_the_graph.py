@@ -183,21 +183,42 @@ def test_a_dense_head_gives_the_area_of_an_image_and_a_declared_shape_its_sides(
     assert prepared(patches(tmp_path, tail, weights, outputs)).inputs[0].shape == [1, 3, 120, 88]
 
 
-def test_a_slow_trial_is_shown_and_stopped_with_advice_unless_the_sizes_were_chosen(tmp_path, monkeypatch):
+def test_a_slow_trial_is_stopped_with_advice_and_its_guess_is_left_to_the_target(tmp_path, monkeypatch):
     carried = [tensor("c", [], T.BOOL), tensor("v", None)], [tensor("d", [], T.BOOL), tensor("w", None)]
     steps = [node("Identity", "c", "d"), node("Mul", ["v", "speed"], "w")]
     body = helper.make_graph(steps, "body", [tensor("i", [], T.INT64), *carried[0]], carried[1])
     inputs = [tensor("x", [1, "length"]), tensor("speed", [1])]
     model = model_of(tmp_path, [node("Loop", ["n", "", "x"], "y", body=body)], inputs, {"n": np.int64(2**60)})
     monkeypatch.setattr(trials, "run_seconds", lambda _: 0.1)
-    shown = []
-    with pytest.raises(NotMeasured) as raised:
-        prepare(workload(model), watcher=SimpleNamespace(step=shown.append))
+    shown, advice = [], []
+    slow = prepare(workload(model), watcher=SimpleNamespace(step=shown.append, advise=advice.append))
     assert shown == ["making the inputs", "trying inputs with length = 128 (guess 1, up to 0.1 s a run)"]
-    assert raised.value.status == "timeout"
-    assert "--dim length=8" in raised.value.reason
-    assert "inputs.speed = { fill = 1 }" in raised.value.reason
-    assert prepared(model, dims={"length": 128}).dims == {"length": 128}
+    assert (slow.dims, slow.warnings) == ({"length": 128}, tuple(advice))
+    assert "--dim length=8" in advice[0]
+    assert "inputs.speed = { fill = 1 }" in advice[0]
+    chosen = prepared(model, dims={"length": 128})
+    assert (chosen.inputs_sha256, chosen.warnings) == (slow.inputs_sha256, ())
+
+
+def test_a_guess_that_a_busy_machine_had_no_time_to_try_is_tried_again(tmp_path, monkeypatch):
+    nodes = [node("Tanh", "x", "t"), node("Sqrt", "t", "y")]
+    model = model_of(tmp_path, nodes, [tensor("x", [1, "length"])])
+
+    def too_slow(self, plan, set_number=0):
+        raise trials._TooSlow(plan)
+
+    with monkeypatch.context() as busy:
+        busy.setattr(trials._InputTrials, "_run", too_slow)
+        assert inputs_of(model)["x"].min() < 0
+    assert inputs_of(model)["x"].min() > 0
+
+
+def test_a_search_that_runs_out_of_time_says_so(tmp_path, monkeypatch):
+    model = model_of(tmp_path, [node("Add", "xw", "y")], [tensor("x", [1, "length"])], {"w": normal(1, 96)})
+    monkeypatch.setattr(trials, "SEARCH_RUNS", 0)
+    with pytest.raises(NotMeasured) as raised:
+        prepared(model)
+    assert (raised.value.status, "--dim length=SIZE" in raised.value.reason) == ("timeout", True)
 
 
 def test_a_trial_that_is_slow_but_ends_is_followed_by_advice_at_once(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from .files import existing, is_image
 from .plans import InputPlan, plans
 from .recipes import Given, check_recipe, given_value
 from .signature import Input
-from .trials import first_that_runs
+from .trials import ChosenPlan, first_that_runs
 from .usage import Usage
 
 GUESSES_REVISION = 2
@@ -30,6 +30,7 @@ GUESSES_REVISION = 2
 class InputSets:
     files: Sequence[Path]
     dims: Mapping[str, int]
+    warnings: tuple[str, ...] = ()
 
 
 def asked_dims(model: ModelFile, workload: Workload) -> dict[str, int]:
@@ -52,13 +53,18 @@ def make_inputs(
         return InputSets(cached[1], cached[0]["dims"])
 
     candidates = _plans(model, recipes, asked, stored)
-    plan = next(candidates) if model.oracle else first_that_runs(candidates, model, workload, watcher)
+    if model.oracle:
+        chosen = ChosenPlan(next(candidates))
+    else:
+        chosen = first_that_runs(candidates, model, workload, watcher)
 
+    plan = chosen.plan
     files = list(
         dict.fromkeys(keep_values(plan.values(workload.seed, number)) for number in range(plan.set_count))
     )
-    remember(key, {"dims": plan.dims}, files)
-    return InputSets(files, plan.dims)
+    if not chosen.cut_short:
+        remember(key, {"dims": plan.dims}, files)
+    return InputSets(files, plan.dims, chosen.warnings)
 
 
 def input_sets(prepared: Prepared) -> Callable[[int], dict[str, Value]] | None:

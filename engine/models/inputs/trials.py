@@ -4,6 +4,7 @@ import shlex
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -22,18 +23,26 @@ from .guesses import POSITIVE
 from .plans import InputPlan
 from .signature import toml_key
 
-# Timing takes over a hundred runs, so sizes that nobody chose aren't worth more than this for one.
 RUN_SECONDS = 10
+"""A plan that has run this long without an error is taken: the target may be far quicker than a trial."""
 SLOW_SECONDS = 1
 SHARE_OF_TIMEOUT = 1 / 30
-SEARCH_RUNS = 6
+SEARCH_RUNS = 30
 """All trials together may take as long as this many runs."""
 SUGGESTED_SHRINKAGE = 16
 
 
+@dataclass(frozen=True)
+class ChosenPlan:
+    plan: InputPlan
+    cut_short: bool = False
+    """The clock ended its trial, so an idler machine may yet find fault with it."""
+    warnings: tuple[str, ...] = ()
+
+
 def first_that_runs(
     plans: Iterator[InputPlan], model: ModelFile, workload: Workload, watcher: Watcher | None = None
-) -> InputPlan:
+) -> ChosenPlan:
     """Where onnxruntime can't run the model at all, the first plan is left for the targets to try."""
     first, seconds = next(plans), run_seconds(workload)
     try:
@@ -44,13 +53,19 @@ def first_that_runs(
             finally:
                 probe.timeout_seconds = workload.timing.timeout_seconds
     except _TooSlow as slow:
-        if _may_shrink(slow.plan):
-            raise NotMeasured("timeout", _advice_on_speed(slow.plan, f"over {seconds:g} s")) from None
-        return slow.plan
+        if not _may_shrink(slow.plan):
+            return ChosenPlan(slow.plan, cut_short=True)
+        advice = _advice_on_speed(slow.plan, f"over {seconds:g} s")
+        if watcher:
+            watcher.advise(advice)
+        return ChosenPlan(slow.plan, cut_short=True, warnings=(advice,))
     except NotMeasured:
-        return first
+        return ChosenPlan(first)
     if found or not trials.failure or says_unsupported(trials.failure):
-        return found or first
+        return ChosenPlan(found or first, trials.skipped_sets or trials.gave_up)
+    if trials.gave_up:
+        limit = f"The search for inputs was stopped after {SEARCH_RUNS * seconds:g} s."
+        raise NotMeasured("timeout", f"{limit} {_advice(first, trials.failure)}")
     raise NotMeasured("invalid", _advice(first, trials.failure))
 
 
@@ -70,11 +85,15 @@ class _InputTrials:
         self._run_seconds = probe.timeout_seconds = run_seconds
         self.failure: str | None = None
         """Why the first plan didn't run."""
+        self.skipped_sets = self.gave_up = False
 
     def search(self, plans: Iterator[InputPlan]) -> InputPlan | None:
         """The first plan that runs. One whose outputs are all empty serves only if no other does."""
         hollow, ends_at = None, time.monotonic() + SEARCH_RUNS * self._run_seconds
         for number, plan in enumerate(plans, 1):
+            if number > 1 and time.monotonic() > ends_at:
+                self.gave_up = True
+                break
             if self._watcher:
                 sizes = f" with {_guessed_sizes(plan)}" if plan.guessed_dims else ""
                 self._watcher.step(
@@ -93,8 +112,6 @@ class _InputTrials:
                 if not plan.guessed_dims or not all(map(_is_empty, outputs.values())):
                     return plan
                 hollow = hollow or plan
-            if time.monotonic() > ends_at:
-                break
         return hollow
 
     def _try(self, plan: InputPlan) -> dict[str, Value]:
@@ -103,8 +120,10 @@ class _InputTrials:
         if (seconds := time.monotonic() - start) > SLOW_SECONDS and self._watcher and _may_shrink(plan):
             self._watcher.advise(_advice_on_speed(plan, f"{seconds:.1f} s"))
         for set_number in range(1, plan.set_count if plan.drawn_integers else 1):
-            if time.monotonic() - start < self._run_seconds / 2:
-                self._run(plan, set_number)
+            if time.monotonic() - start > self._run_seconds / 2:
+                self.skipped_sets = True
+                break
+            self._run(plan, set_number)
         return outputs
 
     def _run(self, plan: InputPlan, set_number: int = 0) -> dict[str, Value]:
@@ -131,8 +150,8 @@ def _advice_on_speed(plan: InputPlan, took: str) -> str:
     also = f" Values were guessed too, and may set how much work is done:  {settings[0]}." if settings else ""
     flag, line = shlex.quote(f"{longest}={smaller}"), f"dims = {{ {toml_key(longest)} = {smaller} }}"
     return (
-        f"One run on guessed inputs ({_guessed_sizes(plan)}) took {took}, and timing takes many. Choose the "
-        f"sizes yourself, with  --dim {flag}  or  {line}  in the suite; sizes that you set may be slow.{also}"
+        f"One run on guessed inputs ({_guessed_sizes(plan)}) took {took} on the CPU, and timing takes many. "
+        f"To shorten it, choose the sizes with  --dim {flag}  or  {line}  in the suite.{also}"
     )
 
 
