@@ -1,6 +1,7 @@
 """Running a build on its data sets, and telling a runtime's failure from a feature that it lacks."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx
 
@@ -44,16 +45,27 @@ def unknown_optimizers(ready: ReadyBuild) -> list[str]:
     if not asked or is_ort_format(model):
         return []
     options.pop("graph_optimization_level", None)
-    with shared_probe(ready.environment, ready.prepared.workload.timing.timeout_seconds) as probe:
-        known = probe.optimizers(
-            model, ready.target.model_copy(update={"options": options | {"optimization": nested}})
-        )
+    options["optimization"] = nested
+    known = _optimizers(ready, options)
+    unknown = [name for name in asked if name not in known]
+    # An optimiser that was disabled because it breaks the model ends the list before its own name.
+    if not known or (unknown and _optimizers(ready, options | {"disabled_optimizers": asked}) - known):
+        return []
     release = f"{ready.target.runtime} {ready.environment.runtime_version}"
     return [
-        f'{release} has no optimiser "{name}", so disabling it does nothing. {suggest(name, known)}'
-        for name in asked
-        if known and name not in known
+        f'{release} has no optimiser "{name}", so disabling it does nothing. {suggest(name, sorted(known))}'
+        for name in unknown
     ]
+
+
+def _optimizers(ready: ReadyBuild, options: dict[str, Any]) -> set[str]:
+    """Empty if listing them crashes, which is no fault of a build that has just run."""
+    target, prepared = ready.target.model_copy(update={"options": options}), ready.prepared
+    try:
+        with shared_probe(ready.environment, prepared.workload.timing.timeout_seconds) as probe:
+            return set(probe.optimizers(prepared.model.path, target))
+    except NotMeasured:
+        return set()
 
 
 def _explained(ready: ReadyBuild, error: NotMeasured) -> NotMeasured:

@@ -1,9 +1,13 @@
 """`unsupported` fails nothing, so only what a runtime lacks may get it."""
 
+from itertools import takewhile
+
 import numpy as np
 import pytest
 from onnx import TensorProto as T
 
+from nightlap.engine.core.errors import NotMeasured
+from nightlap.engine.runtimes.probes import Probe
 from support.judging import faulty_onnxruntime, judged, node, store_data_set
 from support.models import dense, save_model, tensor
 
@@ -51,3 +55,21 @@ def test_a_node_that_breaks_its_schema_makes_the_model_invalid(tmp_path):
     nodes = [node("Unsqueeze", "x", "y", axes=[0])]
     result = judged(save_model(tmp_path / "m.onnx", nodes, [tensor("x", [2])], [tensor("y", None)]))
     assert (result.status, "Unsqueeze" in result.reason) == ("invalid", True)
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_disabling_an_optimiser_that_breaks_the_model_is_neither_a_failure_nor_a_misspelling(
+    tmp_path, monkeypatch, crashes
+):
+    listing = Probe.optimizers
+
+    def up_to_the_broken_one(probe, model, target):
+        names = list(listing(probe, model, target))
+        if "ConstantFolding" in names and crashes:
+            raise NotMeasured("crashed", "onnxruntime died of SIGSEGV.")
+        return dict.fromkeys(takewhile(lambda name: name != "ConstantFolding", names), False)
+
+    monkeypatch.setattr(Probe, "optimizers", up_to_the_broken_one)
+    target = {"options": {"disabled_optimizers": ["ConstantFolding"]}}
+    result = judged(dense(tmp_path / "m.onnx"), target=target)
+    assert (result.status, result.warnings) == ("ok", [])
