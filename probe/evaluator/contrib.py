@@ -13,6 +13,19 @@ from onnx.reference.op_run import OpRun
 from . import attention, layers
 
 HALF_TYPES = ("float16", "bfloat16")
+# Features that the NumPy lacks, each with the value that turns it off. A model that onnxruntime saved,
+# as .onnx or as .ort, spells out every default.
+TURNED_OFF: dict[str, dict[str, int | str]] = {
+    "Attention": {"do_rotary": 0, "past_present_share_buffer": 0, "rotary_embedding_dim": 0},
+    "GroupQueryAttention": {
+        "k_quant_type": "NONE",
+        "v_quant_type": "NONE",
+        "kv_cache_bit_width": 0,
+        "qk_output": 0,
+        "sliding_window_cache": 0,
+    },
+    "MatMulNBits": {"weight_prepacked": 0},
+}
 
 
 class _Contrib(OpRun):
@@ -28,7 +41,9 @@ class _Contrib(OpRun):
             given.pop()
         floats = [x.dtype for x in given if x is not None and "float" in x.dtype.name]
         wide = [x.astype(np.float32) if x is not None and x.dtype.name in HALF_TYPES else x for x in given]
-        results = self.function(*wide, **attributes)
+        off = TURNED_OFF.get(self.onnx_node.op_type, {})
+        used = {name: value for name, value in attributes.items() if name not in off or value != off[name]}
+        results = self.function(*wide, **used)
         made = dict(enumerate(results if isinstance(results, tuple) else [results]))
         outputs = []
         for index, name in enumerate(self.onnx_node.output):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import helper
 
@@ -151,6 +152,17 @@ def test_each_is_checked_by_an_independent_reference(tmp_path, op_type, inputs, 
     assert (result.status, result.reason) == ("ok", None)
     assert (result.validation.reference, result.validation.independent) == ("onnx.reference", True)
     assert not any(check.widened_from for check in result.validation.outputs)
+
+
+@pytest.mark.parametrize("case", [nbits(), grouped(past=2), multi_head()], ids=lambda case: case[0])
+def test_each_is_checked_in_a_model_that_onnxruntime_saved_with_every_default_spelt_out(tmp_path, case):
+    model, recipes = contrib(tmp_path, *case[:3], **case[3])
+    options = ort.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    ort.InferenceSession(model, options)
+    result = judged(options.optimized_model_filepath, inputs=recipes)
+    assert (result.status, result.reason, result.validation.reference) == ("ok", None, "onnx.reference")
 
 
 def test_a_fault_in_one_is_traced_to_it(tmp_path):

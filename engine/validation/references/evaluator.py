@@ -25,7 +25,7 @@ EVALUATOR = Target(name="onnx.reference", runtime="reference", options={"mended"
 WIDENED = EVALUATOR.model_copy(update={"options": {"widened": True}})
 USUAL_SECONDS = 60
 SHARE_OF_TIMEOUT = 0.2
-PATCHES_REVISION = 2
+PATCHES_REVISION = 3
 """Raise it when the evaluator learns something, so that its cached outputs and failures aren't used."""
 
 
