@@ -114,6 +114,24 @@ def test_the_processor_and_the_commit_are_stored(home, tmp_path):
     assert stored(home, "processor, commit") == [("A", "abc"), ("B", "def")]
 
 
+@pytest.mark.parametrize(
+    ("heading", "cell", "flags", "hinted"),
+    [
+        ("CPU model", "A64FX", [], "--map 'processor=CPU model'"),
+        ("hardware", "AMD EPYC 7763 64-Core Processor", [], "--map processor=hardware"),
+        ("cpu", "A64FX", ["--map", "processor=cpu"], None),
+        ("cpu", "A64FX", ["--ignore", "cpu"], None),
+        ("cpu", "97%", [], None),
+        ("cpu", "true", [], None),
+        ("gpu", "AMD Radeon", [], None),
+    ],
+)
+def test_an_unmapped_column_that_names_the_processor_gets_a_hint(tmp_path, heading, cell, flags, hinted):
+    path = table(tmp_path, f"median_ms,{heading}", "1,", f"2,{cell}")
+    warnings = nightlap("import", path, *flags, *FLAGS, "--json").json["warnings"]
+    assert [hinted in warning for warning in warnings] == ([True] if hinted else [])
+
+
 def test_a_processor_that_is_mapped_too_late_gets_advice_that_works(home, tmp_path):
     path = table(tmp_path, "median_ms,cpu", "1,A", "2,B")
     mapped = ("import", path, "--map", "processor=cpu", *FLAGS, "--json")

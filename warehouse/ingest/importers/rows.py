@@ -2,12 +2,14 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,7 +20,7 @@ from ....engine.suite.names import full_name, split_name
 from ...storage.connection import Row
 from .cells import LONGEST_CELL, BadValue, Spelling, read_date, read_number
 from .options import NUMBERS, SERIES, TEXTS, TIMES, ImportOptions, heading_key, missing, positions
-from .settings import SettingsCheck
+from .settings import SettingsCheck, names_a_processor
 from .sheets import Sheet, read_sheet
 from .units import SIZE, TIME, Better, Unit, better_by_name, heading_unit, parse_unit, slug
 
@@ -26,6 +28,7 @@ MAX_ROWS = 5_000_000
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _PROBLEMS_SHOWN = 5
 _PROBLEMS_COUNTED = 1000
+_LINES_SAMPLED = 200
 _EARLIEST_YEAR = 1990
 _DIRECTIONS = {"lower": "lower|smaller|less|down|min", "higher": "higher|bigger|larger|more|up|max"}
 _BUILDS = ("runtime_version", "model_sha256")
@@ -64,6 +67,8 @@ class _Table:
             warnings.append(
                 f"{path}: points were read as decimal marks. For thousands, give --decimal comma."
             )
+        if (hint := self._unmapped_processor()) and hint not in warnings:
+            warnings.append(hint)
         self._readers: dict[str, Callable[[str], Any]] = {
             "measured_at": lru_cache(4096)(lambda text: _plausible(read_date(text, order, options.timezone))),
             **dict.fromkeys((*TEXTS, "metric", "unit"), lru_cache(4096)(_text)),
@@ -110,6 +115,21 @@ class _Table:
             if self._main == "value":
                 self._lines_left[self._moment(cells)] += 1
         return spelling
+
+    def _unmapped_processor(self) -> str | None:
+        others = self._possible_settings()
+        if "processor" in (*self._places, *self._options.columns) or not others:
+            return None
+        for _, cells in islice(self._sheet.lines(), _LINES_SAMPLED):
+            for at, heading in others.items():
+                if cells[at].lower() not in _MISSING and names_a_processor(heading, cells[at]):
+                    flag = shlex.quote(f"processor={heading}")
+                    return (
+                        f'The column "{heading}" seems to name the processor, and was not stored, so another '
+                        f"processor may be taken for a change in speed. Import again with  --map {flag}  "
+                        "and follow its advice."
+                    )
+        return None
 
     def _moment(self, cells: list[str]) -> int:
         places = (self._places.get(column) for column in ("measured_at", *SERIES))

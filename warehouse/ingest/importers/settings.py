@@ -19,8 +19,25 @@ _REPETITION = re.compile(
     r"(iter(ation)?|rep(eat|etition|licate)?|trial|run|round|attempt|sample|seed)(s|id|no|num(ber)?|idx|index)?|"
     r"i|n|id|index|time|hour|"
 )
+_PROCESSOR_HEADING = re.compile(
+    r"(host|machine|runner|system)?(info)?(cpu|processor|chip|soc)(info)?(name|model(name)?|brand(raw)?|type|id)?"
+)
+_PROCESSOR_MODEL = re.compile(
+    r"\b(xeon|epyc|ryzen|threadripper|graviton\d*|neoverse|cortex-a\d+|apple m\d|"
+    r"core(\(tm\))? (i\d|ultra))\b",
+    re.IGNORECASE,
+)
 _MOST_VALUES = 1000
 """A column with more holds results."""
+
+
+def names_a_processor(heading: str, cell: str) -> bool:
+    """A column headed `cpu` may also hold a load, a time or a flag."""
+    is_name = cell[:1].isalpha() and cell.lower() not in ("true", "false", "yes", "no")
+    return bool(
+        (is_name and _PROCESSOR_HEADING.fullmatch(heading_key(heading)))
+        or _PROCESSOR_MODEL.search(cell[:200])
+    )
 
 
 @dataclass
