@@ -97,4 +97,4 @@ def _cpu_seconds() -> dict[tuple[int, str], float]:
 
 
 def _stolen_seconds() -> float:
-    return float(getattr(psutil.cpu_times(), "steal", 0))
+    return float(psutil.cpu_times().steal)

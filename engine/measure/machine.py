@@ -37,7 +37,7 @@ def describe_machine() -> Machine:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def read_setting(path: Path) -> str | None:
@@ -74,7 +74,7 @@ def _core_seconds() -> tuple[float, float]:
     """Busy and total time since boot. Linux counts a guest's time in `user` and `nice` as well."""
     times = psutil.cpu_times()._asdict()
     total = sum(seconds for kind, seconds in times.items() if not kind.startswith("guest"))
-    return total - times["idle"] - times.get("iowait", 0), total
+    return total - times["idle"] - times["iowait"], total
 
 
 @cache
