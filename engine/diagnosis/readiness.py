@@ -11,7 +11,8 @@ from ..core.errors import NotMeasured, UserError
 from ..core.home import Home, cache_folder
 from ..core.plugins import registered
 from ..core.records.machine import Device
-from ..runtimes.devices import require_device
+from ..runtimes.devices import hardware_of, require_device
+from ..runtimes.environments.releases import runnable_release
 from ..runtimes.environments.requirements import runs_on_host
 from ..runtimes.environments.resolve import resolve_environment
 from ..suite.target import DEFAULT_TARGET, Target, runtime_spec
@@ -69,7 +70,9 @@ def readiness(target: Target, install: bool) -> Readiness:
     try:
         device = require_device(target)
         if not install and not runs_on_host(target):
-            reason = f"Installed on first use. To try it now: nightlap doctor --target {target.name}"
+            warning = runnable_release(target, hardware_of(target))[1]
+            advice = f"Installed on first use. To try it now: nightlap doctor --target {target.name}"
+            reason = " ".join(filter(None, (warning, advice)))
             return Readiness(target.name, "installable", device=device, reason=reason)
         return _try(target, device, full=install and target.device != "cpu")
     except (NotMeasured, UserError) as error:

@@ -210,7 +210,7 @@ class Probe:
         self._finish_starting()
         self._child.send(method, **arguments)
         grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "call", "advance") else 0
-        seconds = max(self.timeout_seconds, self._build_seconds if method in ("load", "run") else 0)
+        seconds = max(self.timeout_seconds, self._build_seconds)
         try:
             return self._child.receive(seconds + grace)
         except TimeoutError as error:

@@ -11,7 +11,7 @@ from ..suite.target import Target
 from .environment import Environment
 
 BUILD_SECONDS = 3600.0
-"""The least time that a load or a validating run gets. With a free dimension, the first run builds."""
+"""The least time that any request gets. With a free dimension, each run on a new size may build."""
 
 
 def cache_options(model: Path, target: Target, environment: Environment) -> dict[str, Any]:

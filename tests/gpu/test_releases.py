@@ -1,19 +1,23 @@
 """Which release a card and its driver get, decided before anything is downloaded."""
 
 import platform
+from dataclasses import replace
 
 import pytest
 from packaging.requirements import Requirement
 
+from nightlap.engine.diagnosis.readiness import readiness
+from nightlap.engine.measure.races.race import race
 from nightlap.engine.runtimes import tensorrt
-from nightlap.engine.runtimes.child import _variables
+from nightlap.engine.runtimes.child import Child, _variables
 from nightlap.engine.runtimes.devices import hardware_of
 from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.environments import resolve
 from nightlap.engine.runtimes.environments.releases import runnable_release
 from nightlap.engine.runtimes.environments.requirements import can_move, requirements_of
 from nightlap.engine.suite.target import parse_target
-from support.probing import stops_as, target
+from support.nvidia import products
+from support.probing import ready_build, stops_as, target
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="the kernels are those of x86-64 wheels"
@@ -125,3 +129,35 @@ def test_a_tensorrt_engine_is_shared_only_by_the_same_weights_and_options(tmp_pa
     assert len({each["trt_engine_cache_path"] for each in (first, half, options())}) == 3
     assert first["trt_timing_cache_path"] == half["trt_timing_cache_path"]
     assert set(options(trt_engine_cache_enable=False)) == {"trt_timing_cache_enable", "trt_timing_cache_path"}
+
+
+def test_doctor_calls_nothing_installable_that_this_card_cant_run(card):
+    card.set(capability=70)
+    cuda, engine = (readiness(parse_target(f"onnxruntime:{on}"), False) for on in ("cuda", "tensorrt"))
+    assert (cuda.state, engine.state) == ("installable", "unavailable")
+    assert "runs 1.26.0" in cuda.reason
+
+
+def test_a_race_builds_both_engines_before_its_clock_starts(tmp_path, monkeypatch):
+    """The CPU stands in for TensorRT. An engine counts as built at the first run that names its folder."""
+    send, receive, loaded, waited, built = Child.send, Child.receive, {}, {}, {}
+
+    def send_to_cpu(child, method, **arguments):
+        if method == "load":
+            loaded[child] = arguments["settings"]
+            arguments["settings"] = loaded[child] | {"device": "cpu", "provider_options": {}}
+        if method == "time":
+            built.setdefault(loaded[child]["provider_options"]["trt_engine_cache_path"], child)
+        send(child, method, **arguments)
+
+    def timed_receive(child, seconds):
+        waited[child] = seconds
+        return receive(child, seconds)
+
+    monkeypatch.setattr(Child, "send", send_to_cpu)
+    monkeypatch.setattr(Child, "receive", timed_receive)
+    sides = [ready_build(products(tmp_path / f"{layers}.onnx", layers=layers)) for layers in (2, 3)]
+    sides = [replace(side, target=target(device="tensorrt")) for side in sides]
+    race(*sides, min_change=0.5, limit_seconds=0.01, precise=False)
+    assert [loaded[child]["racing"] for child in built.values()] == [False, False]
+    assert all(waited[child] >= tensorrt.BUILD_SECONDS for child in built.values())

@@ -11,6 +11,7 @@ from ...core.errors import NotMeasured
 from ...core.records.metrics import FIRST_RUN, LATENCY, LOAD_TIME, PEAK_MEMORY, Metric, MetricChange
 from ...core.records.race import Race, Side
 from ...models.prepared import ReadyBuild
+from ...runtimes.probes import Probe
 from ...stats.operators import operator_changes
 from ...stats.ratios import (
     FEWEST_PAIRS,
@@ -86,6 +87,8 @@ def race(
     and names no operators. With `by`, it waits for that metric's verdict alone, and races no scenario.
     """
     with host_lock(listener), closing(Pairs(old, new, effort.warmup)) as source:
+        for ready in (old, new):
+            _build_engine(ready, listener)
         so_far = _Standing(min_change, comparisons, limit_seconds, effort, by, began=monotonic())
         while len(so_far.pairs) < FEWEST_PAIRS or (so_far.has_time(1) and not so_far.is_clear(precise)):
             listener(so_far.describe())
@@ -108,6 +111,17 @@ def race(
         listener=listener,
     )
     return result.model_copy(update={"metrics": result.metrics | scenarios})
+
+
+def _build_engine(ready: ReadyBuild, listener: OnProgress) -> None:
+    """A baseline has no engine from tonight. Built in the first pair, it would use up the race's time."""
+    if ready.target.device == "tensorrt":
+        listener("building TensorRT's engine")
+        prepared = ready.prepared
+        with Probe(ready.environment, prepared.workload.timing.timeout_seconds) as probe:
+            probe.load(prepared.model.path, ready.target)
+            probe.feed(prepared.timed_inputs, prepared.workload.chunk_rows)
+            probe.time(len(prepared.timed_inputs))
 
 
 def glance(old: ReadyBuild, new: ReadyBuild) -> float:
