@@ -7,6 +7,7 @@ import re
 from .adapter import Refusal
 
 _RELEASES = "nightlap picks one that fits for a target with no version, packages or python."
+_CANT_START = r"no CUDA-capable device is detected|CUDA failure (3|999):|system not yet initialized"
 # The wording is that of cudaGetErrorString, which onnxruntime, TensorRT and OpenCV all pass on.
 _MEANINGS = [
     (
@@ -26,7 +27,7 @@ _MEANINGS = [
         "The card takes no further process{}. `nvidia-smi` shows its compute mode, and what is using it.",
     ),
     (
-        r"no CUDA-capable device is detected|CUDA failure (3|999):|system not yet initialized",
+        _CANT_START,
         "unavailable",
         "CUDA can't reach the card{}. If /dev/nvidia-uvm is missing, run `nvidia-modprobe -u -c 0` as root.",
     ),
@@ -51,10 +52,11 @@ _CAUSE = re.compile(
 _NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
 
 
-def device_refusal(message: str) -> Refusal | None:
+def device_refusal(message: str, loading: bool = True) -> Refusal | None:
     """The status and the reason for a runtime's message, if it tells of the device."""
     for pattern, status, reason in _MEANINGS:
-        if re.search(pattern, message):
+        # A card that has loaded the model is there. Losing it is a crash, which `optional` doesn't excuse.
+        if re.search(pattern, message) and (loading or pattern != _CANT_START):
             return Refusal(status, reason.format(f"{_place(message)} ({_cause(message)})"))
     return None
 

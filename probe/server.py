@@ -35,7 +35,7 @@ def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any], on_
         # Each runtime has error classes of its own, and they change between releases.
         said = str(error) or type(error).__name__
         meant = (
-            (device_refusal(said) if on_device else None)
+            (device_refusal(said, loading=method == "load") if on_device else None)
             or host_refusal(said)
             or Refusal("unsupported", said)
         )

@@ -91,11 +91,26 @@ def cards() -> Iterator[list[Card]]:
             "unavailable", f"This machine has no NVIDIA GPU with a working driver (NVML: {error}).{fix}"
         ) from error
     try:
-        yield _visible([pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())])
+        yield _visible(_boards())
     except _ERRORS as error:
         raise NotMeasured("unavailable", f"NVIDIA's driver can't reach its GPU (NVML: {error}).") from error
     finally:
         _or_none(pynvml.nvmlShutdown)
+
+
+def _boards() -> list[Any]:
+    """NVML's count includes the cards that this process may not open, as under a job scheduler."""
+    boards, refusal = [], None
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            boards.append(pynvml.nvmlDeviceGetHandleByIndex(index))
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
+                raise
+            refusal = error
+    if refusal and not boards:
+        raise refusal
+    return boards
 
 
 def _visible(boards: list[Any]) -> list[Card]:

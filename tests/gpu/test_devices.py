@@ -5,6 +5,7 @@ import pytest
 
 from nightlap.engine.measure.device_meter import DeviceMeter, _counted_milliwatts, _Sensors
 from nightlap.engine.runtimes.devices import hardware_of, require_device
+from nightlap.probe.device_errors import device_refusal
 from support.command import nightlap
 from support.models import dense
 from support.probing import stops_as, target
@@ -110,6 +111,19 @@ class TestWithTwoCards:
         with stops_as("unavailable", "CUDA_VISIBLE_DEVICES"):
             require_device(cuda())
 
+    def test_a_card_that_may_not_be_opened_is_passed_over(self, monkeypatch):
+        def handle(index):
+            if index not in allowed:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+            return index
+
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+        allowed = {1}
+        assert require_device(cuda()).name == "second"
+        allowed = set()
+        with stops_as("unavailable", "Insufficient Permissions"):
+            require_device(cuda())
+
     def test_a_device_id_must_be_a_card(self):
         with stops_as("unavailable", "the highest here is 1"):
             require_device(cuda(2))
@@ -157,3 +171,9 @@ def test_a_card_in_mig_mode_with_no_instance_is_unavailable(card):
     card.set(mig=0)
     with stops_as("unavailable", "MIG mode and has no instance"):
         require_device(cuda())
+
+
+@pytest.mark.parametrize(("loading", "status"), [(True, "unavailable"), (False, "crashed")])
+def test_an_unknown_error_is_a_missing_card_only_until_the_model_has_loaded(loading, status):
+    said = "CUDA failure 999: unknown error ; GPU=0 ; hostname=h ; expr=cudaStreamSynchronize(stream);"
+    assert device_refusal(said, loading).status == status
