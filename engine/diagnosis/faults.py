@@ -1,6 +1,7 @@
 """The fault that is being explained, as a quick test of any build: with other options, or on a cut model."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from statistics import median
@@ -76,19 +77,27 @@ def quick_times_ms(search: Search, doing: str, *builds: ReadyBuild) -> list[floa
     It has no interval, and only steers the search: what the search ends at is raced.
     """
     search.step(doing)
-    try:
-        with host_lock(search.listener), ExitStack() as stack:
-            probes = []
-            for ready in builds:
-                prepared = ready.prepared
-                probe = stack.enter_context(
-                    shared_probe(ready.environment, prepared.workload.timing.timeout_seconds)
-                )
-                probe.load(prepared.model.path, ready.target, racing=True)
-                probe.feed(prepared.timed_inputs[:1], prepared.workload.chunk_rows)
-                probe.time(2)
-                probes.append(probe)
-            turns = [[median(probe.time(1, _TURN_SECONDS)) for probe in probes] for _ in range(_TURNS)]
-    except NotMeasured:
-        return None
+    with host_lock(search.listener):
+        with suppress(NotMeasured):
+            return _in_turns_ms(builds)
+        if sum(ready.target.device != "cpu" for ready in builds) > 1:
+            # The card may hold only one of them at a time.
+            with suppress(NotMeasured):
+                return [_in_turns_ms([ready])[0] for ready in builds]
+    return None
+
+
+def _in_turns_ms(builds: Sequence[ReadyBuild]) -> list[float]:
+    with ExitStack() as stack:
+        probes = []
+        for ready in builds:
+            prepared = ready.prepared
+            probe = stack.enter_context(
+                shared_probe(ready.environment, prepared.workload.timing.timeout_seconds)
+            )
+            probe.load(prepared.model.path, ready.target, racing=True)
+            probe.feed(prepared.timed_inputs[:1], prepared.workload.chunk_rows)
+            probe.time(2)
+            probes.append(probe)
+        turns = [[median(probe.time(1, _TURN_SECONDS)) for probe in probes] for _ in range(_TURNS)]
     return [min(own) for own in zip(*turns, strict=True)]

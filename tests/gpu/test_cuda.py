@@ -1,8 +1,11 @@
 """The real onnxruntime-gpu wheel over stand-ins: control flow and bookkeeping, never speed."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from nightlap.engine.diagnosis.faults import quick_times_ms
 from nightlap.engine.measure.scenarios.running import race_scenarios
 from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.runtimes.probes import Probe
@@ -211,3 +214,10 @@ def test_a_scenario_is_raced_on_an_exclusive_card(cuda, tmp_path):
     build = ready_build(products(tmp_path / "m.onnx"), on_cuda(), scenarios={"callers": 2})
     changes = race_scenarios(build, build, min_change=0.5, limit_seconds=0.1)
     assert "calls_per_second" in changes
+
+
+def test_explain_times_its_candidates_one_by_one_on_an_exclusive_card(cuda, tmp_path):
+    cuda.set(exclusive=1)
+    build = ready_build(products(tmp_path / "m.onnx"), on_cuda())
+    search = SimpleNamespace(step=lambda doing: None, listener=lambda doing: None)
+    assert [ms > 0 for ms in quick_times_ms(search, "timing", build, build)] == [True, True]
