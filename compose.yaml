@@ -23,6 +23,8 @@ x-root: &root
 x-agent: &agent
   <<: *service
   depends_on: [server]
+  # Each new container would otherwise have a new host name, which findings take for a new machine.
+  uts: host
   environment:
     PREFECT_API_URL: ${NIGHTLAP_SERVER:-http://server:4200}/api
     PREFECT_API_AUTH_STRING: nightlap:${NIGHTLAP_PASSWORD:?Set NIGHTLAP_PASSWORD}
@@ -34,6 +36,7 @@ services:
     environment:
       PREFECT_SERVER_API_AUTH_STRING: nightlap:${NIGHTLAP_PASSWORD:?Set NIGHTLAP_PASSWORD}
       NIGHTLAP_ALERT_URLS:
+      NIGHTLAP_HEARTBEAT_URL:
     ports: ["${NIGHTLAP_LISTEN:-127.0.0.1}:4200:4200"]
     volumes: [*root, "server:/var/lib/nightlap", "lock:/run/nightlap"]
 

@@ -28,3 +28,9 @@ def test_the_image_is_given_every_package():
 def test_no_unit_stops_for_one_killed_process():
     units = list((ROOT / "deployments/systemd").glob("*.service"))
     assert ["OOMPolicy=continue" in unit.read_text().splitlines() for unit in units] == [True, True]
+
+
+def test_compose_keeps_the_agents_host_name_and_passes_on_where_news_goes():
+    services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
+    assert [services[name]["uts"] for name in ("cpu", "gpu")] == ["host", "host"]
+    assert {"NIGHTLAP_ALERT_URLS", "NIGHTLAP_HEARTBEAT_URL"} <= set(services["server"]["environment"])
