@@ -84,6 +84,31 @@ def test_a_feature_spans_its_trees_thresholds_only_where_normals_would_miss_them
     assert features(0.5).std() == pytest.approx(1, abs=0.1)
 
 
+def test_a_trees_categorical_split_is_taken_both_ways(tmp_path):
+    tree = ml(
+        "TreeEnsembleRegressor", "x", "y", n_targets=1, nodes_treeids=[0] * 3, nodes_nodeids=[0, 1, 2],
+        nodes_featureids=[1, 0, 0], nodes_values=[2.0, 0, 0], nodes_modes=["BRANCH_EQ", "LEAF", "LEAF"],
+        nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0], target_nodeids=[1, 2],
+        target_treeids=[0, 0], target_ids=[0, 0], target_weights=[1.0, 2.0],
+    )  # fmt: skip
+    assert set(rows(model_of(tmp_path, [tree], [tensor("x", [None, 2])]))[:, 1]) == {2, 3}
+
+
+def test_a_trees_sets_give_each_feature_its_own_categories(tmp_path):
+    array = onnx.numpy_helper.from_array
+    tree = ml(
+        "TreeEnsemble", "x", "y", n_targets=1, tree_roots=[0], nodes_featureids=[1, 0],
+        nodes_modes=array(np.uint8([6, 6])), nodes_splits=array(np.float32([0, 0])),
+        membership_values=array(np.float32([11, 14, np.nan, 70, np.nan])),
+        nodes_truenodeids=[0, 1], nodes_trueleafs=[1, 1], nodes_falsenodeids=[1, 2], nodes_falseleafs=[0, 1],
+        leaf_targetids=[0] * 3, leaf_weights=array(np.float32([1, 2, 3])),
+    )  # fmt: skip
+    model = onnx.load(path := model_of(tmp_path, [tree], [tensor("x", [None, 2])], ir_version=10))
+    next(each for each in model.opset_import if each.domain == "ai.onnx.ml").version = 5
+    onnx.save(model, path)
+    assert [set(column) for column in rows(path).T] == [{70, 71}, {11, 14, 15}]
+
+
 @pytest.mark.parametrize(
     ("element", "wanted"), [(T.INT64, np.int64(404)), (T.STRING, np.array("vip", object))]
 )

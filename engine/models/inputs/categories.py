@@ -4,9 +4,11 @@ A classical pipeline is trained on raw features. Standard normals would miss eve
 of every split, and give the same answer for each input set.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,9 @@ SPLITTING = ("Tokenizer", "StringSplit")
 # These leave each column where it was.
 KEEPING = {"Cast", "Flatten", "Identity", "Imputer", "StringNormalizer"}
 RESHAPING = {"Reshape", "Squeeze", "Unsqueeze"}
+# TreeEnsemble numbers the modes that the older tree operators name.
+EQUALITY_MODES = {"BRANCH_EQ", "BRANCH_NEQ", 4, 5}
+MEMBER_MODE = 6
 SENTENCES = 256
 MOST_PHRASES = 4
 LONGEST_PHRASE = 4
@@ -94,30 +99,48 @@ def _tests(usage: Usage, spec: Input, node: onnx.NodeProto, width: int) -> Itera
             if scale and (abs(offsets[place]) * scale > NORMAL_REACH or not 0.1 < scale < 10):
                 yield place, Recipe(mean=float(offsets[place]), std=float(1 / scale))
     elif node.op_type.startswith("TreeEnsemble"):
-        for place, thresholds in _thresholds(node).items():
-            if place < width and (recipe_across := _across(spec, np.array(thresholds))):
-                yield place, recipe_across
+        thresholds, categories = _splits(node)
+        for place in filter(range(width).__contains__, thresholds.keys() | categories.keys()):
+            own = _among(spec, categories[place]) if categories[place] else _across(spec, thresholds[place])
+            if own:
+                yield place, own
 
 
-def _thresholds(tree: onnx.NodeProto) -> dict[int, list[float]]:
+def _splits(tree: onnx.NodeProto) -> tuple[dict[int, list[float]], dict[int, list[float]]]:
+    """For each feature, the thresholds that it is ordered against, and the categories that it may equal."""
     values = _listed(tree, "nodes_values") or _listed(tree, "nodes_values_as_tensor")
+    # A NaN ends each node's set.
+    sets = (list(each) for ends, each in groupby(_listed(tree, "membership_values"), math.isnan) if not ends)
     splits = zip(
         _listed(tree, "nodes_featureids"),
         values or _listed(tree, "nodes_splits"),
         _listed(tree, "nodes_modes"),
         strict=False,
     )
-    found = defaultdict(list)
-    for feature, threshold, mode in splits:
+    thresholds, categories = defaultdict[int, list[float]](list), defaultdict[int, list[float]](list)
+    for feature, value, mode in splits:
+        if mode == MEMBER_MODE:
+            categories[feature] += next(sets, [])
         # Gradient boosters write a huge threshold to split off only the missing values.
-        if mode != "LEAF" and abs(threshold) < 1e30:
-            found[feature].append(threshold)
-    return found
+        elif mode != "LEAF" and abs(value) < 1e30:
+            (categories if mode in EQUALITY_MODES else thresholds)[feature].append(value)
+    return thresholds, categories
 
 
-def _across(spec: Input, thresholds: Any) -> Recipe | None:
+def _among(spec: Input, categories: Sequence[float]) -> Recipe | None:
+    """A feature's categories and one that is none of them, unless the usual guess draws them all."""
+    choices = sorted({*categories, max(categories) + 1})
+    if not is_integer(spec.dtype):
+        return Recipe(choices=list(choices))
+    limits = np.iinfo(spec.dtype)
+    whole = [int(each) for each in choices if float(each).is_integer() and limits.min <= each <= limits.max]
+    drawn = all(0 <= each <= LARGEST_WIDE_INTEGER for each in whole[:-1])
+    return None if drawn else Recipe(choices=list(whole))
+
+
+def _across(spec: Input, splits: Sequence[float]) -> Recipe | None:
     """A range that spans a feature's thresholds, unless the usual guess reaches most of them."""
-    whole = is_integer(spec.dtype)
+    whole, thresholds = is_integer(spec.dtype), np.array(splits)
     low, high = (0, LARGEST_WIDE_INTEGER) if whole else (-NORMAL_REACH, NORMAL_REACH)
     if np.mean((low <= thresholds) & (thresholds <= high)) >= 0.5:
         return None

@@ -22,7 +22,7 @@ from .signature import Input
 from .trials import ChosenPlan, first_that_runs
 from .usage import Usage
 
-GUESSES_REVISION = 2
+GUESSES_REVISION = 3
 """Raise it when a guess is corrected, so that the sets cached under the old one aren't used."""
 
 
