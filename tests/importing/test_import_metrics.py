@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -142,6 +143,34 @@ def test_a_processor_that_is_mapped_too_late_gets_advice_that_works(home, tmp_pa
     assert nightlap("rebuild").code == 0
     assert [nightlap(*mapped).json["warnings"] for _ in range(2)] == [[], []]
     assert stored(home, "processor") == [("A",), ("B",)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "heading", "names"),
+    [
+        ([{"params": {"batch_size": n}} for n in (1, 8)], "params.batch_size", ["1", "8"]),
+        ([{"input_shape": [n, 3]} for n in (1, 8)], "input_shape", ["1x3", "8x3"]),
+    ],
+)
+def test_settings_in_json_objects_and_lists_keep_series_apart(tmp_path, settings, heading, names):
+    records = [{"measured_at": "2026-03-01", "median_ms": 2, **each} for each in settings]
+    path = saved(tmp_path, json.dumps(records), "history.json")
+    with pytest.raises(UserError, match=f"--by {heading}"):
+        rows_of(path)
+    assert [row["workload"].rpartition("=")[2][:-1] for row in rows_of(path, by=[heading])] == names
+
+
+def test_a_point_that_may_group_thousands_is_refused_between_bars(tmp_path):
+    path = saved(tmp_path, "measured_at|median_ms|note\n2026-03-01|998|\n2026-03-02|1.002|\n")
+    with pytest.raises(UserError, match="--decimal"):
+        rows_of(path)
+
+
+def test_a_benchmark_that_google_benchmark_skipped_is_named(tmp_path):
+    runs = [{"name": "BM_Gpu", "skipped": True, "real_time": 0}, {"name": "BM_Cpu", "real_time": 5}]
+    path = saved(tmp_path, json.dumps({"context": {"date": "2026-03-01"}, "benchmarks": runs}), "runs.json")
+    result = nightlap("import", path, "--agent", "ci", "--json").json
+    assert (result["added"], "BM_Gpu: it was skipped" in result["warnings"][0]) == (1, True)
 
 
 def test_rows_of_several_settings_are_refused_and_then_split_as_advised(home, tmp_path):

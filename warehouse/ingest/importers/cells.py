@@ -88,7 +88,7 @@ class Spelling:
         return "comma" if delimiter == ";" and self._separators == {","} else None
 
     def may_group_with_points(self, delimiter: str) -> bool:
-        return delimiter in (";", "\t") and not self._proven_mark and self._separators == {"."}
+        return delimiter in (";", "\t", "|") and not self._proven_mark and self._separators == {"."}
 
 
 def read_number(text: str, mark: DecimalMark | None) -> tuple[Decimal, str]:

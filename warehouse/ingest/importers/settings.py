@@ -5,11 +5,14 @@ import shlex
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ....engine.core.errors import UserError
 from .options import heading_key
 
+_SETTING_GROUPS = "param(eter)?s|config(uration)?|settings|args"
 _SETTING = re.compile(
+    f"({_SETTING_GROUPS})?"
     r"(num|n)?(batch(size)?|(seq(uence)?|prompt|context)len(gth)?|(intraop|interop)?threads?|concurrency|"
     r"(input|image)(shape|size)|shape|resolution|dtype|quanti[sz]ation|device|(execution)?providers?|"
     r"backend|engine|optimi[sz]er|opt(imi[sz]ation)?level|iobinding|metric)"
@@ -29,6 +32,18 @@ _PROCESSOR_MODEL = re.compile(
 )
 _MOST_VALUES = 1000
 """A column with more holds results."""
+
+
+def with_flat_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """A JSON record with `params.batch_size` for a nested setting, and `1x3x224` for a list of sizes."""
+    flat = dict(record)
+    for key, value in record.items():
+        if isinstance(value, dict) and re.fullmatch(_SETTING_GROUPS, heading_key(key)):
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
+    for key, value in flat.items():
+        if isinstance(value, list) and _SETTING.fullmatch(heading_key(key)):
+            flat[key] = "x".join(item for item in value if isinstance(item, str))
+    return flat
 
 
 def names_a_processor(heading: str, cell: str) -> bool:

@@ -20,6 +20,7 @@ from ....engine.core.text import decode
 from ...storage.connection import connect, first_line, literal
 from . import tools
 from .options import ImportOptions, heading_key, wanted_headings
+from .settings import with_flat_settings
 
 Line = tuple[int, list[str]]
 
@@ -218,7 +219,7 @@ def _records(records: Callable[[], Iterator[tuple[int, Any]]], path: Path, count
     for number, record in records():
         if not isinstance(record, dict):
             raise UserError(f'{path}, {counted_in} {number}: expected an object, like {{"median_ms": 1.5}}.')
-        for key in (key for key in record if key not in places):
+        for key in (key for key in with_flat_settings(record) if key not in places):
             header.setdefault(heading_key(key), key)
             places[key] = list(header).index(heading_key(key))
             if len(places) > MAX_JSON_KEYS:
@@ -229,7 +230,7 @@ def _records(records: Callable[[], Iterator[tuple[int, Any]]], path: Path, count
     def lines() -> Iterator[Line]:
         for number, record in records():
             cells = [""] * len(header)
-            for key, value in record.items():
+            for key, value in with_flat_settings(record).items():
                 cells[places[key]] = _cell(value)
             yield number, cells
 

@@ -71,7 +71,7 @@ def _settle(result: Result, better: Better | None) -> str | None:
         return None
     unit, value = parse_unit(result["unit"]), float(result["value"] if result["value"] is not None else "nan")
     if not math.isfinite(value) or (unit.dimension == TIME and value <= 0):
-        return "the file has no value for it, or a time of 0."
+        return "it was skipped, or has no finite value, or a time of 0."
     convention = result.pop("convention", None)
     shown = result.get("better") or unit.better or better_by_name(result.get("metric") or "")
     result["better"] = shown or better or convention
@@ -130,6 +130,8 @@ def _google_benchmark(document: Any, _: Path) -> Iterator[Result]:
         "commit": next(commits, None),
         **({"agent": context["host_name"]} if context.get("host_name") else {}),
     }
+    for run in (run for run in document["benchmarks"] if run.get("skipped")):
+        yield {**shared, "workload": run["name"], "value": None, "unit": ""}
     for name, runs in _google_runs(document["benchmarks"]).items():
         series = {**shared, "workload": name}
         if failed := [run for run in runs if run.get("error_occurred") in (True, "true")]:
