@@ -117,7 +117,10 @@ def _visible(boards: list[Any]) -> list[Card]:
     if not boards:
         raise NotMeasured("unavailable", "NVIDIA's driver finds no GPU on this machine.")
     if not (chosen := _chosen([Card(board, board) for board in boards])):
-        raise NotMeasured("unavailable", "CUDA_VISIBLE_DEVICES hides every NVIDIA GPU on this machine.")
+        setting = f'CUDA_VISIBLE_DEVICES="{os.environ["CUDA_VISIBLE_DEVICES"]}"'
+        raise NotMeasured(
+            "unavailable", f"{setting} hides every NVIDIA GPU. The highest index here is {len(boards) - 1}."
+        )
     # Under MIG a process gets one instance, and then no whole card beside it.
     instances = [each for card in chosen for each in ([card] if card.is_instance else _instances(card))]
     if not (usable := instances[:1] or [card for card in chosen if not _is_partitioned(card)]):

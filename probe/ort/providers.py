@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def open_session(model: Path, settings: Settings) -> Any:
 
 def replays(settings: Settings) -> bool:
     asked = (str(settings.provider_options.get(key)).lower() in ("1", "true") for key in _REPLAY)
-    return any(asked) and not settings.profiling
+    return any(asked) and settings.device != "webgpu" and not settings.profiling
 
 
 def holds_several_graphs(settings: Settings) -> bool:
@@ -76,23 +77,35 @@ def _open_on_device(model: Path, options: Any, settings: Settings) -> Any:
         raise
     except Exception as error:
         if _BAD_OPTION.search(str(error)) or _NO_PROVIDER.search(str(error)):
-            raise _not_loaded(provider, [*log, str(error)]) from error
+            raise _not_loaded(settings, [*log, str(error)]) from error
         raise
     if provider not in session.get_providers():
-        raise _not_loaded(provider, log)
+        raise _not_loaded(settings, log)
     return session
 
 
-def _not_loaded(provider: str, log: list[str]) -> Refusal:
+def _not_loaded(settings: Settings, log: list[str]) -> Refusal:
+    provider = PROVIDERS[settings.device]
     # This goes first: the parser of device_id asks CUDA for its cards, and blames the option if that fails.
     if refusal := device_refusal("\n".join(log)):
         return refusal
     if bad_options := [line for line in log if _BAD_OPTION.search(line)]:
-        return Refusal("invalid", f"Fix the target's provider_options: {bad_options[0]}")
+        fault = _option_fault(bad_options[0], settings.provider_options)
+        return Refusal("invalid", f"Fix the target's provider_options: {fault}")
     causes = [line for line in log if _NO_PROVIDER.search(line)] or [line for line in log if line.strip()]
     offered = f"This build offers only {', '.join(ort.get_available_providers())}."
     cause = causes[0] if causes and not _is_left_out(provider) else offered
     return Refusal("fallback", f"{provider} didn't load, so the model would have run on the CPU. {cause}")
+
+
+def _option_fault(message: str, given: Mapping[str, Any]) -> str:
+    """onnxruntime's own words are mostly C++, and quote the option's default as if it were the value."""
+    named = re.search(r'(Unknown provider option:|Failed to parse provider option) "(\w+)"', message)
+    if not named or (key := named[2]) not in given:
+        return message
+    if not named[1].startswith("Unknown"):
+        return f'{key} can\'t be "{given[key]}".'
+    return f'there is no option "{key}".' + " It belongs in options." * (key == "allow_cpu_nodes")
 
 
 def _is_left_out(provider: str) -> bool:
@@ -125,6 +138,10 @@ def _preload_cuda() -> None:
 
 def _webgpu(options: Any, settings: Settings) -> list[Any] | None:
     given = {key: as_text(value) for key, value in settings.provider_options.items()}
+    if given.get("device_id", "0") != "0":
+        raise Refusal(
+            "invalid", "WebGPU chooses its own adapter. Remove device_id; powerPreference steers the choice."
+        )
     name = PROVIDERS["webgpu"]
     if not _register_webgpu():
         return [(name, given)]

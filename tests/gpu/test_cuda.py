@@ -94,13 +94,18 @@ def test_an_own_build_with_no_kernels_for_the_card_is_unavailable(cuda, tmp_path
         fresh.run(inputs_file(tmp_path / "in", x=normals(4)))
 
 
-def test_a_bad_option_is_still_invalid_and_has_no_cpp_before_it(tmp_path):
+@pytest.mark.parametrize(
+    ("option", "said"),
+    [
+        ("speed = 9", 'there is no option "speed".'),
+        ('gpu_mem_limit = "2GB"', 'gpu_mem_limit can\'t be "2GB".'),
+    ],
+)
+def test_a_bad_option_is_still_invalid_and_has_no_cpp_before_it(tmp_path, option, said):
     _, (row,) = measured(
-        "validate", tmp_path, products(tmp_path / "m.onnx"), target="provider_options.speed = 9"
+        "validate", tmp_path, products(tmp_path / "m.onnx"), target=f"provider_options.{option}"
     )
-    assert row["status"] == "invalid"
-    assert '"speed"' in row["reason"]
-    assert "onnxruntime::" not in row["reason"]
+    assert (row["status"], row["reason"]) == ("invalid", f"Fix the target's provider_options: {said}")
 
 
 def test_a_model_with_shape_nodes_may_fill_over_half_of_the_card(cuda, tmp_path):

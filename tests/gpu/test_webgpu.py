@@ -133,3 +133,12 @@ def test_doctor_accepts_the_device_after_every_check(webgpu):
     assert (result.code, found["state"], found["device"]["name"]) == (0, "ready", require_device(webgpu).name)
     names = ["matrix product", "elementwise kernel", "convolution", "placement", "synchronisation", "race"]
     assert [(check["name"], check["passed"]) for check in found["checks"]] == [(name, True) for name in names]
+
+
+@pytest.mark.parametrize(
+    ("option", "status"), [("device_id = 5", "invalid"), ("enable_cuda_graph = true", "ok")]
+)
+def test_cudas_options_neither_mislabel_the_adapter_nor_stop_the_model(tmp_path, webgpu, option, status):
+    dense(tmp_path / "m.onnx")
+    (row,) = nightlap("validate", suite_with(tmp_path, f"{{ {option} }}"), "--json").json["measurements"]
+    assert row["status"] == status
