@@ -80,9 +80,11 @@ def _print_targets(targets: list["Readiness"]) -> None:
     listing = table("target", "state", "detail")
     for each in targets:
         device = f"{each.device.name}{' (software adapter)' * each.device.software}" if each.device else ""
-        detail = "; ".join(filter(None, (each.runtime_version, device, each.reason)))
+        checks = each.checks if len(each.checks) > 1 else ()
+        reason = None if checks and each.state == "failed" else each.reason
+        detail = "; ".join(filter(None, (each.runtime_version, device, reason)))
         listing.add_row(each.target, Text(each.state, _STYLES[each.state]), detail)
-        for check in each.checks if len(each.checks) > 1 else ():
+        for check in checks:
             listing.add_row(f"  {check.name}", Text(*_OUTCOMES[check.passed]), check.detail)
     out.print()
     out.print(listing)

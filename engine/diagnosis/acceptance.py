@@ -105,8 +105,11 @@ class Acceptance:
         found = race(*sides, min_change=_LEAST_RATIO - 1, limit_seconds=RACE_SECONDS, precise=False)
         detail = f"twice the layers took {found.ratio:.2f}x the time ({found.low:.2f} to {found.high:.2f})"
         passed = found.low > 1 and found.ratio > _LEAST_RATIO
-        advice = [] if passed else ["The times don't follow the work: look for other load on the device."]
-        return passed, " ".join([f"{detail}.", *found.warnings, *advice])
+        if passed:
+            return True, " ".join([f"{detail}.", *found.warnings])
+        if found.high > _LEAST_RATIO:
+            return False, f"{detail}. That is too noisy to decide: try again when the machine is idle."
+        return False, f"{detail}. The times don't follow the work: look for other load on the device."
 
     def _busy_width(self, probe: Probe) -> int:
         """Leave the probe with the first model that keeps the device busy, and return its width."""

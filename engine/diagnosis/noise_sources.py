@@ -58,7 +58,9 @@ def _other_work() -> Iterator[NoiseSource]:
     time.sleep(WATCH_SECONDS)
     after, seconds = _cpu_seconds(), time.monotonic() - start
     stolen = (_stolen_seconds() - stolen_before) / seconds / (os.cpu_count() or 1)
-    cores = {process: (used - before.get(process, 0)) / seconds for process, used in after.items()}
+    # By the id alone, since a kernel's worker takes a new name with each job.
+    earlier = {pid: used for (pid, _), used in before.items()}
+    cores = {(pid, name): (used - earlier.get(pid, 0)) / seconds for (pid, name), used in after.items()}
     if (total := min(sum(cores.values()), os.cpu_count() or 1)) >= BUSY_CORES:
         busiest = sorted(cores, key=lambda process: -cores[process])[:3]
         named = ", ".join(

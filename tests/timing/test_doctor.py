@@ -56,3 +56,9 @@ def test_the_kernels_settings_that_move_the_clock_are_named(tmp_path):
     quiet = {governor: "performance", "intel_pstate/no_turbo": 1, "smt/active": 0, "cpu.max": "max 100000"}
     assert noise_of(tmp_path, noisy) == ["governor", "turbo", "smt", "cpu_quota"]
     assert noise_of(tmp_path, quiet) == []
+
+
+def test_a_process_that_changes_its_name_is_not_charged_with_its_past(monkeypatch):
+    looks = iter([{(369, "kworker-idle"): 50.0}, {(369, "kworker-ext4"): 50.0}])
+    monkeypatch.setattr("nightlap.engine.diagnosis.noise_sources._cpu_seconds", lambda: next(looks))
+    assert "busy" not in {source.name for source in noise_sources()}
