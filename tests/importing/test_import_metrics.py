@@ -59,6 +59,9 @@ def test_a_rate_that_falls_is_a_regression_even_if_it_was_mapped_to_the_median(h
         ("Speed (tokens/s)", "7", ("tokens_per_second", 7, "tokens/s", "higher")),
         ("throughput", "7", ("throughput", 7, "", "higher")),
         ("result", "7 MB/s", ("bytes_per_second", 7, "MB/s", "higher")),
+        ("result", "7 MBps", ("bytes_per_second", 7, "MBps", "higher")),
+        ("result", "7 Mb/s", ("bits_per_second", 7, "Mb/s", "higher")),
+        ("result", "7 Gbps", ("bits_per_second", 7, "Gbps", "higher")),
         ("result", "0 B/op", ("bytes_per_op", 0, "B/op", "lower")),
         ("result", "7 ms/token", ("ms_per_token", 7, "ms/token", "lower")),
         ("result", "7000 ns/iter", 0.007),
@@ -219,6 +222,13 @@ def test_a_setting_shows_by_its_heading_or_by_coming_back_each_day(tmp_path, hea
 def test_repeats_and_notes_are_no_settings(tmp_path, heading, nights):
     path = table(tmp_path, f"{heading},median_ms", *([f"{value},5" for value in night] for night in nights))
     assert len(rows_of(path)) == sum(map(len, nights))
+
+
+@pytest.mark.parametrize(("nights", "warns"), [(["a", "b"] * 5, True), (["a"] * 5 + ["b"] * 5, False)])
+def test_values_that_take_turns_by_day_are_pointed_out(tmp_path, nights, warns):
+    path = table(tmp_path, "quant,median_ms", *(f"{value},5" for value in nights))
+    warnings = nightlap("import", path, *FLAGS, "--json").json["warnings"]
+    assert ["--by quant" in warning for warning in warnings] == [True] * warns
 
 
 def test_settings_are_compared_across_the_files_of_one_import(tmp_path):

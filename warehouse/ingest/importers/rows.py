@@ -44,6 +44,7 @@ def read_rows(paths: Sequence[Path], options: ImportOptions, warnings: list[str]
         if sheet.header:
             yield from _with_ids(_Table(sheet, path, options, warnings).rows(check))
     check.refuse_merging()
+    warnings += check.taking_turns()
 
 
 class _Table:

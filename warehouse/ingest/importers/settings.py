@@ -3,6 +3,7 @@
 import re
 import shlex
 from array import array
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,7 @@ _PROCESSOR_MODEL = re.compile(
 )
 _MOST_VALUES = 1000
 """A column with more holds results."""
+_MOST_TAKING_TURNS = 4
 
 
 def with_flat_settings(record: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +110,30 @@ class SettingsCheck:
             f"series. To keep them apart, give  --by {headings}  or, if those are no settings,  "
             f"--ignore {headings}.{metric} Nothing was imported."
         )
+
+    def taking_turns(self) -> list[str]:
+        """A warning for the columns whose few values keep giving way to each other within a series."""
+        found = [
+            column.heading
+            for column in self._columns.values()
+            if 2 < len(column.values) <= _MOST_TAKING_TURNS + 1
+            and not any(names_a_processor(column.heading, value) for value in column.values)
+            and self._takes_turns(column)
+        ]
+        headings = shlex.quote(",".join(found))
+        warning = (
+            f"Within a series, a few values take turns in {', '.join(found)}. If those are settings, exclude "
+            f"this run and import again with  --by {headings}"
+        )
+        return [warning] if found else []
+
+    def _takes_turns(self, column: _Column) -> bool:
+        latest, turns = dict[int, int](), Counter[int]()
+        for series, code in zip(self._row_series, column.codes, strict=False):
+            if code:
+                turns[series] += latest.get(series, code) != code
+                latest[series] = code
+        return max(turns.values(), default=0) >= 2 * len(column.values)
 
     def _merged_series(self, column: _Column, *, is_setting: bool) -> int | None:
         """Under any heading, a setting shows in that the same values come back together, day after day."""

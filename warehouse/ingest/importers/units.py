@@ -19,6 +19,7 @@ _MS = {
 _LONG_MS = {"min(ute)?s?": "6e4", "h|hr|hours?": "3.6e6"}
 """Not looked for in headings, where `min` is the minimum."""
 _RATES = {"fps": "frames/s", "qps": "queries/s", "rps": "requests/s", "hz": "calls/s"}
+_RATES |= {f"{prefix}bps": f"{prefix}bit/s" for prefix in "kmg"}
 _CALLS = r"1|it|iters?|iterations?|ops?|operations?|calls?|runs?|loops?|inferences?"
 _NOUNS = {"it|iters?|iteration": "iterations", "op|operations?": "ops", "1?|call": "calls", "%": "percent"}
 _TIME_WORDS = {"time", "latency", "duration", "median", "mean", "min", "max", "elapsed"}
@@ -38,8 +39,10 @@ class Unit:
 @lru_cache(1024)
 def parse_unit(text: str) -> Unit:
     plain = unicodedata.normalize("NFKC", text).replace("\u03bc", "u").strip()
+    plain = re.sub("(?<=[kKMG]B)ps$", "/s", plain)
     top, *under = re.split(r"\s*/\s*|[ _]?\bper[ _]|_per_", _RATES.get(plain.lower(), plain), maxsplit=1)
-    dimension, scale = _quantity(top)
+    # A rate in Mb is in bits, though people do write a size in Mb for bytes.
+    dimension, scale = _quantity(f"{top}it" if under and re.fullmatch("[KMGT]i?b", top) else top)
     better: Better | None = "lower" if dimension in (TIME, SIZE) else None
     if not under or (dimension == TIME and re.fullmatch(_CALLS, under[0].lower())):
         return Unit(text, dimension if plain else "", scale, better)
@@ -82,8 +85,9 @@ def _words(heading: str) -> list[str]:
 def _quantity(text: str) -> tuple[str, Decimal]:
     if ms := _ms(text, _MS | _LONG_MS):
         return TIME, ms
-    if size := re.fullmatch(r"(?:([kmgt])(i?))?b(?:ytes?)?", text.lower()):
-        return SIZE, Decimal(1024 if size[2] else 1000) ** " kmgt".index(size[1] or " ")
+    if size := re.fullmatch(r"(?:([kmgt])(i?))?b(?:ytes?|(its?))?", text.lower()):
+        scale = Decimal(1024 if size[2] else 1000) ** " kmgt".index(size[1] or " ")
+        return "bits" if size[3] else SIZE, scale
     noun = next((noun for spelling, noun in _NOUNS.items() if re.fullmatch(spelling, text.lower())), None)
     return noun or slug(text), Decimal(1)
 
