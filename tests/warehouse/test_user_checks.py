@@ -46,6 +46,7 @@ def test_the_manuals_check_fails_the_gate_and_names_the_series(home):
         loads=f"query = \"FROM metrics WHERE metric = 'load_ms'\"\n{BETWEEN}",
     )
     assert (results["tail"].outcome, results["tail"].series) == ("failed", ["large on ort (cpu)"])
+    assert results["tail"].detail.endswith("In large on ort (cpu).")
     assert "1 of 2 rows, such as 94.5" in results["tail"].detail
     assert results["loads"].outcome == "passed"
     assert (checked.exit_status, [concern.check for concern in checked.verdict.concerns]) == (1, ["tail"])

@@ -33,7 +33,7 @@ def run_user_checks(
     db: DuckDBPyConnection, home: Home, validator: Validator, taken: Collection[str]
 ) -> list[CheckResult]:
     """A file with a mistake in it is a broken check, so that it can't drop out of the gate unnoticed."""
-    paths = sorted((home.root / "expectations").glob("[!.]*.toml"))
+    paths = sorted((home.root / "expectations").glob("[!.]*.[tT][oO][mM][lL]"))
     return [_run(db, path, validator, taken) for path in paths]
 
 
@@ -63,7 +63,10 @@ def _run(db: DuckDBPyConnection, path: Path, validator: Validator, taken: Collec
         return result("passed")
     rows = sorted({index for each in failed for index in each.result.get("unexpected_index_list") or []})
     named: Iterable[Any] = frame.loc[rows, _SERIES].to_numpy() if set(_SERIES) <= set(frame.columns) else []
-    return result("failed", " ".join(map(_describe, failed)), {"{} on {} ({})".format(*row) for row in named})
+    series = sorted({"{} on {} ({})".format(*row) for row in named})
+    more = f" and {len(series) - _EXAMPLES:,} more" if len(series) > _EXAMPLES else ""
+    where = [f"In {', '.join(series[:_EXAMPLES])}{more}."] if series else []
+    return result("failed", " ".join([*map(_describe, failed), *where]), series)
 
 
 def _read(path: Path) -> dict[str, Any]:

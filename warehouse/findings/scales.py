@@ -16,6 +16,7 @@ from ...engine.stats.noise import Floats, median
 _LEAST_CHANGE = math.log(1.05)
 # Within this, the ratio of any two values is still a float.
 _MOST_LOG = 300.0
+_SPECK = 1e-12
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,11 @@ class Scale:
     def value(self, positive: float, plus: float) -> float:
         """The inverse of `positive`."""
         place = math.log(positive) + plus
-        return self.origin + place / self._per_unit if self.by_difference else math.exp(place)
+        if not self.by_difference:
+            return math.exp(place)
+        value = self.origin + place / self._per_unit
+        # The way through logarithms leaves a speck where the series fell to exactly 0.
+        return 0.0 if abs(value) < _SPECK * abs(self.origin) else value
 
     @property
     def _per_unit(self) -> float:
