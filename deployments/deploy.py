@@ -1,14 +1,12 @@
 """Putting pools, queues, deployments and schedules on a server. Doing it again changes nothing."""
 
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from itertools import islice
+from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
 from packaging.version import Version
 from prefect import Flow
-from prefect._vendor.croniter.croniter import croniter
 from prefect.client.base import ServerType
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
@@ -23,7 +21,6 @@ from prefect.workers.process import ProcessWorker
 
 from ..engine.core.errors import UserError
 from ..engine.core.version import __version__
-from ..engine.suite.schedule import scheduled_times
 from ..engine.suite.settings import Schedule
 from ..flows.bisect import bisect
 from ..flows.nightly import nightly
@@ -39,9 +36,6 @@ _PUBLISH_CRON = "30 * * * *"
 # The shortest that Prefect allows.
 _HEARTBEAT_SECONDS = 30
 _SILENCE = timedelta(seconds=4 * _HEARTBEAT_SECONDS)
-# After February, at whose end Prefect drops the 1st of March from a schedule such as "0 2 */5 * *".
-_COMPARED_FROM = datetime(2027, 3, 2, 0, 0, 30, tzinfo=UTC)
-_MOST_COMPARED = 300
 
 
 def deploy(client: SyncPrefectClient, plan: DeploymentPlan) -> dict[str, str]:
@@ -176,20 +170,13 @@ def _apply(
 
 
 def _cron(schedule: Schedule) -> list[DeploymentScheduleCreate]:
-    """Lateness is judged without Prefect, so a schedule that it would read in another way is refused."""
-    fix = 'Write a plainer one in [schedule], such as "0 2 * * *".'
-    times = islice(scheduled_times(schedule.cron, "UTC", _COMPARED_FROM), _MOST_COMPARED)
-    ours = [moment for moment in times if moment.year == _COMPARED_FROM.year]
     try:
         cron = CronSchedule(cron=schedule.cron, timezone=schedule.timezone)
-        reader = croniter(schedule.cron, _COMPARED_FROM)  # type: ignore[no-untyped-call]
-        theirs = [reader.get_next(datetime) for _ in ours]  # type: ignore[no-untyped-call]
     except ValueError as error:
         raise UserError(
-            f'Prefect refuses the schedule "{schedule.cron}" in {schedule.timezone}. {fix}'
+            f'Prefect refuses the schedule "{schedule.cron}" in {schedule.timezone}. '
+            'Write a plainer one in [schedule], such as "0 2 * * *".'
         ) from error
-    if theirs != ours:
-        raise UserError(f'Crons disagree on the days that "{schedule.cron}" means. {fix}')
     return [DeploymentScheduleCreate(schedule=cron)]
 
 

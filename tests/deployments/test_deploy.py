@@ -164,9 +164,15 @@ def test_a_server_older_than_the_client_is_refused_before_anything_is_stored(pre
     assert "runs Prefect 3.4.0" in result.err
 
 
-@pytest.mark.parametrize("cron", ["0 2 LW * *", "0 2 * * 1/2"])
-def test_a_schedule_that_prefect_reads_in_another_way_is_refused(prefect_api, tmp_path, cron):
-    result = nightlap("deploy", write_suite(tmp_path, more=f'[schedule]\ncron = "{cron}"\n'))
+def test_a_schedule_that_crons_disagree_on_is_deployed(prefect_api, tmp_path):
+    result = nightlap("deploy", write_suite(tmp_path, more='[schedule]\ncron = "0 2 * * 1/2"\n'))
+
+    assert result.code == 0
+    assert prefect_api.read_deployment_by_name("nightly/cpu").schedules[0].schedule.cron == "0 2 * * 1/2"
+
+
+def test_a_schedule_that_prefect_cannot_read_is_refused(prefect_api, tmp_path):
+    result = nightlap("deploy", write_suite(tmp_path, more='[schedule]\ncron = "0 2 LW * *"\n'))
 
     assert (result.code, deployments(prefect_api)) == (2, {})
     assert "Write a plainer one" in result.err

@@ -101,6 +101,10 @@ def test_half_of_a_night_waits_for_the_rest_unless_its_process_is_gone(home):
         "0 3 * * */2",
         "0 2 L * *",
         "0 */2 * * 0",
+        "0 2 * * 1/2",
+        "0 2 * * 5-5",
+        "0 2 1-20 * 1#2",
+        "0 2 */5 * *",
     ],
 )
 def test_nights_fall_due_when_prefect_starts_them(cron, timezone):
@@ -114,3 +118,9 @@ def test_nights_fall_due_when_prefect_starts_them(cron, timezone):
     assert list(islice(scheduled_times(cron, timezone, start), 160)) == [
         at.astimezone(UTC) for at in prefects
     ]
+
+
+def test_a_schedule_that_only_other_crons_read_still_falls_due():
+    due = next(scheduled_times("0 2 LW * *", "UTC", datetime(2027, 1, 1, tzinfo=UTC)))
+
+    assert due == datetime(2027, 1, 29, 2, tzinfo=UTC)
