@@ -138,12 +138,17 @@ def _news(findings: Sequence[Finding], verdict: Verdict | None, ledger: _Ledger,
     concerns = verdict.concerns if verdict else []
     grave = [each for each in concerns if each.level in ("failing", "late")]
     problems = [each for each in grave if not each.finding_id and not each.ad_hoc]
-    silent = [each for each in findings if each.kind == "stale" and each.state == "open"]
+    apart = {each.finding_id for each in grave if not each.agent}
+    silent = [
+        each for each in findings if (each.kind, each.state) == ("stale", "open") and each.id not in apart
+    ]
+    announced = [each for key, each in ledger.concerns.items() if key in told]
     # An agent's crash, its lateness and its stale series are one incident, told by whichever comes first.
-    known = {each.agent for each in problems if each.agent and each.key in told}
+    known = {each.agent for each in announced if each.agent}
     known |= {each.agent for each in silent if told.get(each.id) == "open"}
     repeats = {each.id for each in silent if each.agent in known}
     lasting = {each.key for each in problems}
+    missing = {each.agent for each in problems if each.agent} | {each.agent for each in silent}
     return News(
         findings=[
             each
@@ -153,7 +158,7 @@ def _news(findings: Sequence[Finding], verdict: Verdict | None, ledger: _Ledger,
         ],
         begun=[each for each in problems if each.key not in told and each.agent not in known],
         ended=[
-            each for key, each in ledger.concerns.items() if verdict and key in told and key not in lasting
+            each for each in announced if verdict and each.key not in lasting and each.agent not in missing
         ],
         standing=verdict.title if verdict and verdict.tone != "good" else None,
     )

@@ -16,6 +16,7 @@ from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night, upgraded_encoder
 from support.records import night
 from support.suites import write_suite
+from support.warehouse import store_night as store_results
 
 
 def to(*servers, **fields):
@@ -225,6 +226,32 @@ def test_an_agents_crash_and_its_silence_are_one_incident(home, webhook, finding
     send_alerts(home, [silence("recovered")], to(webhook), verdict())
 
     assert [message["type"] for message in webhook.messages] == ["failure", "success"]
+
+
+def test_lateness_that_turns_out_to_be_a_crash_has_not_ended(home, webhook):
+    late = Concern(key="late box", level="late", text="Agent box has owed results", agent="box")
+    for findings, concerns in (([], [late]), ([], [CRASH]), ([silence()], [])):
+        send_alerts(home, findings, to(webhook), verdict(*concerns))
+    assert len(webhook.messages) == 1
+
+    send_alerts(home, [silence("recovered")], to(webhook), verdict())
+    assert [message["type"] for message in webhook.messages] == ["failure", "success"]
+
+
+def test_a_series_that_was_left_stale_does_not_silence_its_agents_death(home, webhook):
+    def check_and_alert(number):
+        checked = check(home, night(number))
+        send_alerts(home, checked.findings, to(webhook), checked.verdict)
+
+    store_results(home, 0, {"workload": "forgotten"}, suite="old")
+    store_results(home, 1)
+    check_and_alert(1.5)
+    store_results(home, 2)
+    for number in (2.1, 3.5, 3.6):
+        check_and_alert(number)
+
+    first, second = (message["message"] for message in webhook.messages)
+    assert ("forgotten" in first, "encoder" in first, "encoder" in second) == (True, False, True)
 
 
 def test_a_hook_that_is_slow_to_answer_gets_no_duplicate(home, webhook):

@@ -25,7 +25,7 @@ from ..findings.staleness import is_overdue
 from ..findings.store import judged_count
 from ..ingest.exclusions import clock_problems
 from ..ingest.service import delivery_problems, retired_agents
-from ..storage.connection import Row, fetch_rows, fetch_value
+from ..storage.connection import Row, fetch_rows, fetch_value, naive_utc
 from .nights import night_problems
 
 Level = Literal["failing", "late", "undecided", "unknown", "tolerated"]
@@ -134,6 +134,12 @@ class _Judge:
         return fetch_rows(self.db, "FROM expected_series WHERE NOT optional")
 
     @cached_property
+    def heard_at(self) -> dict[str, datetime | None]:
+        """When each agent last measured a series that is expected of it."""
+        query = "SELECT agent, max(last_measured_at) FROM expected_series GROUP BY ALL"
+        return dict(self.db.sql(query).fetchall())
+
+    @cached_property
     def latest(self) -> dict[tuple[SeriesKey, Kind], Finding]:
         """Each series' latest finding of each kind, unless that has recovered."""
         by_date = {(f.series, f.kind): f for f in sorted(self.findings, key=lambda finding: finding.since)}
@@ -177,7 +183,7 @@ class _Judge:
             ],
         )
         opened = [finding for finding in self.findings if finding.fails_gate]
-        yield _Topic("bad", tally(opened), [_of_finding(finding, "failing") for finding in opened])
+        yield _Topic("bad", tally(opened), [self._of_open(finding) for finding in opened])
         unexplained = [row for row in self.series if _fails(row) and not self._finding_of(row)]
         for rows, what in (
             ([row for row in unexplained if row["status"] == "mismatch"], "with wrong outputs"),
@@ -269,6 +275,13 @@ class _Judge:
         ]
         yield _Topic("quiet", f"{len(unsupported):,} series unsupported", unsupported)
 
+    def _of_open(self, finding: Finding) -> Concern:
+        """A series that stays stale while its agent measures others is no part of the agent's silence."""
+        heard_at = self.heard_at.get(finding.agent)
+        is_silent = finding.kind == "stale" and not (heard_at and heard_at > naive_utc(finding.found_at))
+        concern = _of_finding(finding, "failing")
+        return concern.model_copy(update={"agent": finding.agent}) if is_silent else concern
+
     def _finding_of(self, row: Row) -> Finding | None:
         """The finding that speaks for a series' status."""
         return self.latest.get((_key(row), "wrong_output" if row["status"] == "mismatch" else "broken"))
@@ -306,7 +319,6 @@ def _of_finding(finding: Finding, level: Level) -> Concern:
         text=redact(sentence(finding) + (decision if level == "tolerated" else "")),
         finding_id=finding.id,
         series=finding.series,
-        agent=finding.agent if finding.kind == "stale" else None,
     )
 
 
