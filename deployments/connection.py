@@ -1,5 +1,6 @@
 """Pointing Prefect's client at a server, and saying plainly why it can't be reached."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,12 +55,30 @@ def connected(server: Server | None = None) -> Iterator["SyncPrefectClient"]:
 def any_server(meanwhile: Callable[[], object]) -> Iterator[None]:
     """Connect to `PREFECT_API_URL`, or else to an embedded server. `meanwhile` runs while that starts."""
     quieten_prefect()
-    if os.environ.get("PREFECT_API_URL"):
-        with connected():
-            yield
-        return
-    with embedded_server(meanwhile) as server, connected(server):
+    with _root_logger_kept():
+        if os.environ.get("PREFECT_API_URL"):
+            with connected():
+                yield
+        else:
+            with embedded_server(meanwhile) as server, connected(server):
+                yield
+
+
+@contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """Importing Prefect puts its handler on the root logger, which would swallow the caller's own logs."""
+    root = logging.getLogger()
+    handlers, level = list(root.handlers), root.level
+    try:
         yield
+    finally:
+        for handler in [each for each in root.handlers if type(each).__module__.startswith("prefect.")]:
+            if handler not in handlers:
+                root.removeHandler(handler)
+                logging.getLogger("prefect").addHandler(handler)
+        for handler in handlers:
+            root.addHandler(handler)
+        root.setLevel(level)
 
 
 def explain(error: Exception, url: object) -> str:

@@ -1,6 +1,8 @@
 """The functions that a notebook or a test calls in place of the commands."""
 
 import asyncio
+import subprocess
+import sys
 
 import onnx
 import psutil
@@ -85,3 +87,21 @@ def test_a_notebook_runs_a_night_and_queries_it(prefect_api, tmp_path):
     assert night.report.is_file()
     frame = nightlap.sql("SELECT workload, median_ms FROM measurements", home=str(tmp_path / "elsewhere"))
     assert frame.to_dict("records") == [{"workload": "net", "median_ms": night.measurements[0].median_ms}]
+
+
+NOTEBOOK = """
+import logging, sys, nightlap
+nightlap.run(sys.argv[1], runs=5, warmup=1, min_seconds=0)
+logging.getLogger("mine").warning("seen by default")
+logging.basicConfig(level=logging.INFO)
+logging.info("seen once asked for")
+"""
+
+
+@pytest.mark.slow
+def test_a_notebooks_logging_works_after_a_night(prefect_api, tmp_path):
+    cell = [sys.executable, "-c", NOTEBOOK, dense(tmp_path / "net.onnx")]
+
+    logged = subprocess.run(cell, capture_output=True, text=True, check=True, cwd=tmp_path).stderr
+
+    assert logged.splitlines()[:2] == ["seen by default", "INFO:root:seen once asked for"]
