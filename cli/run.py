@@ -1,6 +1,7 @@
 """`nightlap run`: the whole pipeline on this machine."""
 
 import atexit
+import logging
 import signal
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,9 @@ def command(
             _print(result.record, Home.locate(home))
     finally:
         # The libraries' exit handlers come after this one, and Ctrl-C in those would print a traceback.
+        # What they log about a server that is gone is no news either.
         atexit.register(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        atexit.register(logging.disable)
     print_problems([*result.record.delivery.problems, *result.faults])
     return result.exit_status
 
@@ -53,6 +56,13 @@ def _print(outcome: "RunResult", home: Home) -> None:
     print_measurements(outcome.results.measurements)
     out.print()
     print_checked(outcome.checked)
+    if outcome.exit_status and not outcome.checked.exit_status:
+        out.print(
+            f"This run failed all the same, and exits {outcome.exit_status}: see its results above. "
+            "The verdict excuses what was accepted, and what an ad hoc run finds in a watched series.",
+            style="bold red",
+            soft_wrap=True,
+        )
     for line in outcome.delivery.sent:
         out.print(line)
     out.print(f"\nDashboard: {home.report}", soft_wrap=True)

@@ -29,4 +29,6 @@ def publish(suite: str | None = None) -> State[Any]:
         checked = Checked.of(warehouse, findings, gate)
         report(this, checked)
         delivery = alert(this, checked)
+        # Whether alerts get through is part of the verdict, and is only now known.
+        checked = Checked.of(warehouse, findings, gate)
     return state_of(checked, delivery)

@@ -1,6 +1,7 @@
 """The tasks of the flow `publish`."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +29,7 @@ from ..warehouse.ingest import append as appending
 from ..warehouse.ingest.service import delivery_problems, save_delivery_problems
 from ..warehouse.storage.writer import Warehouse
 from .alerts import Delivery, alert_urls, announce_failure, ping_heartbeat, send_alerts
+from .flow_runs import due_runs, this_run
 from .local_run import local_run
 from .states import final_state, step
 from .suite_parameter import open_alerts
@@ -36,6 +38,7 @@ from .watching import retry_crashed_nights, watch_agents
 
 # It takes seconds, or minutes to rebuild years of history.
 _DEADLINE_SECONDS = 3600
+_HOURLY_PATIENCE_SECONDS = 1800
 # This keeps an artifact under a megabyte.
 _MOST_CHARACTERS = 500_000
 
@@ -61,8 +64,8 @@ def publication(suite_file: str | None) -> Iterator[Publication]:
     try:
         with deadline(_DEADLINE_SECONDS, reason), ExitStack() as stack:
             # Publishing is heavy enough to spoil a timing on this host, but a stuck night holds the lock too.
-            with suppress(NotMeasured, UserError), deadline(PATIENCE_SECONDS, "The host stayed busy."):
-                stack.enter_context(host_lock(local.listener.step if local else get_run_logger().info))
+            with suppress(UserError):
+                _take_turn(stack, local.listener.step if local else get_run_logger().info)
             if not local:
                 watch_agents(this.home)
                 collect(this.home)
@@ -74,6 +77,20 @@ def publication(suite_file: str | None) -> Iterator[Publication]:
         raise
     if this.report_error:
         raise this.report_error
+
+
+def _take_turn(stack: ExitStack, on_wait: Callable[[str], None]) -> None:
+    """Only the hourly run has time to sit out a long measurement, and not once another waits behind it."""
+    run, ends_at = this_run(), time.monotonic() + _HOURLY_PATIENCE_SECONDS
+    while True:
+        with suppress(NotMeasured), deadline(PATIENCE_SECONDS, "The host stayed busy."):
+            stack.enter_context(host_lock(on_wait))
+            return
+        if not (run.auto_scheduled and run.deployment_id) or time.monotonic() > ends_at:
+            return
+        with get_client(sync_client=True) as client:
+            if due_runs(client, run.deployment_id):
+                return
 
 
 @step("collect", retries=2)
@@ -134,7 +151,9 @@ def alert(this: Publication, checked: Checked) -> Delivery:
     if this.is_scheduled and is_heard and not (delivery.problems or this.report_error or checked.gate.broken):
         ping_heartbeat(this.alerts, delivery)
     _log(delivery)
-    if delivery.problems != delivery_problems(this.home):
+    # An ad hoc run with nobody to tell has learnt nothing about the service's destinations.
+    has_tried = this.is_scheduled or bool(alert_urls(this.alerts))
+    if has_tried and delivery.problems != delivery_problems(this.home):
         save_delivery_problems(this.home, delivery.problems)
         if not this.report_error:
             write_report(this.home)

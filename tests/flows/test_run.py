@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
 from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.measure import steps
+from nightlap.engine.validation.validate import ValidationResult
 from support.command import QUICK, nightlap, nightlap_process
 from support.models import dense
 from support.server import wait_for
@@ -59,6 +60,23 @@ def test_a_second_run_adds_rows_that_any_duckdb_client_sees(prefect_api, tmp_pat
         "POST", "/artifacts/filter", json={"artifacts": {"type": {"any_": ["table"]}}}
     )
     assert json.loads(table.json()[0]["data"])[0]["workload"] == "small"
+
+
+@pytest.mark.slow
+def test_the_terminal_agrees_with_a_failed_delivery_and_with_the_exit_status(
+    prefect_api, tmp_path, webhook, monkeypatch
+):
+    suite = write_suite(tmp_path, more=f'[alerts]\nurls = ["{webhook.url}"]\n')
+    monkeypatch.setattr(steps, "validate", lambda *_, **__: ValidationResult("mismatch", "y is off"))
+    webhook.status = 500
+    first = nightlap("run", suite, "--json").json
+    assert any("Couldn't deliver" in concern["text"] for concern in first["verdict"]["concerns"])
+    nightlap("findings", "accept", first["findings"][0]["id"])
+
+    second = nightlap("run", suite)
+
+    assert "No problem is open, tolerating 1 wrong output" in second.out
+    assert (second.code, "This run failed all the same, and exits 1" in second.out) == (1, True)
 
 
 def test_a_wrong_output_has_no_latency_and_fails_the_flows_once_it_is_stored(prefect_api, tmp_path):
