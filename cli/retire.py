@@ -2,6 +2,7 @@
 
 import os
 
+from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.statuses import EXIT_OK
 from .options import Flag, HomeOption, JsonOption
@@ -27,7 +28,12 @@ def command(agent: str, /, *, undo: Flag = False, json: JsonOption = False, home
     retire(place, agent, undo)
     write_report(place)
     has_server = bool(os.environ.get("PREFECT_API_URL"))
-    deleted = _withdraw(agent) if has_server and not undo else []
+    try:
+        deleted = _withdraw(agent) if has_server and not undo else []
+    except UserError as error:
+        raise UserError(
+            f"{agent} is retired, but its deployments are still on the server, so run this again. {error}"
+        ) from error
     if json:
         print_json({"agent": agent, "retired": not undo, "deleted": deleted})
     elif undo:
