@@ -31,7 +31,7 @@ slow-tests: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 drills: $(READY)
-	$(BIN)/pytest -m drill
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m drill
 
 # mypy and import-linter know a package by its folder's name, so they get a link called nightlap.
 lint: $(READY)

@@ -68,7 +68,7 @@ def test_a_failed_night_is_a_gap_in_the_line_and_a_mark_with_its_reason(visit, r
 
 @pytest.mark.slow
 def test_no_line_or_band_crosses_months_without_a_measurement(visit, home):
-    for number, median_ms in ((0, 10), (30, 10), (400, 20)):
+    for number, median_ms in ((0, 10), (30, 10), (300, 20)):
         store_night(home, number, measurement(median_ms))
     drawn = traces(visit(write_report(home), ENCODER))
 
