@@ -54,8 +54,8 @@ def reading(home: Home) -> Iterator[DuckDBPyConnection]:
             with db:
                 try:
                     yield db
-                except KeyboardInterrupt:
-                    # Closing would wait for a query that is still running.
+                except BaseException:
+                    # Closing would wait for a running query. DuckDB may report Ctrl-C as a `RuntimeError`.
                     db.interrupt()
                     raise
         except duckdb.Error as error:

@@ -33,7 +33,7 @@ def test_a_run_needs_no_server_and_prints_only_its_results(tmp_path, home):
         env = {"PREFECT_HOME": str(prefect_home), "http_proxy": proxy, "no_proxy": "", "NO_PROXY": ""}
         result = nightlap_process("run", write_suite(tmp_path), env=env)
 
-    assert (result.code, result.err) == (0, "")
+    assert (result.code, result.complaints) == (0, "")
     assert "small" in result.out
     assert f"{home.warehouse} (open it read-only" in result.out
     assert home.report.is_file()
@@ -106,10 +106,10 @@ def test_a_wrong_output_has_no_latency_and_fails_the_flows_once_it_is_stored(pre
 def fail_preparing(monkeypatch, name, error):
     prepare = steps.prepare
 
-    def failing(workload, progress):
+    def failing(workload, *arguments):
         if workload.name == name:
             raise error
-        return prepare(workload, progress)
+        return prepare(workload, *arguments)
 
     monkeypatch.setattr(steps, "prepare", failing)
 

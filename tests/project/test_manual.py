@@ -29,7 +29,7 @@ def test_the_readmes_commands_run_in_their_order(prefect_api, tmp_path, monkeypa
     for name, layers in {"model.onnx": 2, "old.onnx": 64, "new.onnx": 2}.items():
         dense(tmp_path / name, layers)
     results = [nightlap(*arguments) for arguments in calls(ROOT / "README.md")]
-    assert [(result.code, result.err) for result in results] == [(0, "")] * 7
+    assert [(result.code, result.complaints) for result in results] == [(0, "")] * 7
     assert "dense" in results[-1].out
     assert (tmp_path / "report.html").exists()
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from nightlap.engine.core.home import FORMAT_VERSION
+from nightlap.engine.validation.references import selection
+from nightlap.engine.validation.references.expectation import Expectation
 from support.command import nightlap
 from support.models import dense
 
@@ -31,6 +33,8 @@ def holds(now, then):
 
 def assert_still_held(held):
     for view, rows in held.items():
+        # A finding's sentence is worded afresh from its stored fields.
+        rows = [{key: value for key, value in row.items() if key != "sentence"} for row in rows]
         columns = ", ".join(f'"{column}"' for column in rows[0])
         now = nightlap("sql", f"SELECT {columns} FROM {view}", "--json").json
         assert holds(sorted(now, key=flat_columns), sorted(rows, key=flat_columns)), view
@@ -46,7 +50,13 @@ def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):
     assert_still_held(held)
 
 
-def test_a_new_night_uses_an_old_homes_baseline_frozen_outputs_and_triage(held, prefect_api):
+def test_a_new_night_uses_an_old_homes_baseline_frozen_outputs_and_triage(held, prefect_api, monkeypatch):
+    # The classifier's operator now has an independent reference, which would outrank its frozen outputs.
+    def evaluated(prepared, data_set, real=selection.evaluated):
+        is_frozen = prepared.workload.name == "classifier"
+        return Expectation({}, "none", "It can't run it.") if is_frozen else real(prepared, data_set)
+
+    monkeypatch.setattr(selection, "evaluated", evaluated)
     old = {finding["id"]: finding for finding in held["findings"]}
     dense(Path("encoder.onnx"), layers=4, width=32)
     # Another Python is a new build, so the unchanged classifier is raced too, for as long as it may be.

@@ -26,7 +26,7 @@ def test_real_processes_find_an_added_operator_and_leave_nothing_running(tmp_pat
     before = set(psutil.Process().children())
     result = nightlap("compare", old, new, "--budget", 120, "--json")
     race = result.json
-    assert (result.code, race["verdict"], result.err) == (1, "slower", "")
+    assert (result.code, race["verdict"], result.complaints) == (1, "slower", "")
     assert 2 < race["low"] < race["ratio"] < race["high"]
     assert (race["operators"][0]["op_type"], race["operators"][0]["nodes"]) == ("LRN", ["norm"])
     assert all(race["new"][key] > 0 for key in ("load_ms", "first_run_ms", "peak_memory_mb"))

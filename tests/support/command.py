@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ class Result:
     code: int
     out: str
     err: str
+
+    @property
+    def complaints(self):
+        """Standard error without the lines of progress, which come only if the machine is slow."""
+        return re.sub(r"(?m)^nightlap: \[\d[^]]*\] .*\n", "", self.err)
 
     @property
     def json(self):

@@ -28,7 +28,7 @@ def test_bench_times_a_model_on_two_runtimes_with_no_chatter_and_no_warehouse(tm
     result = nightlap_process(
         "bench", dense(tmp_path / "m.onnx"), *targets, "--dim", "batch=3", "--json", *BRIEF
     )
-    assert (result.code, result.err) == (0, "")
+    assert (result.code, result.complaints) == (0, "")
     rows = result.json["measurements"]
     assert [(row["target"], row["status"], row["runs"]) for row in rows] == [
         ("onnxruntime", "ok", 2),
