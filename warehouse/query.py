@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import count
 
 import duckdb
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection
 from filelock import Timeout
 
 from ..engine.core.errors import UserError
@@ -54,8 +55,8 @@ def reading(home: Home) -> Iterator[DuckDBPyConnection]:
             with db:
                 try:
                     yield db
-                except BaseException:
-                    # Closing would wait for a running query. DuckDB may report Ctrl-C as a `RuntimeError`.
+                except KeyboardInterrupt:
+                    # Closing would wait for a query that is still running.
                     db.interrupt()
                     raise
         except duckdb.Error as error:
@@ -110,14 +111,22 @@ def _answer(home: Home, query: str, most: int | None, warnings: list[str]) -> An
         warnings[:] = user_view_problems(db)
         if not db.extract_statements(query):
             raise UserError('The query is empty. Try  nightlap sql "FROM trends LIMIT 10"')
-        result = db.sql(query)
-        if result is None:
-            return Answer([], [], warnings)
-        # A limit rather than `fetchmany`, which Ctrl-C can't stop.
-        return Answer(*_fetch(result if most is None else result.limit(most)), warnings)
+        # DuckDB doesn't always look for Ctrl-C while it works, so this thread only waits.
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(_fetch, db, query, most)
+            try:
+                return Answer(*running.result(), warnings)
+            finally:
+                while not running.done():
+                    db.interrupt()
+                    wait([running], timeout=0.1)
 
 
-def _fetch(result: DuckDBPyRelation) -> tuple[list[str], list[Row]]:
+def _fetch(db: DuckDBPyConnection, query: str, most: int | None) -> tuple[list[str], list[Row]]:
+    result = db.sql(query)
+    if result is None:
+        return [], []
+    result = result if most is None else result.limit(most)
     described = result.description
     columns = list(_distinct([column[0] for column in described]))
     nested = [name for name, column in zip(columns, described, strict=True) if str(column[1]) == "JSON"]

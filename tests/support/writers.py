@@ -112,7 +112,8 @@ def interrupted_query(root):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     command("sql", "SELECT 1", "--home", root)
     threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
-    sys.exit(command("sql", "SELECT sum(hash(range)) FROM range(20_000_000_000)", "--home", root).code)
+    # It would take days, so only the interrupt can end it.
+    sys.exit(command("sql", "SELECT sum(hash(range)) FROM range(200_000_000_000_000)", "--home", root).code)
 
 
 def _trace(on_line):
