@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from ..engine.core.home import Home
 from ..engine.core.records.race import OperatorChange
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
@@ -33,10 +34,12 @@ class GateResult(Result):
     results: list[CheckResult]
 
 
-def finding_results(findings: Iterable[Finding]) -> list[FindingResult]:
+def finding_results(findings: Iterable[Finding], home: Home) -> list[FindingResult]:
     return [
         FindingResult(
-            **each.model_dump(exclude={"command"}), sentence=sentence(each), next_step=next_step(each)
+            **each.model_dump(exclude={"command", "host"}),
+            sentence=sentence(each),
+            next_step=next_step(each, home),
         )
         for each in findings
     ]
@@ -45,7 +48,7 @@ def finding_results(findings: Iterable[Finding]) -> list[FindingResult]:
 def checked_keys(checked: Checked) -> dict[str, Any]:
     gate = checked.gate
     return {
-        "findings": finding_results(checked.findings),
+        "findings": finding_results(checked.findings, checked.home),
         "gate": GateResult(passed=gate.passed, broken=gate.broken, **dict(gate)),
         "verdict": checked.verdict,
         "ingested": checked.ingested,

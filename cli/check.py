@@ -61,10 +61,10 @@ def command(
 
 
 def print_checked(checked: "Checked") -> None:
-    print_findings(checked.findings)
+    print_findings(checked.findings, checked.home)
     out.print()
     _print_gate(checked.gate)
-    print_verdict(checked.verdict, after_gate=True)
+    print_verdict(checked.verdict, checked.home, after_gate=True)
     print_notices(checked.quarantined, checked.warnings)
 
 

@@ -37,10 +37,10 @@ def command(
     run_id, count, findings = done.run_id, done.measurement_count, done.findings
     if json:
         result = {"run_id": run_id, "excluded": not undo, "note": note, "measurement_count": count}
-        print_json(result | findings_json(findings))
+        print_json(result | findings_json(findings, place))
     else:
         out.print(f"Run {run_id} is {'back in' if undo else 'excluded'}. Measurements: {count:,}.\n")
-        print_findings(findings)
+        print_findings(findings, place)
         print_current_verdict(place)
         print_notices([], done.warnings)
     return EXIT_OK

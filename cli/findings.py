@@ -49,16 +49,15 @@ def show(
     place = Home.locate(home)
     findings = [finding for finding in load_findings(place) if not state or finding.state in state]
     if json:
-        print_json(findings_json(findings))
+        print_json(findings_json(findings, place))
     elif not findings:
-        out.print(
-            f"No {' or '.join(state)} findings." if state else "No findings. `nightlap check` looks for them."
-        )
+        none = f"No findings. `nightlap check{place.flag}` looks for them."
+        out.print(f"No {' or '.join(state)} findings." if state else none)
     elif state or everything:
         for finding in findings:
-            _print_entry([finding])
+            _print_entry([finding], place)
     else:
-        print_findings(findings, most=None)
+        print_findings(findings, place, most=None)
     if not json and not state:
         print_current_verdict(place)
     return EXIT_OK
@@ -106,24 +105,24 @@ def reopen(*ids: str, json: JsonOption = False, home: HomeOption = None) -> int:
     return _triage(lambda place: triage.reopen(place, ids), json, home)
 
 
-def findings_json(findings: Sequence["Finding"]) -> dict[str, Any]:
+def findings_json(findings: Sequence["Finding"], home: "Home") -> dict[str, Any]:
     from ..api.checking import finding_results
 
-    return {"findings": finding_results(findings)}
+    return {"findings": finding_results(findings, home)}
 
 
-def print_findings(findings: Sequence["Finding"], most: int | None = MOST_AFTER_CHECK) -> None:
+def print_findings(findings: Sequence["Finding"], home: "Home", most: int | None = MOST_AFTER_CHECK) -> None:
     """The open and suspected findings, a group as one entry, and then the count in each state."""
     entries: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         if finding.is_active:
             entries.setdefault((finding.group or finding.id, finding.state), []).append(finding)
     for entry in list(entries.values())[:most]:
-        _print_entry(entry)
+        _print_entry(entry, home)
     counts = Counter(finding.state for finding in findings)
     tally = ", ".join(f"{count:,} {state}" for state, count in counts.items())
     shown = sum(min(len(entry), 1 + MOST_COMPANIONS) for entry in list(entries.values())[:most])
-    more = " To list them all:  nightlap findings --all" if shown < len(findings) else ""
+    more = f" To list them all:  nightlap findings --all{home.flag}" if shown < len(findings) else ""
     opening = "Findings" if entries else "No finding is open. Earlier ones"
     out.print(f"{opening}: {tally}.{more}" if findings else "No findings.")
 
@@ -137,10 +136,10 @@ def _triage(act: Callable[["Home"], list["Finding"]], json: bool, path: HomeOpti
     findings = triage(place, act)
     renew_report(place)
     if json:
-        print_json(findings_json(findings))
+        print_json(findings_json(findings, place))
     else:
         for finding in findings:
-            _print_entry([finding])
+            _print_entry([finding], place)
         print_current_verdict(place)
     return EXIT_OK
 
@@ -150,13 +149,14 @@ def print_current_verdict(home: "Home") -> None:
     from ..warehouse.query import current_verdict
 
     if has_results(home):
-        print_verdict(current_verdict(home), after_gate=False)
+        print_verdict(current_verdict(home), home, after_gate=False)
 
 
-def _print_entry(entry: Sequence["Finding"]) -> None:
-    from ..warehouse.findings.messages import evidence_line, next_step, place, sentence, signed_change
+def _print_entry(entry: Sequence["Finding"], home: "Home") -> None:
+    from ..warehouse.findings.groups import others_in
+    from ..warehouse.findings.messages import advice, evidence_line, next_step, place, sentence, signed_change
 
-    worst, *others = entry
+    worst, others = entry[0], others_in(entry)
     style = "green" if worst.kind == "improvement" and worst.is_active else _STYLES.get(worst.state, "dim")
     label = f"{worst.state} (new)" if worst.new else worst.state
     out.print(Text.assemble((worst.id, "bold"), "  ", (label, style), "  ", sentence(worst)))
@@ -165,13 +165,15 @@ def _print_entry(entry: Sequence["Finding"]) -> None:
         lines.append(f"Group {worst.group}, with {len(others):,} more:")
     for other in others[:MOST_COMPANIONS]:
         change = f" ({size})" if (size := signed_change(other, digits=1)) else ""
-        lines.append(f"  {other.id}  {other.workload} on {place(other)}{change}")
+        lines.append(f"  {other.id}  {other.workload} on {place(other)}{change}{'  new' * other.new}")
+        if other.note not in (None, worst.note):
+            lines.append(f"    Note: {other.note}")
     if len(others) > MOST_COMPANIONS:
         lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")
     if worst.note:
         lines.append(f"Note: {worst.note}")
     if worst.state == "open" or (worst.undecided and worst.is_active):
-        lines.append(f"Next: {next_step(worst)}")
+        lines += filter(None, [f"Next: {next_step(worst, home)}", advice(worst, home)])
     for line in lines:
         out.print(_INDENT + line, soft_wrap=True)
     out.print()

@@ -83,7 +83,8 @@ def command(
         decimal=decimal,
         timezone=time_zone(timezone, "--timezone"),
     )
-    imported = import_files(Home.locate(home), files, options)
+    place = Home.locate(home)
+    imported = import_files(place, files, options)
     if json:
         print_json(asdict(imported))
         return EXIT_OK
@@ -94,7 +95,7 @@ def command(
         f"Added {imported.added:,} measurements{as_run}; {imported.already_there:,} were already there."
     )
     if imported.added:
-        out.print("To look for changes in them:  nightlap check")
+        out.print(f"To look for changes in them:  nightlap check{place.flag}")
     return EXIT_OK
 
 

@@ -54,8 +54,8 @@ def command(
         print_csv(answer.rows, answer.columns)
     else:
         _print_answer(answer)
-    empty = [] if has_results(place) else [f"{place.root} has no results yet. Start with `nightlap run`."]
-    print_notices([], answer.warnings + empty)
+    empty = f"{place.root} has no results yet. Start with `nightlap run{place.flag}`."
+    print_notices([], answer.warnings + ([] if has_results(place) else [empty]))
     return EXIT_OK
 
 

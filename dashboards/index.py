@@ -8,7 +8,7 @@ from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.verdict import Verdict, judge
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.messages import next_step, sentence
+from ..warehouse.findings.messages import advice, next_step, sentence
 from ..warehouse.findings.staleness import is_overdue
 from ..warehouse.findings.store import load_findings
 from ..warehouse.ingest.service import retired_agents
@@ -37,13 +37,14 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dic
     named = {"{} on {} ({})".format(*key): number for key, number in numbers.items()}
     index = {
         "written_at": int(now.timestamp()),
+        "home_flag": redact(home.flag),
         "verdict": _verdict_entry(verdict),
         "agents": agents,
         "checks": [
             check | {"series": [{"name": name, "series": named.get(name)} for name in check["series"] or []]}
             for check in checks
         ],
-        "findings": [_finding_entry(f, numbers.get(f.series)) for f in findings],
+        "findings": [_finding_entry(f, home, numbers.get(f.series)) for f in findings],
         "findings_left_off": len(on_file) - len(findings),
         "series": series,
         "figure_digits": FIGURE_DIGITS,
@@ -71,7 +72,7 @@ def _most_wanted(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.is_active] + past[:MOST_PAST_FINDINGS]
 
 
-def _finding_entry(finding: Finding, series_number: int | None) -> Row:
+def _finding_entry(finding: Finding, home: Home, series_number: int | None) -> Row:
     return finding.model_dump(include=_FINDING_FIELDS) | {
         "series": series_number,
         "unit": finding.scale.metric.unit,
@@ -79,7 +80,8 @@ def _finding_entry(finding: Finding, series_number: int | None) -> Row:
         "since": int(finding.since.timestamp()),
         "recovered_at": finding.recovered_at and int(finding.recovered_at.timestamp()),
         "sentence": redact(sentence(finding)),
-        "next_step": redact(next_step(finding)) if finding.is_active else None,
+        "next_step": redact(next_step(finding, home)) if finding.is_active else None,
+        "advice": redact(advice(finding, home) or "") if finding.is_active else None,
     }
 
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
 from ..warehouse.checks.verdict import Concern
 from ..warehouse.findings.finding import Finding
-from ..warehouse.findings.messages import evidence_line, next_step, sentence
+from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence
 
 # XML 1.0 has no way to write these, and a runtime's errors hold colour codes.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -19,7 +20,9 @@ def check_junit(checked: Checked) -> str:
     root = Element("testsuites", name="nightlap")
     suites = {
         "gate": [_check_case(result) for result in checked.gate.results],
-        "findings": [_finding_case(finding) for finding in checked.findings if finding.state == "open"],
+        "findings": [
+            _finding_case(finding, checked.home) for finding in checked.findings if finding.state == "open"
+        ],
         "concerns": [
             _concern_case(concern)
             for concern in checked.verdict.concerns
@@ -58,12 +61,18 @@ def _concern_case(concern: Concern) -> Element:
     return case
 
 
-def _finding_case(finding: Finding) -> Element:
+def _finding_case(finding: Finding, home: Home) -> Element:
     name = f"{finding.workload} on {finding.target}: {finding.kind} {finding.id}"
     case = Element("testcase", classname=f"findings.{finding.agent}", name=name)
     if finding.fails_gate:
         report = SubElement(case, "failure", message=redact(sentence(finding)), type=finding.kind)
     else:
         report = SubElement(case, "system-out")
-    report.text = redact(f"{sentence(finding)}\n{evidence_line(finding)}\nNext: {next_step(finding)}")
+    lines = [
+        sentence(finding),
+        evidence_line(finding),
+        f"Next: {next_step(finding, home)}",
+        advice(finding, home),
+    ]
+    report.text = redact("\n".join(filter(None, lines)))
     return case

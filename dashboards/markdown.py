@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from ..engine.core.home import Home
 from ..engine.core.text import code_span, redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
 from ..warehouse.checks.verdict import Verdict
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.groups import companions, grouped
-from ..warehouse.findings.messages import evidence_line, next_step, sentence, tally
+from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence, tally
 
 # With these limits a comment stays well within the 65,536 characters that GitHub takes.
 _MOST_GROUPS = 25
@@ -28,8 +29,8 @@ def check_markdown(checked: Checked) -> str:
         # A gate that passed is no all-clear by itself.
         f"## nightlap: {_text(verdict.title) if gate.passed and verdict.concerns else f'the gate {outcome}'}",
         f"Open: {tally(opened)}." if opened else "No open findings.",
-        _findings(opened),
-        _concerns(verdict),
+        _findings(opened, checked.home),
+        _concerns(verdict, checked.home),
         _checks(gate.results),
         *(
             f"> Quarantined {_text(str(file.path))}: {_text(file.reason)}"
@@ -40,7 +41,7 @@ def check_markdown(checked: Checked) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _findings(findings: Sequence[Finding]) -> str:
+def _findings(findings: Sequence[Finding], home: Home) -> str:
     groups = grouped(findings)
     lines = []
     for group in groups[:_MOST_GROUPS]:
@@ -48,18 +49,19 @@ def _findings(findings: Sequence[Finding]) -> str:
         lines += [f"- **{_text(sentence(worst))}**{' (new)' if worst.new else ''}"]
         lines += [f"  - {_text(evidence_line(worst))}"]
         lines += [f"  - With it: {_text(companions(group))}"] if len(group) > 1 else []
-        lines += [f"  - Next: {code_span(redact(next_step(worst)))}"]
+        lines += [f"  - Next: {code_span(redact(next_step(worst, home)))}"]
+        lines += [f"  - {_text(said)}"] if (said := advice(worst, home)) else []
     if left := sum(map(len, groups[_MOST_GROUPS:])):
-        lines.append(f"- And {left:,} more: `nightlap findings` lists them.")
+        lines.append(f"- And {left:,} more: {code_span(f'nightlap findings{home.flag}')} lists them.")
     return "\n".join(lines)
 
 
-def _concerns(verdict: Verdict) -> str:
+def _concerns(verdict: Verdict, home: Home) -> str:
     """Those that neither the open findings nor the table of checks have."""
     unsaid = [c for c in verdict.concerns if not c.check and not (c.level == "failing" and c.finding_id)]
     lines = [f"- **{c.level.capitalize()}:** {_text(c.text)}" for c in unsaid[:_MOST_GROUPS]]
     if left := len(unsaid[_MOST_GROUPS:]):
-        lines.append(f"- And {left:,} more: `nightlap check --json` lists them.")
+        lines.append(f"- And {left:,} more: {code_span(f'nightlap check --json{home.flag}')} lists them.")
     return "\n".join(["In the way of an all-clear:\n", *lines]) if lines else ""
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from textwrap import shorten
 
+from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.verdict import Concern
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.groups import companions, grouped
-from ..warehouse.findings.messages import evidence_line, next_step, sentence, tally
+from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence, tally
 
 # As many paragraphs as fit on a laptop's screen. The rest are counted.
 MOST_GROUPS = 10
@@ -53,7 +54,7 @@ def alert_title(news: News) -> str:
     return "nightlap: " + ", ".join(str(count) for count in counts if count)
 
 
-def alert_body(news: News, report_url: str | None, max_length: int) -> str:
+def alert_body(news: News, home: Home, report_url: str | None, max_length: int) -> str:
     """What is new, then what is over. Paragraphs are left off the end until a service's limit is met."""
     opened = grouped(finding for finding in news.findings if finding.state == "open")
     recovered = grouped(finding for finding in news.findings if finding.state == "recovered")
@@ -65,12 +66,12 @@ def alert_body(news: News, report_url: str | None, max_length: int) -> str:
         *recovered,
     ]
     for shown in range(min(len(items), MOST_GROUPS), 0, -1):
-        paragraphs = [_paragraph(item, item in news.ended) for item in items[:shown]]
+        paragraphs = [_paragraph(item, home, item in news.ended) for item in items[:shown]]
         if left := items[shown:]:
             count = sum(1 if isinstance(item, Concern) else len(item) for item in left)
             has_concerns = any(isinstance(item, Concern) for item in left)
             command = "check" if has_concerns else "findings --all" if recovered else "findings"
-            paragraphs.append(f"And {count:,} more. List them with: nightlap {command}")
+            paragraphs.append(f"And {count:,} more. List them with: nightlap {command}{home.flag}")
         if news.standing and not news.is_bad:
             paragraphs.append(f"This is no all-clear: {news.standing}")
         if report_url:
@@ -81,7 +82,7 @@ def alert_body(news: News, report_url: str | None, max_length: int) -> str:
     return body
 
 
-def _paragraph(item: Concern | Sequence[Finding], has_ended: bool) -> str:
+def _paragraph(item: Concern | Sequence[Finding], home: Home, has_ended: bool) -> str:
     if isinstance(item, Concern):
         said = shorten(item.text, _LONGEST_CONCERN, placeholder=" ...")
         return redact(f"Ended, after this was reported: {said}" if has_ended else said)
@@ -92,7 +93,7 @@ def _paragraph(item: Concern | Sequence[Finding], has_ended: bool) -> str:
     if len(item) > 1:
         lines.append(f"With it: {companions(item)}")
     if not recovered:
-        lines.append(f"Next: {next_step(worst)}")
+        lines += filter(None, [f"Next: {next_step(worst, home)}", advice(worst, home)])
     return redact("\n".join(lines))
 
 

@@ -175,7 +175,7 @@ def _deliver(home: Home, alerts: Alerts, news_for: Callable[[_Ledger, Told], New
             ledger = _read_ledger(path, delivery)
             for number, url in enumerate(urls, 1):
                 told = ledger.told(url)
-                if _tell(number, url, news := news_for(ledger, told), alerts, delivery):
+                if _tell(home, number, url, news := news_for(ledger, told), alerts, delivery):
                     ledger.note(told, news)
                     write_atomically(path, ledger.model_dump_json(indent=1))
     except Exception as error:  # The night's results stand whatever becomes of its alerts.
@@ -198,7 +198,7 @@ def _read_ledger(path: Path, delivery: Delivery) -> _Ledger:
         return _Ledger()
 
 
-def _tell(number: int, url: str, news: News, alerts: Alerts, delivery: Delivery) -> bool:
+def _tell(home: Home, number: int, url: str, news: News, alerts: Alerts, delivery: Delivery) -> bool:
     """True if there was news, and it was delivered."""
     try:
         destination = _Destination.at(number, url)
@@ -208,7 +208,7 @@ def _tell(number: int, url: str, news: News, alerts: Alerts, delivery: Delivery)
     if not news:
         return False
     title = alert_title(news)
-    body = alert_body(news, alerts.report_url, destination.service.body_maxlen - len(title))
+    body = alert_body(news, home, alerts.report_url, destination.service.body_maxlen - len(title))
     tone = NotifyType.FAILURE if news.is_bad else NotifyType.WARNING if news.standing else NotifyType.SUCCESS
     return destination.send(title, body, tone, delivery, "It will be tried again next time.")
 

@@ -52,7 +52,7 @@ def exclude(home: Home, run_id: str, note: str | None = None, undo: bool = False
     _require_results(home, "runs")
     with writing(home) as warehouse:
         _load_files(warehouse)
-        run_id = find_run(warehouse.db, run_id)
+        run_id = find_run(warehouse.db, home, run_id)
         if undo:
             include_run(home, run_id)
         else:

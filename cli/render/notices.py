@@ -14,7 +14,9 @@ _MOST_NAMED = 10
 
 
 def print_warehouse(home: Home) -> None:
-    out.print(f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql`)", soft_wrap=True)
+    out.print(
+        f"Warehouse: {home.warehouse} (open it read-only, or use `nightlap sql{home.flag}`)", soft_wrap=True
+    )
 
 
 def print_notices(quarantined: "list[QuarantinedFile]", warnings: list[str]) -> None:

@@ -8,6 +8,11 @@ report.findings.forEach((finding, rank) => {
   finding.series?.findings.push(finding);
 });
 
+/** A command that finds this report's home from any shell. */
+export function command(words) {
+  return `nightlap ${words}${report.home_flag}`;
+}
+
 export function findSeries(workload, target, agent) {
   return report.series.find((s) => s.workload === workload && s.target === target && s.agent === agent);
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -43,8 +44,7 @@ class Home:
     @classmethod
     def locate(cls, path: str | os.PathLike[str] | None = None) -> Self:
         """The home at `path`, else `NIGHTLAP_HOME`, else the platform's. Nothing is written."""
-        chosen = path or os.environ.get("NIGHTLAP_HOME") or platformdirs.user_data_dir("nightlap")
-        home = cls(Path(chosen).expanduser().absolute())
+        home = cls(cls._chosen(path))
         if home._stamp.is_file():
             refuse_newer(home._format_version(), f"The home {home.root}")
         return home
@@ -62,6 +62,12 @@ class Home:
         return self
 
     @property
+    def flag(self) -> str:
+        """What a suggested command must end with to find this home, even in a shell with no NIGHTLAP_HOME."""
+        is_usual = self.root == Path(platformdirs.user_data_dir("nightlap")) == self._chosen()
+        return "" if is_usual else f" --home {shlex.quote(str(self.root))}"
+
+    @property
     def bundles(self) -> Path:
         return self.root / "bundles"
 
@@ -77,6 +83,11 @@ class Home:
     @property
     def _stamp(self) -> Path:
         return self.root / "format.json"
+
+    @staticmethod
+    def _chosen(path: str | os.PathLike[str] | None = None) -> Path:
+        chosen = path or os.environ.get("NIGHTLAP_HOME") or platformdirs.user_data_dir("nightlap")
+        return Path(chosen).expanduser().absolute()
 
     def _format_version(self) -> int:
         try:

@@ -2,6 +2,7 @@ import pytest
 
 from nightlap.dashboards import message
 from nightlap.dashboards.message import MOST_GROUPS, News
+from nightlap.engine.core.home import Home
 from support.nights import finding
 from support.records import night
 
@@ -11,7 +12,7 @@ def alert_title(findings):
 
 
 def alert_body(findings, report_url, max_length):
-    return message.alert_body(News(findings), report_url, max_length)
+    return message.alert_body(News(findings), Home.locate(), report_url, max_length)
 
 
 def test_the_title_counts_the_gravest_kind_first():
@@ -42,7 +43,9 @@ def test_a_flood_is_cut_to_the_worst_few_and_the_rest_are_counted():
 
 def test_recoveries_that_are_left_off_come_with_a_command_that_lists_them():
     findings = [finding(f"f{n}", state="recovered") for n in range(MOST_GROUPS + 2)]
-    assert alert_body(findings, None, 100_000).endswith("And 2 more. List them with: nightlap findings --all")
+    assert alert_body(findings, None, 100_000).endswith(
+        f"And 2 more. List them with: nightlap findings --all --home {Home.locate().root}"
+    )
 
 
 def test_a_service_with_short_messages_still_gets_the_count_and_the_link():

@@ -91,7 +91,7 @@ def test_damage_opens_one_finding_that_night_which_recovers_with_answers_like_th
     )
     assert sentence(found).startswith("net[batch=64] gives other answers on onnxruntime since")
     assert all(words in sentence(found) for words in ("generated examples", '"middle" (MatMul)', '"w2"'))
-    assert next_step(found) == f"nightlap findings accept {found.id}"
+    assert next_step(found, nights.home) == f"nightlap findings accept {found.id} --home {nights.home.root}"
     assert nights.measure(**PRUNED).answers.new_build == []
     nights.measure(**PRUNED, bias=np.full(5, 1e-4))
     assert [(each.id, each.state, each.new) for each in nights.findings()] == [(found.id, "open", False)]
@@ -153,7 +153,7 @@ def test_with_labels_a_fall_is_a_regression_and_a_gain_raises_nothing_and_become
     assert found.ratio == fallen / best
     assert all(words in sentence(found) for words in ("lower accuracy", "class 3 fell most", '"head" (Gemm)'))
     assert "On the same examples" in evidence_line(found)
-    (lost,) = nightlap(*shlex.split(next_step(found))[1:]).json
+    (lost,) = nightlap(*shlex.split(next_step(found, nights.home))[1:]).json
     assert set(labelled()["label"][lost["lost_rows"]]) == {3}
     runs = []
     monkeypatch.setattr(Probe, "run", lambda *given, run=Probe.run: runs.append(1) or run(*given))

@@ -4,6 +4,7 @@ from markdown_it import MarkdownIt
 
 from nightlap.dashboards.junit import check_junit
 from nightlap.dashboards.markdown import check_markdown
+from nightlap.engine.core.home import Home
 from nightlap.warehouse.checks.check import Checked
 from nightlap.warehouse.checks.results import CheckResult, Gate
 from nightlap.warehouse.checks.verdict import Verdict
@@ -22,7 +23,7 @@ def checked(findings, *outcomes, series=("encoder on ort",), detail="It went wro
         for n, outcome in enumerate(outcomes)
     ]
     gate = Gate(checked_at=night(0), results=results)
-    return Checked(findings, gate, Verdict(tone="good" if gate.passed else "bad", title=""))
+    return Checked(Home.locate(), findings, gate, Verdict(tone="good" if gate.passed else "bad", title=""))
 
 
 def as_html(markdown):

@@ -277,7 +277,7 @@ def test_an_empty_home_says_how_to_begin(visit, home):
     page = visit(write_report(home))
 
     expect(page.locator("h1")).to_have_text("No measurements yet")
-    expect(page.locator("code").first).to_have_text("nightlap run")
+    expect(page.locator("code").first).to_have_text(f"nightlap run --home {home.root}")
 
 
 @pytest.mark.slow

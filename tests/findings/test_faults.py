@@ -24,7 +24,7 @@ def test_a_wrong_output_is_one_finding_until_it_is_right_again(timeline):
         "encoder gives wrong outputs on ort since 3 January: onnxruntime 1.26.0 to 1.27.0; y is off by 0.5; "
         "first wrong at PRelu act"
     )
-    assert next_step(first).startswith("nightlap bisect")
+    assert next_step(first, timeline.home).startswith("nightlap bisect")
     assert timeline.hold(2, **wrong).check() == [first.but(new=False)]
     assert [(f.id, f.state, f.recovered_at) for f in timeline.hold(1).check()] == [
         (first.id, "recovered", night(5))
@@ -34,7 +34,9 @@ def test_a_wrong_output_is_one_finding_until_it_is_right_again(timeline):
 def test_a_model_that_was_never_right_is_a_wrong_output_too(timeline):
     (finding,) = timeline.hold(1, status="mismatch").check()
     assert (finding.kind, finding.cause) == ("wrong_output", "unknown")
-    assert next_step(finding) == "nightlap validate ci/nightly.toml --only encoder --target ort"
+    assert (
+        next_step(finding, timeline.home) == "nightlap validate ci/nightly.toml --only encoder --target ort"
+    )
 
 
 def test_with_no_suite_file_a_command_is_suggested_only_if_it_would_run(timeline):

@@ -78,7 +78,7 @@ def test_a_regression_of_such_a_metric_recovers_when_it_rises_again(timeline):
     (finding,) = read(timeline, RATE, (14, 100), (8, 80), noise=0.1).check()
     (later,) = read(timeline, RATE, (6, 100), noise=0.1).check()
     assert (later.id, later.state) == (finding.id, "recovered")
-    assert len(nightlap("sql", next_step(later).split('"')[1], "--json").json) == 28
+    assert len(nightlap("sql", next_step(later, timeline.home).split('"')[1], "--json").json) == 28
 
 
 @pytest.mark.parametrize(("before", "after"), [(0, 3), (-4, -1), (0, 1e6)])
@@ -141,7 +141,7 @@ def test_a_night_that_is_faster_but_loads_100_times_more_slowly_shows_the_regres
         ("median_ms", "improvement", "open"),
     ]
     assert sentence(checked.findings[0]).startswith("encoder loads 100x slower on ort")
-    assert next_step(checked.findings[0]).endswith("--good 1.26.0 --bad 1.27.0 --by load_ms")
+    assert next_step(checked.findings[0], checked.home).endswith("--good 1.26.0 --bad 1.27.0 --by load_ms")
     assert checked.exit_status == 1
 
     later = timeline.hold(8, statistics=statistics(8, load_ms=4500), build=NEW).check()

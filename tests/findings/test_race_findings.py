@@ -34,7 +34,7 @@ def test_a_lost_race_opens_a_finding_that_night_with_its_evidence(timeline):
         "encoder is 1.29x slower on ort since 2 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
     )
     assert (
-        next_step(finding)
+        next_step(finding, timeline.home)
         == "nightlap bisect ci/nightly.toml --only encoder --target ort --good 1.26.0 --bad 1.27.0"
     )
 

@@ -19,6 +19,7 @@ from .verdict import Verdict, judge
 
 @dataclass(frozen=True)
 class Checked:
+    home: Home
     findings: list[Finding]
     gate: Gate
     verdict: Verdict
@@ -33,7 +34,9 @@ class Checked:
         home = warehouse.home
         with connect(home.warehouse.resolve(), read_only=True) as db:
             verdict = judge(db, home, findings, gate.checked_at)
-        return cls(findings, gate, verdict, warehouse.ingested, list_quarantined(home), warehouse.warnings)
+        return cls(
+            home, findings, gate, verdict, warehouse.ingested, list_quarantined(home), warehouse.warnings
+        )
 
     @property
     def exit_status(self) -> int:
@@ -63,5 +66,5 @@ def check_gate(warehouse: Warehouse, now: datetime | None = None) -> Gate:
     results += run_user_checks(warehouse.db, warehouse.home, validator, {result.name for result in results})
     gate = Gate(checked_at=now, results=results)
     save_gate(warehouse, gate)
-    warehouse.warnings += [*warnings, *clock_problems(warehouse.db).values()]
+    warehouse.warnings += [*warnings, *clock_problems(warehouse.db, warehouse.home).values()]
     return gate

@@ -7,7 +7,6 @@ from typing import Any
 import duckdb
 import great_expectations as gx
 import pandas as pd
-from duckdb import DuckDBPyConnection
 from great_expectations.core import ExpectationValidationResult
 from great_expectations.data_context.types.base import (
     DataContextConfig,
@@ -16,6 +15,7 @@ from great_expectations.data_context.types.base import (
 )
 from great_expectations.expectations.expectation import Expectation
 
+from ...engine.core.home import Home
 from ...engine.runtimes.reasons import one_line
 from ..storage.connection import first_line
 from ..storage.writer import Warehouse
@@ -64,10 +64,11 @@ def run_checks(
         db.execute(_ROWS.read_text())
     except _BAD_QUERY as error:
         return [_unreadable(check, error) for check in checks]
-    return [_evaluate(check, db, validator) for check in checks]
+    return [_evaluate(check, warehouse, validator) for check in checks]
 
 
-def _evaluate(check: Check, db: DuckDBPyConnection, validator: Validator) -> CheckResult:
+def _evaluate(check: Check, warehouse: Warehouse, validator: Validator) -> CheckResult:
+    db = warehouse.db
     try:
         frame = db.execute(check.query).df()
         failed = validator.failures(check.name, frame, check.expectations)
@@ -79,7 +80,7 @@ def _evaluate(check: Check, db: DuckDBPyConnection, validator: Validator) -> Che
     except BrokenExpectation as error:
         return _result(check, "broken", str(error))
     if failed:
-        return _failure(check, frame, failed)
+        return _failure(check, frame, failed, warehouse.home)
     more = f" and {len(tolerated) - _EXAMPLES:,} more" if len(tolerated) > _EXAMPLES else ""
     return _result(
         check, "passed", f"Tolerated: {', '.join(tolerated[:_EXAMPLES])}{more}." if tolerated else ""
@@ -97,7 +98,9 @@ def _errors(result: ExpectationValidationResult) -> list[str]:
     return [str(entry["exception_message"]) for entry in entries if entry["raised_exception"]]
 
 
-def _failure(check: Check, frame: pd.DataFrame, failed: list[ExpectationValidationResult]) -> CheckResult:
+def _failure(
+    check: Check, frame: pd.DataFrame, failed: list[ExpectationValidationResult], home: Home
+) -> CheckResult:
     rows: list[dict[Any, Any]] = frame.to_dict("records")
     faults = sorted(
         (rows[index]["series"], _problem(result).format_map(rows[index]).rstrip("."), index)
@@ -110,7 +113,8 @@ def _failure(check: Check, frame: pd.DataFrame, failed: list[ExpectationValidati
     series = sorted(problems)
     shown = "; ".join(f"{name}: {problems[name]}" for name in series[:_EXAMPLES])
     more = f"; and {len(series) - _EXAMPLES:,} more" if len(series) > _EXAMPLES else ""
-    return _result(check, "failed", f"{shown}{more}. {check.fix.format_map(rows[faults[0][2]])}", series)
+    fix = check.fix.format_map(rows[faults[0][2]] | {"home": home.flag})
+    return _result(check, "failed", f"{shown}{more}. {fix}", series)
 
 
 def _problem(result: ExpectationValidationResult) -> str:

@@ -31,7 +31,7 @@ STILL_RUNNING = timedelta(hours=1)
 NOISY_NIGHTS = 3
 _LATENCIES = ("min_ms", "median_ms", "p95_ms", "p99_ms", "max_ms")
 _FAULTS = ("stale", "broken", "over_budget")
-_EXCLUDE = "To leave the run out:  nightlap exclude {run_id}"
+_EXCLUDE = "To leave the run out:  nightlap exclude {run_id}{home}"
 
 
 class GateLimits(Table):
@@ -138,7 +138,7 @@ def _uniqueness() -> Check:
                 description="it has two measurements at {measured_at}",
             ),
         ],
-        "Delete any bundle that was copied and edited, then run `nightlap rebuild`.",
+        "Delete any bundle that was copied and edited, then run `nightlap rebuild{home}`.",
     )
 
 
@@ -231,7 +231,7 @@ def _correct_outputs() -> Check:
             UNION ALL SELECT series_name(workload, target, agent), 'mismatch', detail FROM findings
             WHERE kind = 'wrong_output' AND state = 'open'""",
         [_never("status", "mismatch", "{reason}")],
-        "`nightlap validate` names the node, and `nightlap findings` lists what you can accept or dismiss.",
+        "`nightlap findings{home}` has the command that names the node, and what you can accept or dismiss.",
         f"SELECT series FROM latest WHERE status = 'mismatch' AND {_triaged('latest', 'wrong_output')}",
     )
 
@@ -243,7 +243,7 @@ def _no_open(name: str, kind: str, description: str) -> Check:
         f"""SELECT series_name(workload, target, agent) AS series, id, state FROM findings
             WHERE kind = {literal(kind)}""",
         [_never("state", "open", "finding {id} is open")],
-        "Fix it, or accept or dismiss it:  nightlap findings accept {id}",
+        "Fix it, or accept or dismiss it:  nightlap findings accept {id}{home}",
         # An accepted change of level is the new normal, and a fault that is over has recovered.
         None
         if kind not in _FAULTS

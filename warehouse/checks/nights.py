@@ -1,5 +1,6 @@
 """Nights that ended without their results, never began, or are taking far too long."""
 
+import shlex
 from datetime import datetime, timedelta
 
 from duckdb import DuckDBPyConnection
@@ -32,14 +33,16 @@ def night_problems(db: DuckDBPyConnection, home: Home) -> dict[str, str]:
         return {}
     retired = retired_agents(db, home)
     problems = {
-        agent: _problem(db, agent, status, view.seen_at)
+        agent: _problem(db, home, agent, status, view.seen_at)
         for agent, status in sorted(view.agents.items())
         if agent not in retired
     }
     return {agent: problem for agent, problem in problems.items() if problem}
 
 
-def _problem(db: DuckDBPyConnection, agent: str, status: AgentStatus, seen_at: datetime) -> str | None:
+def _problem(
+    db: DuckDBPyConnection, home: Home, agent: str, status: AgentStatus, seen_at: datetime
+) -> str | None:
     def owes(since: datetime, if_unknown: bool) -> bool:
         parameters = {"agent": agent, "suite": status.suite, "since": naive_utc(since)}
         [(expected, missing)] = db.execute(_OWED, parameters).fetchall()
@@ -56,7 +59,8 @@ def _problem(db: DuckDBPyConnection, agent: str, status: AgentStatus, seen_at: d
     if status.missed_at and owes(status.missed_at, False):
         return (
             f"Agent {agent} didn't begin the night that was due at {_time(status.missed_at)}. "
-            f"See that `nightlap agent` runs there or, if it is gone for good:  nightlap retire {agent}"
+            f"See that `nightlap agent` runs there or, if it is gone for good:  "
+            f"nightlap retire {shlex.quote(agent)}{home.flag}"
         )
     return None
 

@@ -166,7 +166,7 @@ class _Judge:
 
     def _summary(self) -> str:
         if not self.series:
-            return "Measure the built-in suite with: nightlap run"
+            return f"Measure the built-in suite with: nightlap run{self.home.flag}"
         timed = sum(row["status"] in TIMED for row in self.series)
         last = spell_moment(max(row["measured_at"] for row in self.series))
         absent = sum(map(_is_absent, self.series))
@@ -195,7 +195,7 @@ class _Judge:
             is_ad_hoc = all(row["ad_hoc"] for row in self.series)
             concern = Concern(key="nothing measured", level="failing", text=text, ad_hoc=is_ad_hoc)
             yield _Topic("bad", "nothing could be measured", [concern])
-        ahead = clock_problems(self.db)
+        ahead = clock_problems(self.db, self.home)
         yield _Topic(
             "bad",
             f"results from {_agents(ahead)} are dated in the future",
@@ -229,7 +229,9 @@ class _Judge:
             "warn", f"results from {_agents(late)} are late", [_lateness(*item) for item in late.items()]
         )
         if not self._is_checked():
-            text = "There are results that no check has judged. To judge them:  nightlap check"
+            text = (
+                f"There are results that no check has judged. To judge them:  nightlap check{self.home.flag}"
+            )
             concern = Concern(key="unchecked", level="unknown", text=text)
             yield _Topic("warn", "the latest results haven't been checked", [concern])
         undelivered = [

@@ -14,6 +14,8 @@ from .review import Review, Signs
 from .series import load_series
 from .store import load_findings, load_ledger, load_triage, save_ledger
 
+_HOSTS = "SELECT agent, arg_max(host, measured_at) FROM stored.measurements WHERE NOT ad_hoc GROUP BY agent"
+
 
 def detect(warehouse: Warehouse, now: datetime | None = None) -> list[Finding]:
     """Detect, match to the findings on file, and store. Returns all findings, worst first."""
@@ -26,6 +28,8 @@ def detect(warehouse: Warehouse, now: datetime | None = None) -> list[Finding]:
     by_series = _by_series(on_file, contexts)
     found = [finding for own in signs for finding in review.findings(own, by_series.pop(own.series.key, []))]
     found += [review.unseen(None, finding) for orphans in by_series.values() for finding in orphans]
+    hosts = dict(warehouse.db.sql(_HOSTS).fetchall())
+    found = [finding.but(host=hosts.get(finding.agent)) for finding in found]
     findings = with_groups(_marked_new(found, on_file))
     save_ledger(warehouse.home, findings, fetch_value(warehouse.db, "SELECT count(*) FROM measurements"))
     return store_findings(warehouse)

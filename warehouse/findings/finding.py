@@ -96,6 +96,8 @@ class Finding(Record):
     """True for drift, false for a step."""
     command: str | None = None
     """A command that narrows down the cause, where the builds suggest one."""
+    host: str | None = None
+    """The machine on which its agent last measured."""
 
     @model_validator(mode="before")
     @classmethod

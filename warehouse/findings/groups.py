@@ -39,12 +39,17 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(groups.values())
 
 
+def others_in(group: Sequence[Finding]) -> list[Finding]:
+    """The members after the first. Only a few are ever named, so those that are new or have a note lead."""
+    return sorted(group[1:], key=lambda other: (not other.new, other.note in (None, group[0].note)))
+
+
 def companions(group: Sequence[Finding], named: int = 3) -> str:
-    """The members after the first, such as `a on ort (+12%), b on ort (+9%) and 4 more`."""
-    names = [
-        f"{finding.workload} on {place(finding)}" + (f" ({size})" if (size := signed_change(finding)) else "")
-        for finding in group[1 : named + 1]
-    ]
+    """The members after the first, such as `a on ort (+12%, new), b on ort (+9%) and 4 more`."""
+    names = []
+    for other in others_in(group)[:named]:
+        remarks = ", ".join(filter(None, [signed_change(other), "new" * (other.new and not group[0].new)]))
+        names.append(f"{other.workload} on {place(other)}" + (f" ({remarks})" if remarks else ""))
     left = len(group) - 1 - named
     return ", ".join(names) + (f" and {left:,} more" if left > 0 else "")
 

@@ -1,9 +1,11 @@
 """A finding in one sentence, and the command to run next."""
 
+import platform
 import shlex
 from collections import Counter
 from collections.abc import Iterable
 
+from ...engine.core.home import Home
 from ...engine.core.records.metrics import Metric
 from ...engine.measure.races.wording import factor_words
 from ...engine.stats.operators import leading_changes
@@ -22,6 +24,8 @@ _IDIOMS = {
 }
 _SOURCES = {"race": "Raced", "answers": "On the same examples", "history": "From history"}
 _USUAL_AGENTS = ("cpu", "gpu")
+# These tell about the machine that they run on, where the others read the warehouse.
+_ON_THE_AGENT = tuple(f"nightlap {name}" for name in ("bench", "validate", "bisect", "doctor"))
 
 
 def sentence(finding: Finding) -> str:
@@ -49,21 +53,49 @@ def tally(findings: Iterable[Finding]) -> str:
     )
 
 
-def next_step(finding: Finding) -> str:
-    """A command that tells more about the finding or, where there is no more to learn, settles it."""
+def next_step(finding: Finding, home: Home) -> str:
+    """A command that tells more about the finding or, where there is no more to learn, settles it.
+
+    It works from any folder. One that is for another machine leaves that agent to its own home.
+    """
+    command = _command(finding)
+    return command if command.startswith(_ON_THE_AGENT) and _is_remote(finding) else command + home.flag
+
+
+def advice(finding: Finding, home: Home) -> str | None:
+    """What the next step's command leaves unsaid: where to run it, or what no command can see from here."""
+    agent = f"agent {finding.agent}" + (f" (host {finding.host})" if finding.host else "")
+    if finding.kind == "stale" and finding.is_active:
+        return (
+            f"See that {agent} is up, and that its service or cron job still runs this suite. "
+            f"If the agent is gone for good, run `nightlap retire {shlex.quote(finding.agent)}{home.flag}`."
+        )
+    command = _command(finding)
+    if command.startswith(_ON_THE_AGENT) and (_is_remote(finding) or command == "nightlap doctor"):
+        return f"Run it on {agent}."
+    return None
+
+
+def _is_remote(finding: Finding) -> bool:
+    return finding.host not in (None, platform.node())
+
+
+def _command(finding: Finding) -> str:
     if finding.command and finding.is_active:
         return finding.command
     if finding.state == "open" and finding.kind in ("improvement", "answers_changed"):
         return f"nightlap findings accept {finding.group or finding.id}"
-    if finding.is_active and (finding.cause == "machine" or finding.kind == "stale"):
+    if finding.is_active and finding.cause == "machine":
         return "nightlap doctor"
     names = zip(("workload", "target", "agent"), finding.series, strict=True)
     where = " AND ".join(f"{column} = {literal(name)}" for column, name in names)
-    if finding.definition:
-        source = f"value, unit FROM metrics WHERE metric = {literal(finding.metric)} AND"
+    if finding.kind == "stale":
+        source = f"started_at, suite, series_count FROM runs WHERE agent = {literal(finding.agent)}"
+    elif finding.definition:
+        source = f"measured_at, value, unit FROM metrics WHERE metric = {literal(finding.metric)} AND {where}"
     else:
-        source = "status, reason FROM measurements WHERE"
-    query = f"SELECT measured_at, {source} {where} ORDER BY 1 DESC LIMIT 30"
+        source = f"measured_at, status, reason FROM measurements WHERE {where}"
+    query = f"SELECT {source} ORDER BY 1 DESC LIMIT 30"
     is_plain = query.isprintable() and not set(query) & set('"$`\\!')
     return "nightlap sql " + (f'"{query}"' if is_plain else shlex.quote(query))
 

@@ -80,7 +80,9 @@ _ANSWERS = """
     ORDER BY measured_at, measurement_id
 """
 _EXPECTED = """
-    FROM expected_series JOIN (SELECT run_id, source FROM stored.runs) USING (run_id) ORDER BY started_at DESC
+    FROM expected_series
+    JOIN (SELECT run_id, coalesce(suite_path, source) AS source FROM stored.runs) USING (run_id)
+    ORDER BY started_at DESC
 """
 _EVER_SCHEDULED = """
     SELECT DISTINCT series.workload, series.target, agent

@@ -26,7 +26,7 @@ class ExcludedRun(Record):
     note: str | None = None
 
 
-def find_run(db: DuckDBPyConnection, typed: str) -> str:
+def find_run(db: DuckDBPyConnection, home: Home, typed: str) -> str:
     """The run whose id is `typed`, or else the only one whose id starts with it."""
     query = """
         FROM (
@@ -44,6 +44,7 @@ def find_run(db: DuckDBPyConnection, typed: str) -> str:
     raise UserError(
         f'No run has the id "{typed}". To list them:  '
         'nightlap sql "SELECT run_id, agent, min(measured_at) FROM measurements GROUP BY ALL ORDER BY 3"'
+        f"{home.flag}"
     )
 
 
@@ -72,7 +73,7 @@ def refresh_exclusions(db: DuckDBPyConnection, home: Home, now: datetime) -> Non
     replace_rows(db, "stored.excluded_runs", list((ahead | chosen).values()))
 
 
-def clock_problems(db: DuckDBPyConnection) -> dict[str, str]:
+def clock_problems(db: DuckDBPyConnection, home: Home) -> dict[str, str]:
     """A sentence for each agent that has a run dated ahead."""
     query = """
         SELECT agent, max(dated_at), arg_max(run_id, dated_at) FROM (
@@ -82,7 +83,8 @@ def clock_problems(db: DuckDBPyConnection) -> dict[str, str]:
     """
     return {
         agent: f"Agent {agent} has a run dated {moment:%Y-%m-%d %H:%M} UTC, which is ahead of this machine's "
-        f"clock, so it is left out. Check both clocks. If its date is wrong:  nightlap exclude {run_id}"
+        f"clock, so it is left out. Check both clocks. If its date is wrong:  "
+        f"nightlap exclude {run_id}{home.flag}"
         for agent, moment, run_id in db.execute(query).fetchall()
     }
 

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { amount, bounds, count, day, difference, sizeOf } from "../format.js";
 import { groupBy } from "../lists.js";
 import { findingBadge, findingTone } from "./badges.js";
-import { copyable } from "./layout.js";
+import { copyable, note, withCode } from "./layout.js";
 import { sparkline } from "./sparkline.js";
 import { table } from "./table.js";
 
@@ -56,6 +56,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
         sparkline(finding.series),
     ),
     needsAction && copyable(finding.next_step),
+    finding.advice && note(withCode(finding.advice)),
     others.length > 0 && companions(finding.group, others),
   );
 }

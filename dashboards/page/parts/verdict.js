@@ -1,7 +1,7 @@
 // The verdict, as the warehouse gave it, and what stands in the way of an all-clear.
 
 import { link, seriesLink } from "../address.js";
-import { findSeries, report } from "../data.js";
+import { command, findSeries, report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, ago, count, dayAndTime } from "../format.js";
 import { TONE_ICONS, badge, icon } from "./badges.js";
@@ -34,7 +34,7 @@ export function ageNotice() {
 }
 
 function howToRenew() {
-  return withCode("For the present state, run `nightlap check` and `nightlap report`.");
+  return withCode(`For the present state, run \`${command("check")}\` and \`${command("report")}\`.`);
 }
 
 export function verdictBanner() {
@@ -88,7 +88,7 @@ export function concernsSection() {
       null,
       list(first),
       rest.length > 0 && h("details", {}, h("summary", {}, `${rest.length.toLocaleString("en")} more`), list(rest)),
-      leftOff > 0 && note(withCode(`Another ${leftOff} are left off. \`nightlap check --json\` has them all.`)),
+      leftOff > 0 && note(withCode(`Another ${leftOff} are left off. \`${command("check --json")}\` has them all.`)),
     )
   );
 }

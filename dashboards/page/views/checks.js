@@ -1,7 +1,7 @@
 // The results of the data-quality checks, which are the gate.
 
 import { seriesLink } from "../address.js";
-import { report } from "../data.js";
+import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { count, dayAndTime, words } from "../format.js";
 import { badge } from "../parts/badges.js";
@@ -14,7 +14,7 @@ export function checksView() {
   if (!report.checks.length) {
     return [
       heading("Data quality", "The checks that gate each night."),
-      emptyState("The warehouse hasn't been checked yet", copyable("nightlap check")),
+      emptyState("The warehouse hasn't been checked yet", copyable(command("check"))),
     ];
   }
   const order = Object.keys(OUTCOME_TONES);

@@ -1,6 +1,6 @@
 // Every finding, past ones too.
 
-import { report } from "../data.js";
+import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { count, words } from "../format.js";
 import { distinct, matches } from "../lists.js";
@@ -55,7 +55,7 @@ function findingResults(query, redraw) {
     report.findings_left_off > 0 &&
       note(
         `${count(report.findings_left_off, "older finding")} left off. List them with `,
-        h("code", {}, "nightlap findings --all"),
+        h("code", {}, command("findings --all")),
         ".",
       ),
   ];

@@ -1,7 +1,7 @@
 // The first screen: the verdict, the open findings, and whether every agent has reported.
 
 import { link } from "../address.js";
-import { report } from "../data.js";
+import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { ago, count, dayAndTime } from "../format.js";
 import { badge, byStatus } from "../parts/badges.js";
@@ -27,8 +27,8 @@ export function overviewView() {
 }
 
 export function welcomeView() {
-  const step = (title, text, command) =>
-    card(title, null, h("p", { class: "muted" }, text), copyable(command));
+  const step = (title, text, words) =>
+    card(title, null, h("p", { class: "muted" }, text), copyable(command(words)));
   return [
     heading(
       "No measurements yet",
@@ -37,12 +37,12 @@ export function welcomeView() {
     h(
       "div",
       { class: "steps" },
-      step("Try it", "Run the built-in suite. It needs no download.", "nightlap run"),
-      step("Measure your model", "Give an ONNX file, a test folder or a suite.", "nightlap run model.onnx"),
+      step("Try it", "Run the built-in suite. It needs no download.", "run"),
+      step("Measure your model", "Give an ONNX file, a test folder or a suite.", "run model.onnx"),
       step(
         "Bring your history",
         "Import latencies from CSV, Parquet or JSON Lines.",
-        "nightlap import history.csv",
+        "import history.csv",
       ),
     ),
   ];

@@ -3,7 +3,7 @@
 import { distributionChart } from "../charts/distribution.js";
 import { readingCurve } from "../charts/curves.js";
 import { trendChart } from "../charts/trend.js";
-import { findSeries, isFailing, isTimed, report } from "../data.js";
+import { command, findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, amount, count, day, dayAndTime, figure, words } from "../format.js";
 import { TONE_ICONS, icon, statusBadge } from "../parts/badges.js";
@@ -164,7 +164,7 @@ function trendCard(series, details, focus, query, redraw) {
       copyable(trendSql(series, metric)),
       note(
         "Run it with ",
-        h("code", {}, "nightlap sql"),
+        h("code", {}, command("sql")),
         ", or in any DuckDB client that opens warehouse.duckdb read-only.",
       ),
     ),

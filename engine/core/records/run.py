@@ -28,9 +28,9 @@ class Run(Record):
     agent: str
     suite: str
     source: str | None = None
-    """The suite's file as it was typed, for the commands that findings suggest."""
+    """The suite's file as it was typed."""
     suite_path: str | None = None
-    """The file in full, which tells apart two suites of one name."""
+    """The file in full, for the commands that findings suggest, and to tell apart two suites of one name."""
     ad_hoc: bool = False
     narrowed: bool = False
     """True if only a part of `expected` was asked for."""

@@ -192,7 +192,8 @@ def _warn_of_late_columns(warehouse: Warehouse) -> None:
     """).fetchall():
         warehouse.warnings += [
             f"The rows of run {run_id} are kept as they are, without this processor or commit. To replace "
-            f"them, delete {path}, run  nightlap rebuild  and import all of that run's files again."
+            f"them, delete {path}, run  nightlap rebuild{warehouse.home.flag}  and import all of that run's "
+            "files again."
             for path in imports_folder(warehouse.home).glob(f"{run_id}*.parquet")
         ]
 
@@ -246,5 +247,5 @@ def _warn_of_rivals(warehouse: Warehouse) -> None:
     if count:
         warehouse.warnings.append(
             f"{count:,} stored rows have the time and series of a new row, but another value. "
-            f"If the earlier ones are wrong:  nightlap exclude {run_id}"
+            f"If the earlier ones are wrong:  nightlap exclude {run_id}{warehouse.home.flag}"
         )
