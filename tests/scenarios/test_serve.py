@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nightlap.engine.measure.scenarios.serve import LatencyObjective, Serve, offer
-from nightlap.engine.stats.queueing import Queue, fewest_calls, latencies_ms
+from nightlap.engine.stats.queueing import Queue, arrivals_ms, fewest_calls, latencies_ms
 from nightlap.engine.suite.workload import Workload
 
 
@@ -49,8 +49,49 @@ def test_two_workers_wait_as_erlangs_formula_says():
     """In M/M/2 at half load a third of the calls wait, for a service time on average."""
     random = np.random.default_rng(0)
     service_ms = random.exponential(1, 100_000)
-    waits_ms = latencies_ms(np.cumsum(random.exponential(1, 100_000)), service_ms, workers=2) - service_ms
+    waits_ms = latencies_ms(np.cumsum(random.exponential(1, 100_000)), service_ms, [1, 1]) - service_ms
     assert [np.mean(waits_ms > 1e-9), waits_ms.mean()] == pytest.approx([1 / 3, 1 / 3], rel=0.05)
+
+
+class SharedCores:
+    """Calls of 10 ms on workers that share the cores, stepped through with none of the replay's code."""
+
+    def __init__(self, cores):
+        self.cores = cores
+
+    def time(self, runs):
+        return [10.0] * runs
+
+    def serve(self, due_ms, workers):
+        now, left_ms, starts, ends = 0.0, {}, [], np.zeros(len(due_ms))
+        while len(starts) < len(due_ms) or left_ms:
+            has_room = len(starts) < len(due_ms) and len(left_ms) < workers
+            to_start = max(0, due_ms[len(starts)] - now) if has_room else math.inf
+            slowdown = max(1, len(left_ms) / self.cores)
+            step = min(to_start, min(left_ms.values(), default=math.inf) * slowdown)
+            now += step
+            ends[list(left_ms)] = now
+            left_ms = {n: rest for n, ms in left_ms.items() if (rest := ms - step / slowdown) > 1e-9}
+            if step == to_start:
+                left_ms[len(starts)] = 10.0
+                starts.append(now)
+        return np.array(starts), ends
+
+    def call(self, function, due_ms, workers, first):
+        starts, ends = self.serve(due_ms, workers)
+        return (list(ends - starts),) * 2
+
+
+@pytest.mark.parametrize(("cores", "workers", "within_ms"), [(2, 8, 35), (1, 4, 80), (4, 4, 25)])
+def test_workers_that_slow_each_other_sustain_the_rate_in_a_long_trial(cores, workers, within_ms):
+    server = SharedCores(cores)
+    rate = served(server, within_ms=within_ms, workers=workers)[0].value
+
+    def p99_ms(share):
+        due_ms = arrivals_ms([99], 15_000, rate * share)
+        return np.percentile(server.serve(due_ms, workers)[1] - due_ms, 99)
+
+    assert p99_ms(0.92) < within_ms < p99_ms(1.08)
 
 
 def test_a_loose_limit_still_stops_at_capacity():

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import count
 from statistics import median
 
+import numpy as np
 from pydantic import Field
 
 from ....probe.adapter import Call
@@ -14,7 +15,7 @@ from ....probe.clock import HEARTBEAT_SECONDS
 from ....probe.scenarios import Model
 from ...core.records.metrics import Curve, Metric, Reading
 from ...runtimes.probes import Probe
-from ...stats.queueing import Queue, arrivals_ms, fewest_calls
+from ...stats.queueing import Queue, arrivals_ms, concurrency, fewest_calls
 from ...suite.settings import Table
 from .callers import check_together
 from .scenario import Scenario
@@ -29,6 +30,8 @@ SUSTAINED_RATE = Metric(
 
 _ROUNDS = 8
 _MOST_CALLS_IN_A_ROUND = 20_000
+_CALLS_FOR_EACH_FURTHER_WORKER = 16
+"""In a round. With fewer it would end before the workers had filled."""
 _LIGHTEST_OFFER = 0.25
 """As a share of capacity. A lighter load would spend the night waiting for arrivals."""
 _CURVE_LOADS = (0.02, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
@@ -63,23 +66,28 @@ class Serve(Scenario[LatencyObjective]):
         """Each round offers the rate that the calls so far sustain, so they are timed under that load."""
         target, held_ms, called_ms = self.settings, list[float](), list[float]()
         fewest = -(-(target.calls or fewest_calls(target.percentile)) // _ROUNDS)
-        queue = self._queue(probe.time(min(fewest, 16)))
+        fewest = max(fewest, _CALLS_FOR_EACH_FURTHER_WORKER * (target.workers - 1))
+        lone_ms, running = probe.time(min(fewest, 16)), list[float]()
+        queue = self._queue(lone_ms, running)
         for number in range(_ROUNDS):
             rate = max(queue.sustained(target.within_ms), queue.capacity * _LIGHTEST_OFFER)
             calls = max(fewest, min(_MOST_CALLS_IN_A_ROUND, int(rate * self.seconds_each / _ROUNDS)))
-            due_ms = arrivals_ms([self.workload.seed, number], calls, rate).tolist()
-            held, called = probe.call(offer, due_ms=due_ms, workers=target.workers, first=len(held_ms))
+            due_ms = arrivals_ms([self.workload.seed, number], calls, rate)
+            held, called = probe.call(
+                offer, due_ms=due_ms.tolist(), workers=target.workers, first=len(held_ms)
+            )
+            running = running + concurrency(due_ms, np.array(held), target.workers).tolist()
             held_ms, called_ms = held_ms + held, called_ms + called
-            queue = self._queue(held_ms)
-            if min(called) > target.within_ms:
+            queue = self._queue(held_ms, running)
+            if min(*called, *lone_ms) > target.within_ms:
                 break
             yield []
         rate = queue.sustained(target.within_ms)
-        self._warn(rate, self._queue(called_ms).sustained(target.within_ms), median(called_ms))
+        self._warn(rate, self._queue(called_ms, running).sustained(target.within_ms), median(called_ms))
         yield [Reading(metric=SUSTAINED_RATE, value=rate, curve=self._curve(queue, rate))]
 
-    def _queue(self, service_ms: Sequence[float]) -> Queue:
-        return Queue(service_ms, self.settings.percentile, self.settings.workers, self.workload.seed)
+    def _queue(self, service_ms: Sequence[float], running: Sequence[float]) -> Queue:
+        return Queue(service_ms, self.settings.percentile, self.settings.workers, self.workload.seed, running)
 
     def _curve(self, queue: Queue, sustained: float) -> Curve:
         rates = sorted({queue.capacity * load for load in _CURVE_LOADS} | {sustained} - {0})
