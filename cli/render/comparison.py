@@ -129,6 +129,7 @@ def _sentence(found: "Comparison", quote: Quote) -> str:
         "Raise --budget.",
     }.get(race.verdict, f"{new} is {change_words(race.ratio)} than {old}.")
     worse = [metric_words(each) for each in race.metrics.values() if each.verdict == "worse"]
+    worse += _unproven(found, quote)
     if found.answers.worse:
         worse.insert(0, f"{new}'s quality is worse than {old}'s")
         latency = "undecided" if race.verdict == "inconclusive" else change_words(race.ratio)
@@ -137,6 +138,14 @@ def _sentence(found: "Comparison", quote: Quote) -> str:
         worse.insert(0, "the answers changed")
     # Beside a slower run, the table says enough of the rest.
     return f"{speed} But {', and '.join(worse)}." if worse and race.verdict != "slower" else speed
+
+
+def _unproven(found: "Comparison", quote: Quote) -> list[str]:
+    lost = found.race.lost_scenarios if found.race else []
+    return [
+        *(f"{metric_words(each)} (inconclusive)" for each in found.suspects),
+        *(f"{quote(key)} no longer runs" for key in lost),
+    ]
 
 
 def _remarks(found: "Comparison", strict: bool, quote: Quote) -> list[str]:
@@ -232,6 +241,7 @@ def _notes(found: "Comparison", quote: Quote) -> list[str]:
     if race := found.race:
         notes += [f"mostly {quote(each.op_type)}" for each in leading_changes(race.operators)[:1]]
         notes += [metric_words(each) for each in race.metrics.values() if each.verdict in ("worse", "better")]
+        notes += _unproven(found, quote)
     sides = {"old": found.old, "new": found.new}
     notes += [
         f"the {name} side is {side.status}"

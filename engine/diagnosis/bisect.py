@@ -151,10 +151,9 @@ class _Trials:
             )
             change = raced.changes[name]
         else:
-            changes = race_scenarios(
+            change = race_scenarios(
                 before, after, min_change=min_change, limit_seconds=seconds, only=[name], listener=listener
-            )
-            change = changes.get(name)
+            ).changes.get(name)
         if change is None:
             raise NotMeasured("unavailable", f"{short(new)} gives no {name}.")
         self._note(old, new, change.ratio, change.new)

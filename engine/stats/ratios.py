@@ -165,12 +165,14 @@ def metric_change(
         least = min_change * abs(before) if metric.min_change is None else metric.min_change
         verdict = _verdict(centre, low, high, max(least, metric.min_amount))
     else:
-        floor = max(*old, *new) * _NEXT_TO_NOTHING or _NEXT_TO_NOTHING
-        old, new = ([value if value > 0 else floor for value in side] for side in (old, new))
-        found = estimate([PairRatio(b / a) for a, b in zip(old, new, strict=True)], comparisons)
-        before = statistics.median(old)
+        olds, news = _above_zero(old, new)
+        found = estimate([PairRatio(b / a) for a, b in zip(olds, news, strict=True)], comparisons)
+        before = statistics.median(olds)
         after, low, high = before * found.ratio, found.low, found.high
         verdict = found.verdict(max(metric.min_change or min_change, metric.min_amount / min(before, after)))
+        if min(map(statistics.median, (old, new))) <= 0:
+            # What stood in for 0 was never measured, and mustn't be shown as if it had been.
+            before, after = statistics.median(old), statistics.median(new)
     rise, fall = ("worse", "better") if metric.better == "lower" else ("better", "worse")
     named = cast(MetricVerdict, {"slower": rise, "faster": fall}.get(verdict, verdict))
     return MetricChange(metric=metric, verdict=named, old=before, new=after, low=low, high=high)
@@ -180,7 +182,13 @@ def shift(change: MetricChange) -> tuple[float, float, float]:
     """A change and its interval on the scale where changes add up: as a difference, or a logarithm."""
     if change.metric.compare == "difference":
         return change.new - change.old, change.low, change.high
-    return math.log(change.new / change.old), math.log(change.low), math.log(change.high)
+    [old], [new] = _above_zero([change.old], [change.new])
+    return math.log(new / old), math.log(change.low), math.log(change.high)
+
+
+def _above_zero(*sides: Sequence[float]) -> list[list[float]]:
+    floor = max(map(max, sides)) * _NEXT_TO_NOTHING or _NEXT_TO_NOTHING
+    return [[value if value > 0 else floor for value in side] for side in sides]
 
 
 def is_suspected(change: MetricChange, min_change: float) -> bool:
@@ -189,7 +197,13 @@ def is_suspected(change: MetricChange, min_change: float) -> bool:
     share = min_change if metric.min_change is None else metric.min_change
     is_amount = metric.compare == "difference" and metric.min_change is not None
     least = share if is_amount else share * min(abs(change.old), abs(change.new))
-    return change.verdict == "inconclusive" and abs(change.new - change.old) >= max(least, metric.min_amount)
+    moved = abs(change.new - change.old)
+    return change.verdict == "inconclusive" and moved > 0 and moved >= max(least, metric.min_amount)
+
+
+def looks_worse(change: MetricChange, min_change: float) -> bool:
+    """Whether an undecided change would be `worse`, if more pairs bore it out."""
+    return is_suspected(change, min_change) and (change.new > change.old) == (change.metric.better == "lower")
 
 
 def _verdict(centre: float, low: float, high: float, least: float) -> RaceVerdict:

@@ -217,7 +217,7 @@ def test_doctor_fails_a_card_whose_kernels_do_nothing(monkeypatch):
 def test_a_scenario_is_raced_on_an_exclusive_card(cuda, tmp_path):
     cuda.set(exclusive=1)
     build = ready_build(products(tmp_path / "m.onnx"), on_cuda(), scenarios={"callers": 2})
-    changes = race_scenarios(build, build, min_change=0.5, limit_seconds=0.1)
+    changes = race_scenarios(build, build, min_change=0.5, limit_seconds=0.1).changes
     assert "calls_per_second" in changes
 
 

@@ -203,6 +203,16 @@ def test_strict_passes_only_what_is_shown_to_be_fine(by_layers, models):
     assert other_answers.json["answers"]["verdict"] == "changed"
 
 
+def test_strict_fails_a_metric_that_seems_worse_when_time_runs_out(by_layers, models, tmp_path):
+    by_layers.load_ms = lambda model, version: 150 if model.stem == "twin" else 100
+    flags = (models[0], dense(tmp_path / "twin.onnx", layers=2), "--min-change", "50%", "--budget", 0.01)
+    assert (
+        nightlap("compare", *flags).out.splitlines()[0].endswith("load time is 1.50x slower (inconclusive).")
+    )
+    strict = nightlap("compare", *flags, "--strict", "--json")
+    assert (strict.code, strict.json["doubts"]) == (1, ["load time may be worse"])
+
+
 def test_a_busy_machine_is_warned_of(by_layers, models):
     by_layers.wait = lambda turn_ms: turn_ms
     assert "Warning: The machine was busy" in nightlap("compare", *models).out

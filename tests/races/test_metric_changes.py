@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from nightlap.engine.core.records.metrics import LOAD_TIME, Metric
-from nightlap.engine.stats.ratios import metric_change
+from nightlap.engine.measure.races.wording import metric_words
+from nightlap.engine.stats.ratios import metric_change, shift
 
 RATE = Metric(name="tokens_per_second", better="higher")
 GROWTH = Metric(name="memory_growth_kb_per_call", compare="difference", min_change=1)
@@ -44,3 +45,10 @@ def test_the_interval_holds_the_true_change(metric, truth):
         for _ in range(400)
     ]
     assert sum(change.low <= truth <= change.high for change in changes) >= 380
+
+
+def test_a_fall_to_0_is_shown_as_0():
+    change = metric_change(RATE, [100, 101, 99], [0, 0, 0], min_change=0.02)
+    assert (change.old, change.new) == (100, 0)
+    assert metric_words(change) == "tokens_per_second moved by -100"
+    assert shift(change)[0] < -5

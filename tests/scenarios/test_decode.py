@@ -9,6 +9,7 @@ from nightlap.engine.measure.scenarios.decode.loop import greedy
 from nightlap.engine.measure.scenarios.running import scenarios_of
 from nightlap.engine.models.generators.decoder import Decoder, design
 from nightlap.engine.runtimes.probes import shared_probe
+from support.command import nightlap
 from support.models import dense, save_model, tensor
 from support.probing import normals, ready_build, text_model
 
@@ -172,6 +173,16 @@ def test_an_encoder_decoder_is_run_from_its_three_files(tmp_path, bench):
     for _ in range(5):
         tokens.append(int((EMBEDDING[tokens].sum(0) * EMBEDDING[source].mean(0) @ UNEMBEDDING).argmax()))
     assert loop_tokens(step, [[0]], 5, source=[source]) == [tokens[1:]]
+
+
+def test_strict_fails_a_target_that_can_no_longer_decode(suite):
+    targets = "".join(
+        f'[[target]]\nname = "{name}"\nruntime = "planted"\noptions.step_ms = {ms}\n'
+        for name, ms in (("old", 0), ("new", -1))
+    )
+    found = nightlap("compare", suite(f'generate = "decoder"\n{targets}'), "--budget", 0.1, "--json").json
+    assert (found["lost_scenarios"], found["new"]["status"]) == (["decode"], "ok")
+    assert "decode no longer runs" in found["doubts"]
 
 
 def test_the_cache_stays_on_a_device(bench, webgpu):

@@ -120,9 +120,9 @@ def test_a_race_judges_a_metric_in_its_own_direction(tmp_path):
         for width in (38, 8)
     )
     assert scenario_metrics(wide) == {"output_width": WIDTH}
-    change = race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0)["output_width"]
+    change = race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0).changes["output_width"]
     assert (change.verdict, change.old, change.new) == ("worse", 40, pytest.approx(10))
-    assert race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0, only=["other"]) == {}
+    assert race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0, only=["other"]).changes == {}
 
 
 def test_callers_that_get_each_others_answers_are_a_mismatch():

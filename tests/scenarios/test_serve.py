@@ -5,9 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from nightlap.engine.measure.scenarios.running import race_scenarios
 from nightlap.engine.measure.scenarios.serve import LatencyObjective, Serve, offer
 from nightlap.engine.stats.queueing import Queue, arrivals_ms, fewest_calls, latencies_ms
 from nightlap.engine.suite.workload import Workload
+from support.models import dense
+from support.probing import ready_build
 
 
 class SimulatedProbe:
@@ -137,3 +140,11 @@ def test_each_call_is_made_once_and_not_before_it_is_due(workers):
 def test_a_real_runtime_sustains_a_rate(bench):
     found = bench('generate = "dense"\nparams = { rows = 100 }\nserve = { within_ms = 5000, calls = 40 }')
     assert found["metrics"]["sustained_calls_per_second"] > 0
+
+
+def test_a_race_between_sides_that_both_miss_the_target_says_so(tmp_path):
+    build = ready_build(dense(tmp_path / "m.onnx"), scenarios={"serve": {"within_ms": 1e-6, "calls": 8}})
+    raced = race_scenarios(build, build, min_change=0.02, limit_seconds=0)
+    [change], [warning] = raced.changes.values(), raced.warnings
+    assert (change.old, change.new) == (0, 0)
+    assert warning.startswith("No rate keeps p99")

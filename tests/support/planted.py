@@ -18,6 +18,7 @@ def load(model, settings):
 
 class Faulty(Adapter):
     def __init__(self, real, call_ms=0, leak_kb=0, leak_calls=10**9, step_ms=0, stall_ms=0, new_shape_ms=0):
+        """A `step_ms` below 0 makes each cached step fail."""
         self.real, self.calls, self.kept, self.seen = real, 0, [], set()
         self.call_ms, self.leak_kb, self.leak_calls = call_ms, leak_kb, leak_calls
         self.step_ms, self.stall_ms, self.new_shape_ms = step_ms, stall_ms, new_shape_ms

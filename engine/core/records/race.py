@@ -65,6 +65,8 @@ class Race(Record):
     """The largest slowdown first. Empty unless the verdict is a change and the profiles agree on it."""
     metrics: dict[str, MetricChange] = {}
     """Every metric but steady latency, by name."""
+    lost_scenarios: list[str] = []
+    """Those that the old side runs unasked, and the new side can't."""
 
     @property
     def changes(self) -> dict[str, MetricChange]:

@@ -9,12 +9,14 @@ from ...core.errors import NotMeasured, UserError
 from ...core.home import Home
 from ...core.records.answers import AnswerComparison
 from ...core.records.base import Record
+from ...core.records.metrics import MetricChange
 from ...core.records.race import Race
 from ...core.statuses import EXIT_FAILED, EXIT_OK, TIMED, Status, status_exit
 from ...models.prepare import prepare, prepare_on_inputs
 from ...models.prepared import Prepared, ReadyBuild
 from ...runtimes.environments.resolve import resolve_environment
 from ...runtimes.probes import close_shared_probes
+from ...stats.ratios import looks_worse
 from ...suite.settings import Detection
 from ...suite.suite import Series
 from ...suite.target import Target
@@ -98,6 +100,14 @@ class Comparison:
         return self.answers.worse or (self.race is not None and self.race.verdict == "slower")
 
     @property
+    def suspects(self) -> list[MetricChange]:
+        """The metrics beside latency that seem worse by enough to count, though time ran out."""
+        found = self.race
+        return (
+            [each for each in found.metrics.values() if looks_worse(each, found.min_change)] if found else []
+        )
+
+    @property
     def doubts(self) -> list[str]:
         """What keeps the new side from being shown fine. Any of these fails `--strict`."""
         if (found := self.race) is None:
@@ -107,6 +117,8 @@ class Comparison:
         doubts = [f"{metric.title or metric.name} is worse" for metric in worse]
         if found.verdict == "inconclusive" and found.high >= 1 + found.min_change:
             doubts.append(f"latency isn't shown to be within {found.min_change * 100:g}%")
+        doubts += [f"{each.metric.title or each.metric.name} may be worse" for each in self.suspects]
+        doubts += [f"{key} no longer runs" for key in found.lost_scenarios]
         if self.answers.worse:
             doubts.append("quality is worse")
         elif self.answers.unexplained:

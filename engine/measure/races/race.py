@@ -110,7 +110,8 @@ def race(
         comparisons=comparisons,
         listener=listener,
     )
-    return result.model_copy(update={"metrics": result.metrics | scenarios})
+    added = {"metrics": result.metrics | scenarios.changes, "warnings": result.warnings + scenarios.warnings}
+    return result.model_copy(update={**added, "lost_scenarios": scenarios.lost})
 
 
 def _build_engine(ready: ReadyBuild, listener: OnProgress) -> None:

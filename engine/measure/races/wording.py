@@ -38,11 +38,13 @@ def amount_words(change: "MetricChange") -> str:
 
 
 def metric_words(change: "MetricChange") -> str:
-    verb = "moved by" if change.metric.compare == "difference" else "is"
+    verb = "moved by" if change.metric.compare == "difference" or not change.ratio else "is"
     return f"{change.metric.title or change.metric.name} {verb} {amount_words(change)}"
 
 
 def interval_words(change: "MetricChange") -> str:
+    if change.metric.compare == "ratio" and not change.ratio:
+        return "none, as a side is 0"
     if change.metric.compare == "difference":
         return f"{change.low:+.3g} to {change.high:+.3g}"
     if change.high < _WIDEST * change.low:
@@ -56,7 +58,7 @@ def interval_words(change: "MetricChange") -> str:
 
 def bounds_words(change: "MetricChange") -> str:
     """The interval in the form of the change: `2.06x to 2.58x faster`, `1.016x faster to 1.007x slower`."""
-    if change.metric.compare == "difference" or change.high >= _WIDEST * change.low:
+    if change.metric.compare == "difference" or not change.ratio or change.high >= _WIDEST * change.low:
         return interval_words(change)
     ends = (change.model_copy(update={"old": 1, "new": bound}) for bound in (change.low, change.high))
     low, high = map(amount_words, ends)

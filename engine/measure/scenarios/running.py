@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from statistics import median
 from time import monotonic
@@ -17,7 +17,7 @@ from ...core.records.timing import Statistics
 from ...core.statuses import TIMED
 from ...models.prepared import ReadyBuild
 from ...runtimes.probes import Probe, shared_probe
-from ...stats.ratios import FEWEST_PAIRS, metric_change
+from ...stats.ratios import FEWEST_PAIRS, looks_worse, metric_change
 from ...stats.summary import median_interval
 from ...suite.scenarios import scenario_settings
 from ...validation.validate import ValidationResult
@@ -31,6 +31,15 @@ _PAIRS_FOR_A_SUSPICION = 6
 
 Yielded = dict[str, list[Reading]]
 """What one process yielded, by the metric's name."""
+
+
+@dataclass
+class RacedScenarios:
+    changes: dict[str, MetricChange] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    """What the new side's scenarios warned of, which may leave a `same` worth little."""
+    lost: list[str] = field(default_factory=list)
+    """The keys of those that nobody asked for, and that only the old side can run."""
 
 
 def scenarios_of(ready: ReadyBuild) -> dict[str, Scenario[Any]]:
@@ -107,24 +116,32 @@ def race_scenarios(
     comparisons: int = 1,
     only: Collection[str] | None = None,
     listener: Callable[[str], None] = lambda doing: None,
-) -> dict[str, MetricChange]:
+) -> RacedScenarios:
     """Race each scenario that both builds have, for `limit_seconds`. Raises `NotMeasured`.
 
     With `only`, the metrics of those names alone are raced.
     """
-    before, changes = scenarios_of(old), dict[str, MetricChange]()
-    for key, scenario in scenarios_of(new).items():
-        names = [metric.name for metric in scenario.metrics if only is None or metric.name in only]
-        if names and key in before:
-            listener(f"racing {key}")
+    after, raced = scenarios_of(new), RacedScenarios()
+    for key, before in scenarios_of(old).items():
+        names = [metric.name for metric in before.metrics if only is None or metric.name in only]
+        if not names or new.prepared.workload.scenarios.get(key) is False:
+            continue
+        listener(f"racing {key}")
+        with host_lock(listener):
             try:
-                with host_lock(listener):
-                    changes |= _race(before[key], scenario, names, min_change, limit_seconds, comparisons)
+                if key not in after:
+                    raise NotMeasured("invalid", "The new model doesn't suit it.")
+                raced.changes |= _race(before, after[key], names, min_change, limit_seconds, comparisons)
+                raced.warnings += after[key].warnings
             except NotMeasured as error:
-                # Validation has said why a scenario that nobody asked for is left out.
-                if scenario.asked:
+                if before.asked:
                     raise _failure(key, error) from error
-    return changes
+                # Validation has said why a scenario is left out that neither side can run.
+                with suppress(NotMeasured):
+                    _alone(before)
+                    raced.lost.append(key)
+                    raced.warnings.append(f"{key} runs on the old side only. {error.reason}")
+    return raced
 
 
 def _race(
@@ -137,6 +154,8 @@ def _race(
 ) -> dict[str, MetricChange]:
     began, values = monotonic(), dict[Metric, list[tuple[float, float]]]()
     for pairs in count(1):
+        # Each pair would say the same again, with its own figures.
+        new.warnings.clear()
         before, after = _pair(old, new) if pairs % 2 else _pair(new, old)[::-1]
         for name in (name for name in names if name in before and name in after):
             values.setdefault(after[name][0].metric, []).append(_paired(before[name], after[name]))
@@ -150,17 +169,11 @@ def _race(
             if len(each) >= FEWEST_PAIRS
         }
         undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
-        suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(_looks_worse(c, min_change) for c in undecided)
+        suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(looks_worse(c, min_change) for c in undecided)
         has_time = (monotonic() - began) * (pairs + 1) / pairs <= limit_seconds
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
     return changes
-
-
-def _looks_worse(change: MetricChange, min_change: float) -> bool:
-    """Whether it would be `worse` if every further pair agreed with those so far."""
-    sure = metric_change(change.metric, [change.old] * 3, [change.new] * 3, min_change=min_change)
-    return sure.verdict == "worse"
 
 
 def _paired(old: Sequence[Reading], new: Sequence[Reading]) -> tuple[float, float]:
