@@ -19,6 +19,8 @@ class Growth:
     high: float
     steady: bool
     """Whether it is above 0 beyond doubt, and hadn't stopped by the end."""
+    in_steps: bool = False
+    """Whether it was still rising, in steps too few to tell a leak from an arena."""
 
 
 def growth(calls: Sequence[int], memory_kb: Sequence[float]) -> Growth:
@@ -34,4 +36,6 @@ def growth(calls: Sequence[int], memory_kb: Sequence[float]) -> Growth:
         return Growth(mean, mean - reach, mean + reach, steady=True)
     # One late step of an arena would pass for a leak in the mean.
     usual = min(latest, float(np.median(rates)), key=abs)
-    return Growth(usual, min(usual, mean - reach), max(usual, mean + reach), steady=False)
+    in_steps = latest > mean * _LEVEL_SHARE > 0 and np.count_nonzero(rates > rates.max() / 4) > 1
+    low, high = min(usual, mean - reach), max(usual, mean + reach)
+    return Growth(usual, low, high, steady=False, in_steps=bool(in_steps))

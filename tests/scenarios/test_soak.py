@@ -39,6 +39,17 @@ def test_only_growth_that_goes_on_is_a_leak(memory_kb, kb_per_call):
     assert found.steady == bool(kb_per_call)
 
 
+@pytest.mark.parametrize(
+    ("memory_kb", "warned"),
+    [(2 * CALLS // 2048 * 2048, True), ((CALLS > 4700) * 8192, False), (CALLS // 1024 * 4, False)],
+    ids=["a leak in a card's steps", "one late step", "a few pages"],
+)
+def test_a_leak_that_shows_in_few_steps_is_not_called_level(memory_kb, warned):
+    scenario = soak.Soak(SimpleNamespace(prepared=SimpleNamespace(workload=None)), soak.Length())
+    scenario._reading(soak.MEMORY_GROWTH, "Memory", CALLS, memory_kb)
+    assert ["Raise soak.calls" in each for each in scenario.warnings] == [True] * warned
+
+
 def test_a_leak_of_2_kb_is_sized_and_a_sound_runtime_raises_nothing(bench):
     leaking, sound = (bench(DENSE + "soak = { calls = 2000 }", f"leak_kb = {kb}") for kb in (2, 0))
     assert leaking["metrics"][GROWTH] == pytest.approx(2, rel=0.2)

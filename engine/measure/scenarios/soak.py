@@ -101,6 +101,11 @@ class Soak(Scenario[Length]):
                 f"{found.high:,.1f}), and was still growing after {calls[-1]:,} calls. That is a leak, or a "
                 "cache that isn't full yet."
             )
+        elif found.in_steps and (found.low + found.high) / 2 >= _LEAST_LEAK_KB:
+            self.warnings.append(
+                f"{what} was still rising in steps after {calls[-1]:,} calls, by up to {found.high:,.1f} kB "
+                "a call. That may be a leak. Raise soak.calls to tell."
+            )
         elif grown_mb >= _NOTABLE_FILLING_MB:
             self.warnings.append(f"{what} grew by {grown_mb:,.0f} MB after warm-up, and then stayed level.")
         points = [(float(made), kb / 1024) for made, kb in zip(calls, memory_kb, strict=True)]
