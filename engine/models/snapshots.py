@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from ..core.errors import NotMeasured, UserError
 from ..core.git import SUBMODULE, SYMLINK, Repository
 from ..core.home import cache_folder
-from ..suite.folders import is_archive
+from ..suite.folders import is_archive, model_in
 from ..suite.sources import Overrides, is_suite, suite_from_sources
 from ..suite.suite import Suite
 from .model_file import weight_files
@@ -144,6 +144,8 @@ class Snapshot:
                 self.untracked.add(text)
             return text
         if path.resolve() == self._top / name and path.exists() and not self._differs(name, names):
+            if self._has_ignored_files(self._top / name):
+                self.untracked.add(text)
             return text
         self._take(copy)
         return str(copy)
@@ -156,6 +158,22 @@ class Snapshot:
         parts = [self._top / part.relative_to(self._root) for part in self._with_parts(self._root / name)]
         files = [file for part in parts for file in (part, *_weights(part))] if changed else []
         return any(str(file.relative_to(self._top)) in self._changed for file in files)
+
+    def _has_ignored_files(self, path: Path) -> bool:
+        """Whether git lacks a model's weights, or the model of a folder whose settings it has."""
+
+        def is_ignored(file: Path) -> bool:
+            return str(file.relative_to(self._top)) not in self._modes
+
+        folder = path if path.is_dir() else path.parent
+        strays = [each for each in folder.iterdir() if each.name[0] != "." and is_ignored(each)]
+        # Reading a model for the names of its weight files is slow, so only if there might be one.
+        with suppress(NotMeasured):
+            if strays:
+                model = model_in(path) if path.is_dir() else path
+                parts = [model, *(each for each in export_parts(model, strays) if each.suffix == ".onnx")]
+                return any(is_ignored(file) for part in parts for file in (part, *_weights(part)))
+        return False
 
     def _take(self, copy: Path) -> None:
         for part in self._with_parts(copy):

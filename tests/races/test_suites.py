@@ -116,6 +116,22 @@ def test_a_model_that_git_doesnt_have_is_never_called_unchanged(project):
     assert "isn't tracked by git" in result.out
 
 
+@pytest.mark.parametrize(("ignored", "model"), [("*.bin", "net/model.onnx"), ("*.onnx", "net")])
+def test_nor_is_one_that_git_has_only_part_of(clone, by_layers, ignored, model):
+    with_weights_apart(Path("net/model.onnx"), 2)
+    Path(".gitignore").write_text(ignored)
+    Path("suite.toml").write_text(f'[[workload]]\nname = "net"\nmodel = "{model}"\n')
+    clone.commit()
+    result = gate("--strict")
+    assert (result.code, "isn't tracked by git" in result.out) == (1, True)
+
+
+def test_a_scenario_that_the_change_adds_is_run(project):
+    Path("suite.toml").write_text(suite("a", "b", "c", more="decode = true\n"))
+    result = gate("--json")
+    assert (result.code, result.json["workload"], result.json["new"]["status"]) == (2, "c", "invalid")
+
+
 def test_a_change_that_breaks_a_model_fails_and_one_that_fixes_it_passes(project):
     Path("models/b.onnx").write_bytes(b"not a model")
     broken = gate("--json")

@@ -82,15 +82,17 @@ def _plan(
         added = _validated(new, terms)
         return Comparison(_named(new), added, skipped="added", excused=_may_lack(added, new))
     # Both sides are scored on today's data, which the old side's commit may not have.
-    old = old[0].model_copy(update={"quality": new[0].quality}), old[1]
+    # They run today's scenarios too, so a change that adds one is held to it at once.
+    same_scenarios = old[0].scenarios == new[0].scenarios
+    old = old[0].model_copy(update={"quality": new[0].quality, "scenarios": new[0].scenarios}), old[1]
     unknown = old[0].model in unversioned
-    doubt = f"{old[0].model} isn't tracked by git, so there is no telling whether it changed."
+    doubt = f"All or part of {old[0].model} isn't tracked by git, so there is no telling whether it changed."
     unchanged = Comparison(_named(old), _named(new), skipped="unchanged")
     if unknown:
         unchanged = Comparison(
             _named(old), _named(new), obstacle=f"{doubt} Commit it, with Git LFS if it is large."
         )
-    if old == new:
+    if old == new and same_scenarios:
         return unchanged
     terms.listener(f"preparing {new[0].name}")
     try:
@@ -107,7 +109,7 @@ def _plan(
         builds = [
             ReadyBuild(p, t, resolve_environment(t)).build for p, t in ((first, old[1]), (second, new[1]))
         ]
-        if builds[0].id == builds[1].id and _checks(first) == _checks(second):
+        if same_scenarios and builds[0].id == builds[1].id and _checks(first) == _checks(second):
             return unchanged
     return _Due(old, new, (first, second), [doubt] if unknown else [])
 
