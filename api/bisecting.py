@@ -56,9 +56,10 @@ def bisect(
 
     def pick(at_commit: Suite) -> Series:
         workload = only_one(at_commit.workloads, model, "workloads", "--only")
-        # Every commit is scored on today's data, which an old one may not have.
-        quality = next((each.quality for each in suite.workloads if each.name == workload.name), None)
-        workload = workload.model_copy(update={"quality": quality or workload.quality})
+        # Every commit gets today's data and scenarios, which an old one may not have.
+        today = next((each for each in suite.workloads if each.name == workload.name), workload)
+        update = {"quality": today.quality or workload.quality, "scenarios": today.scenarios}
+        workload = workload.model_copy(update=update)
         return workload, only_one(at_commit.targets, model, "targets", "--target")
 
     with snapshot_folder() as folder:

@@ -13,7 +13,7 @@ from ..core.statuses import TIMED
 from ..measure.races.compare import Terms
 from ..measure.races.race import PROCESS_METRICS, SHORTEST_DEFAULT_SECONDS, glance, race
 from ..measure.races.wording import change_words, metric_words, short
-from ..measure.scenarios.running import race_scenarios, scenario_metrics, validate_scenarios
+from ..measure.scenarios.running import race_scenarios, scenario_metrics, validate_scenarios, with_parts
 from ..models.prepared import ReadyBuild
 from ..stats.bisection import ShowsChange, boundary
 from ..stats.ratios import shift
@@ -116,7 +116,7 @@ class _Trials:
         self.terms.listener(f"validating {short(point)} ({len(self.steps)} of {len(self.span.points)} tried)")
         try:
             if point not in self.ready:
-                self.ready[point] = self.span.build(point)
+                self.ready[point] = with_parts(self.span.build(point))
             ready = self.ready[point]
             validated = validate_scenarios(ready, validate(ready, self.terms.home, diagnose=diagnose))
         except NotMeasured as error:

@@ -255,7 +255,7 @@ def _write(home: Home, state: _State, former: _State | None, ready: ReadyBuild) 
     with baselines_lock(home):
         for (sha256, holder), build in needed.items():
             # A model that was overwritten since it was measured can't be kept, and then nothing changes.
-            model = ready.prepared.model if sha256 == ready.prepared.model.sha256 else None
+            model = ready.prepared.model if sha256 == ready.build.model_sha256 else None
             if not keep_model(home, model, build, holder):
                 return
         with replacing(_path(home, state.series)) as draft:

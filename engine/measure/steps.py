@@ -35,7 +35,7 @@ from .listener import Listener
 from .machine import describe_machine
 from .races.baselines import race_baseline, settle_baseline
 from .races.wording import change_words
-from .scenarios.running import measure_scenarios, validate_scenarios
+from .scenarios.running import measure_scenarios, validate_scenarios, with_parts
 from .timing import time_build
 
 Fetched = TypeVar("Fetched")
@@ -158,7 +158,7 @@ class Pipeline:
             if self._latest is None or self._latest[0] != workload:
                 download = partial(_prepare, workload, self.listener)
                 self._latest = workload, self._fetched("preparing the model", download)
-            return ReadyBuild(_unless_failed(self._latest[1]), target, environment)
+            return with_parts(ReadyBuild(_unless_failed(self._latest[1]), target, environment))
 
     def validate(self, build: ReadyBuild) -> ValidationResult:
         with self._turn():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..core.records.base import fingerprint
 from ..core.records.build import Build
 from ..core.records.validation import TensorInfo
 from ..runtimes.environment import Environment
@@ -46,6 +47,14 @@ class ModelFile:
     output_tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
     """With `tolerance`, a generator's or a test folder's own. The suite's come first."""
     warnings: tuple[str, ...] = ()
+    parts: Mapping[str, "ModelFile"] = field(default_factory=dict)
+    """Further models that a scenario runs with this one, such as a decoder's encoder."""
+
+    @property
+    def whole_sha256(self) -> str:
+        """With its parts."""
+        parts = {name: part.sha256 for name, part in self.parts.items()}
+        return fingerprint([self.sha256, parts]) if parts else self.sha256
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,7 @@ class ReadyBuild:
     def build(self) -> Build:
         model, workload = self.prepared.model, self.prepared.workload
         return Build(
-            model_sha256=model.sha256,
+            model_sha256=model.whole_sha256,
             model_source=model.source,
             model_revision=model.revision,
             model_bytes=model.size_bytes,

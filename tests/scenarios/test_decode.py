@@ -1,17 +1,21 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from nightlap.engine.measure.races.baseline_files import read_baseline
+from nightlap.engine.measure.races.baselines import revived, series_names, settle_baseline
 from nightlap.engine.measure.scenarios.decode.loop import greedy
-from nightlap.engine.measure.scenarios.running import scenarios_of
+from nightlap.engine.measure.scenarios.running import scenarios_of, with_parts
 from nightlap.engine.models.generators.decoder import Decoder, design
 from nightlap.engine.runtimes.probes import shared_probe
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 from support.probing import normals, ready_build, text_model
+from support.records import measurement
 
 METRICS = {"first_token_ms", "token_ms", "tokens_per_second"}
 SMALL = {"layers": 1, "hidden": 16, "heads": 2, "positions": 64, "sequence": 8}
@@ -157,6 +161,31 @@ def translator_decoder(path, cached):
     return save_model(path, nodes, inputs, outputs, weights)
 
 
+def translator_encoder(path, table=EMBEDDING):
+    graph = "g (int64[b, n] input_ids) => (float[b, n, 8] hidden) { hidden = Gather(table, input_ids) }"
+    encoder = onnx.load(text_model(path, graph))
+    encoder.graph.initializer.append(numpy_helper.from_array(table, "table"))
+    onnx.save(encoder, path)
+
+
+def test_a_changed_encoder_is_a_new_build_and_the_baseline_keeps_the_old_one(tmp_path, home):
+    translator_decoder(tmp_path / "decoder_model.onnx", cached=False)
+    step = translator_decoder(tmp_path / "decoder_with_past_model.onnx", cached=True)
+    translator_encoder(encoder := tmp_path / "encoder_model.onnx")
+    first, original = with_parts(ready_build(step)), encoder.read_bytes()
+    stored = measurement(build=first.build)
+    settle_baseline(first, stored, home)
+
+    translator_encoder(encoder, 2 * EMBEDDING)
+    tonight = with_parts(ready_build(step))
+    old = revived(read_baseline(home, next(series_names(tonight, stored))), tonight, home)
+
+    assert (old.build.id, old.build.differences(tonight.build)) == (first.build.id, ["model"])
+    stages = scenarios_of(old)["decode"].job["stages"]
+    assert Path(stages["encoder"]["model"]).read_bytes() == original
+    assert Path(stages["first"]["model"]).is_relative_to(home.root)
+
+
 def test_an_encoder_decoder_is_run_from_its_three_files(tmp_path, bench):
     translator_decoder(tmp_path / "decoder_model.onnx", cached=False)
     step = translator_decoder(tmp_path / "decoder_with_past_model.onnx", cached=True)
@@ -164,10 +193,7 @@ def test_an_encoder_decoder_is_run_from_its_three_files(tmp_path, bench):
     assert alone["status"] == "ok"
     assert any("decode was left out. This decoder needs its encoder" in each for each in alone["warnings"])
 
-    graph = "g (int64[b, n] input_ids) => (float[b, n, 8] hidden) { hidden = Gather(table, input_ids) }"
-    encoder = onnx.load(text_model(tmp_path / "encoder_model.onnx", graph))
-    encoder.graph.initializer.append(numpy_helper.from_array(EMBEDDING, "table"))
-    onnx.save(encoder, tmp_path / "encoder_model.onnx")
+    translator_encoder(tmp_path / "encoder_model.onnx")
     assert set(bench('model = "."\ndecode = { prompt = 5, tokens = 3 }')["metrics"]) > METRICS
     source, tokens = [3, 4, 20], [0]
     for _ in range(5):

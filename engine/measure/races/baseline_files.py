@@ -2,6 +2,7 @@
 
 baselines/series/KEY.json
 baselines/models/SHA256/files/model.onnx     with its external data
+baselines/models/SHA256/parts/NAME/          the same for each of its parts, such as a decoder's encoder
 baselines/models/SHA256/series/KEY           an empty mark for each series that needs the model
 """
 
@@ -121,24 +122,37 @@ def _copy_model(home: Home, model: ModelFile, build: Build) -> bool:
     if _intact(kept, build):
         return True
     try:
-        copies = {kept.parent / name: model.path.parent / name for name in weight_files(model.path)}
-        for copy, original in {**copies, kept: model.path}.items():
-            with replacing(copy) as draft:
-                shutil.copyfile(original, draft)
+        for name, part in model.parts.items():
+            _copy_files(part.path, _parts_folder(kept) / name / kept.name)
+        _copy_files(model.path, kept)
     except (NotMeasured, FileNotFoundError):
         pass
     if _intact(kept, build):
         return True
-    shutil.rmtree(kept.parent, ignore_errors=True)
+    for folder in (kept.parent, _parts_folder(kept)):
+        shutil.rmtree(folder, ignore_errors=True)
     return False
+
+
+def _copy_files(model: Path, kept: Path) -> None:
+    copies = {kept.parent / name: model.parent / name for name in weight_files(model)}
+    for copy, original in {**copies, kept: model}.items():
+        with replacing(copy) as draft:
+            shutil.copyfile(original, draft)
 
 
 def _intact(path: Path, build: Build) -> ModelFile | None:
     try:
-        model = describe_model(path, build.model_source)
+        files = _parts_folder(path).glob(f"*/{path.name}")
+        parts = {each.parent.name: describe_model(each, build.model_source) for each in files}
+        model = replace(describe_model(path, build.model_source), revision=build.model_revision, parts=parts)
     except (NotMeasured, FileNotFoundError):
         return None
-    return replace(model, revision=build.model_revision) if model.sha256 == build.model_sha256 else None
+    return model if model.whole_sha256 == build.model_sha256 else None
+
+
+def _parts_folder(kept: Path) -> Path:
+    return kept.parents[1] / "parts"
 
 
 def _series_file(home: Home, series: SeriesName) -> Path:

@@ -71,7 +71,11 @@ def _outcome(baseline: Baseline, tries: Tries, ready: ReadyBuild, home: Home, ra
     if baseline.build.inputs_sha256 != ready.build.inputs_sha256:
         return _unraced(baseline.build, ready.build, "it took other inputs", moved=True)
     try:
-        return _raced(baseline.build, revived(baseline, ready, home), ready, racer)
+        old = revived(baseline, ready, home)
+        outcome = _raced(baseline.build, old, ready, racer)
+        # One that was kept without its parts borrows tonight's, so it could never show a change in them.
+        borrowed = ready.prepared.model.parts and not old.prepared.model.parts
+        return outcome.model_copy(update={"moved": True}) if borrowed else outcome
     except DamagedBaseline as error:
         return _unraced(baseline.build, ready.build, str(error), moved=True)
     except NotMeasured as error:

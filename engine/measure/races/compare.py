@@ -24,7 +24,7 @@ from ...suite.workload import Workload
 from ...validation.answers.compare import compare_answers
 from ...validation.answers.quality import check_data
 from ...validation.validate import validate
-from ..scenarios.running import validate_scenarios
+from ..scenarios.running import validate_scenarios, with_parts
 from .race import NO_EXTRA_EFFORT, Effort, OnProgress, race
 
 ComparisonState = Literal["raced", "unchanged", "added", "removed", "not raced"]
@@ -209,7 +209,7 @@ def enter(prepared: Prepared, target: Target, terms: Terms) -> tuple[Entrant, Re
     workload = prepared.workload.name
     terms.listener(f"validating {workload} on {target.name}")
     try:
-        ready = ReadyBuild(prepared, target, resolve_environment(target))
+        ready = with_parts(ReadyBuild(prepared, target, resolve_environment(target)))
     except NotMeasured as error:
         return Entrant(workload=workload, target=target.name, status=error.status, reason=error.reason), None
     validated = validate_scenarios(ready, validate(ready, terms.home, diagnose=True))

@@ -15,7 +15,7 @@ from ...core.records.measurement import Measurement
 from ...core.records.metrics import Metric, MetricChange, Reading
 from ...core.records.timing import Statistics
 from ...core.statuses import TIMED
-from ...models.prepared import ReadyBuild
+from ...models.prepared import ModelFile, ReadyBuild
 from ...runtimes.probes import Probe, shared_probe
 from ...stats.ratios import FEWEST_PAIRS, looks_worse, metric_change
 from ...stats.summary import median_interval
@@ -54,6 +54,16 @@ def scenarios_of(ready: ReadyBuild) -> dict[str, Scenario[Any]]:
         elif given[key] is not False:
             found[key] = load_plugin("scenario", key)(ready, scenario_settings(key, given[key]))
     return found
+
+
+def with_parts(ready: ReadyBuild) -> ReadyBuild:
+    """`ready`, with the further models that its scenarios run."""
+    parts = dict[str, ModelFile]()
+    for scenario in scenarios_of(ready).values():
+        # Validation will say what is amiss.
+        with suppress(NotMeasured):
+            parts |= scenario.parts()
+    return replace(ready, prepared=replace(ready.prepared, model=replace(ready.prepared.model, parts=parts)))
 
 
 def scenario_metrics(ready: ReadyBuild) -> dict[str, Metric]:

@@ -1,11 +1,11 @@
 """What a scenario gives: a workload key, its settings, its metrics, and how to measure them."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ...core.records.metrics import Metric, Reading
-from ...models.prepared import Prepared, ReadyBuild
+from ...models.prepared import ModelFile, Prepared, ReadyBuild
 from ...runtimes.probes import Probe
 
 S = TypeVar("S")
@@ -34,6 +34,13 @@ class Scenario(Generic[S]):
     def suits(cls, prepared: Prepared) -> bool:
         """Whether to run, with the default settings, for a workload that lacks the key."""
         return False
+
+    def parts(self) -> Mapping[str, ModelFile]:
+        """Further models that it runs, by a plain name. They join the build, so a change to one is raced.
+
+        A baseline keeps its own, and has them in `ready.prepared.model.parts`: use those where there are any.
+        """
+        return {}
 
     def validate(self, probe: Probe) -> None:
         """Check what the scenario does that one ordinary call, which has been validated, doesn't."""

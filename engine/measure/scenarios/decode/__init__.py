@@ -1,6 +1,6 @@
 """`decode`: a decoder's real loop, which feeds its cache of keys and values back for each token."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from statistics import median
 from time import monotonic
@@ -12,7 +12,7 @@ from pydantic import Field
 from .....probe.values import read_values
 from ....core.errors import NotMeasured
 from ....core.records.metrics import Metric, Reading
-from ....models.prepared import Prepared
+from ....models.prepared import ModelFile, Prepared
 from ....runtimes.probes import Probe
 from ....suite.settings import Table
 from ..scenario import Scenario
@@ -44,6 +44,11 @@ class Decode(Scenario[Lengths]):
         from .exports import times_a_prompt
 
         return times_a_prompt(prepared)
+
+    def parts(self) -> Mapping[str, ModelFile]:
+        from .exports import recognise
+
+        return recognise(self.ready.prepared).parts
 
     def validate(self, probe: Probe) -> None:
         from .exports import logits_tolerance

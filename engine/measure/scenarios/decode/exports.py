@@ -52,6 +52,8 @@ class Export:
     vocabulary: int | None
     positions: int | None
     start_token: int
+    parts: dict[str, ModelFile]
+    """The other stages' models."""
 
     @property
     def encoder(self) -> Stage | None:
@@ -103,7 +105,7 @@ def recognise(prepared: Prepared) -> Export:
     maker = _Stages(names, config, batch, prepared.dims)
     step = maker.decoder(prepared.model, None, own)
     # An export that isn't merged takes the prompt in a model of its own.
-    starter = folder.model("decoder_model") if "with_past" in folder.name else None
+    starter = folder.model("decoder_model") if prepared.model.parts or "with_past" in folder.name else None
     first = maker.decoder(starter or prepared.model, starter.path if starter else None, own)
     stages = {"first": first, "step": step}
     if len(own) < len(pasts) or any(feed["role"] == "encoded" for feed in first["feeds"].values()):
@@ -120,11 +122,12 @@ def recognise(prepared: Prepared) -> Export:
         vocabulary=_vocabulary(prepared.model, names.logits) or config.get("vocab_size"),
         positions=_positions(prepared.model, config, "encoder" in stages),
         start_token=config.get("decoder_start_token_id") or 0,
+        parts=folder.parts,
     )
 
 
 class _Folder:
-    """Where the workload's model came from. A baseline's copy has no neighbours, so it borrows these."""
+    """Where the workload's model came from. A baseline's copy has its own parts, and borrows the settings."""
 
     def __init__(self, prepared: Prepared) -> None:
         self._workload, address = prepared.workload, prepared.workload.model or ""
@@ -133,9 +136,17 @@ class _Folder:
         elif not address.lower().endswith(".onnx"):
             address = str(prepared.model.path)
         self._address, _, self.name = address.rpartition("/")
+        self._known = prepared.model.parts
+        self.parts: dict[str, ModelFile] = {}
+        """The models that were asked for, and found."""
 
     def model(self, stem: str, name: str | None = None) -> ModelFile | None:
         """By default with this model's own ending, as in `encoder_model_quantized.onnx`."""
+        if found := self._known.get(stem) if self._known else self._beside(stem, name):
+            self.parts[stem] = found
+        return found
+
+    def _beside(self, stem: str, name: str | None) -> ModelFile | None:
         alike = re.sub(_OPTIMUM_NAME, stem, self.name)
         for each in dict.fromkeys([name] if name else [alike, f"{stem}.onnx"]):
             address = f"{self._address}/{each}"
