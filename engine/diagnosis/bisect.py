@@ -130,7 +130,8 @@ class _Trials:
         """How the metric moved, and the race that showed it, where one did."""
         before, after, name = self.ready[old], self.ready[new], self.metric.name
         given = self.terms.limit_seconds or self.terms.detection.race_seconds
-        seconds, raced = (given or SHORTEST_DEFAULT_SECONDS) * share, None
+        limit_seconds = given if share == 1 else (given or SHORTEST_DEFAULT_SECONDS) * share
+        raced = None
 
         def listener(doing: str) -> None:
             self.terms.listener(f"{short(old)} and {short(new)}: {doing}")
@@ -143,7 +144,7 @@ class _Trials:
                 before,
                 after,
                 min_change=min_change,
-                limit_seconds=given if share == 1 else seconds,
+                limit_seconds=limit_seconds,
                 precise=precise,
                 by=self.metric,
                 effort=self.terms.effort,
@@ -152,7 +153,12 @@ class _Trials:
             change = raced.changes[name]
         else:
             change = race_scenarios(
-                before, after, min_change=min_change, limit_seconds=seconds, only=[name], listener=listener
+                before,
+                after,
+                min_change=min_change,
+                limit_seconds=limit_seconds,
+                only=[name],
+                listener=listener,
             ).changes.get(name)
         if change is None:
             raise NotMeasured("unavailable", f"{short(new)} gives no {name}.")

@@ -94,6 +94,15 @@ def pair_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> 
     return PairRatio(math.exp(centre), len(rounds), float(scatter))
 
 
+def readings_ratio(old: Sequence[float], new: Sequence[float]) -> PairRatio:
+    """The same from readings above 0 that were taken side by side, each two of which are a round."""
+    rounds = [math.log(b / a) for a, b in zip(old, new, strict=False)]
+    ratio = math.exp(statistics.median(rounds))
+    if len(rounds) < FEWEST_ROUNDS:
+        return PairRatio(ratio)
+    return PairRatio(ratio, len(rounds), statistics.stdev(rounds))
+
+
 def variance_split(pairs: Sequence[PairRatio]) -> tuple[float, float]:
     """The variance of the logarithm of a ratio: from one pair to the next, and from one round to the next."""
     per_round = statistics.median(pair.round_scatter for pair in pairs) ** 2
@@ -151,11 +160,18 @@ def settled(
 
 
 def metric_change(
-    metric: Metric, old: Sequence[float], new: Sequence[float], *, min_change: float, comparisons: int = 1
+    metric: Metric,
+    old: Sequence[float],
+    new: Sequence[float],
+    *,
+    min_change: float,
+    comparisons: int = 1,
+    ratios: Sequence[PairRatio] = (),
 ) -> MetricChange:
     """How a metric changed, from one value of each side for each of two or more fresh pairs of processes.
 
     `min_change` is a share of the old value, and serves a metric that has no least change of its own.
+    `ratios` are the pairs' own, where their turns say more than the two values do.
     """
     if metric.compare == "difference":
         before = statistics.median(old)
@@ -166,7 +182,7 @@ def metric_change(
         verdict = _verdict(centre, low, high, max(least, metric.min_amount))
     else:
         olds, news = _above_zero(old, new)
-        found = estimate([PairRatio(b / a) for a, b in zip(olds, news, strict=True)], comparisons)
+        found = estimate(ratios or [PairRatio(b / a) for a, b in zip(olds, news, strict=True)], comparisons)
         before = statistics.median(olds)
         after, low, high = before * found.ratio, found.low, found.high
         verdict = found.verdict(max(metric.min_change or min_change, metric.min_amount / min(before, after)))

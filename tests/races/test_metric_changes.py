@@ -3,7 +3,7 @@ import pytest
 
 from nightlap.engine.core.records.metrics import LOAD_TIME, Metric
 from nightlap.engine.measure.races.wording import metric_words
-from nightlap.engine.stats.ratios import metric_change, shift
+from nightlap.engine.stats.ratios import metric_change, readings_ratio, shift
 
 RATE = Metric(name="tokens_per_second", better="higher")
 GROWTH = Metric(name="memory_growth_kb_per_call", compare="difference", min_change=1)
@@ -52,3 +52,11 @@ def test_a_fall_to_0_is_shown_as_0():
     assert (change.old, change.new) == (100, 0)
     assert metric_words(change) == "tokens_per_second moved by -100"
     assert shift(change)[0] < -5
+
+
+def test_two_pairs_show_a_large_change_only_if_their_turns_agree():
+    def verdict(new):
+        ratios = [readings_ratio([100] * len(new), new)] * 2
+        return metric_change(RATE, [100] * 2, [70] * 2, min_change=0.02, ratios=ratios).verdict
+
+    assert [verdict([69, 70, 71]), verdict([40, 70, 120]), verdict([70])] == ["worse", *["inconclusive"] * 2]

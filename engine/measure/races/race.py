@@ -34,8 +34,6 @@ PROCESS_METRICS = {metric.name: metric for metric in (LOAD_TIME, FIRST_RUN, PEAK
 SHORTEST_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 30, 900
 _DEFAULT_SECONDS = 40
 """For a pair that takes a second. The limit grows with the root of that cost, so a slow model gets fewer."""
-_SCENARIO_SECONDS = 10
-"""By default a scenario gets the time that the race left, and at least this."""
 _PRECISE_SECONDS = 15
 """After this long a clear verdict is enough."""
 _PAIRS_IN_TIME = 6
@@ -101,12 +99,11 @@ def race(
             result = _with_operators(result, source)
     if by:
         return result
-    left_seconds = so_far.limit_seconds - result.seconds
     scenarios = race_scenarios(
         old,
         new,
         min_change=min_change,
-        limit_seconds=limit_seconds or min(max(left_seconds, _SCENARIO_SECONDS), SHORTEST_DEFAULT_SECONDS),
+        limit_seconds=limit_seconds,
         comparisons=comparisons,
         listener=listener,
     )

@@ -17,7 +17,7 @@ from ...core.records.timing import Statistics
 from ...core.statuses import TIMED
 from ...models.prepared import ModelFile, ReadyBuild
 from ...runtimes.probes import Probe, shared_probe
-from ...stats.ratios import FEWEST_PAIRS, looks_worse, metric_change
+from ...stats.ratios import FEWEST_PAIRS, looks_worse, metric_change, readings_ratio
 from ...stats.summary import median_interval
 from ...suite.scenarios import scenario_settings
 from ...validation.validate import ValidationResult
@@ -25,6 +25,8 @@ from ..host_lock import host_lock
 from ..machine import shared_cores
 from .scenario import Scenario
 
+_DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 40, 900
+"""For a pair that takes a second. The limit grows with the root of that cost, as that of latency does."""
 _PAIRS_FOR_A_VERDICT = 3
 _PAIRS_FOR_A_SUSPICION = 6
 """While a metric looks worse but isn't proven so, a race goes past its budget, up to this many pairs."""
@@ -122,14 +124,14 @@ def race_scenarios(
     new: ReadyBuild,
     *,
     min_change: float,
-    limit_seconds: float,
+    limit_seconds: float | None,
     comparisons: int = 1,
     only: Collection[str] | None = None,
     listener: Callable[[str], None] = lambda doing: None,
 ) -> RacedScenarios:
     """Race each scenario that both builds have, for `limit_seconds`. Raises `NotMeasured`.
 
-    With `only`, the metrics of those names alone are raced.
+    With no limit, it follows what a pair costs. With `only`, the metrics of those names alone are raced.
     """
     after, raced = scenarios_of(new), RacedScenarios()
     for key, before in scenarios_of(old).items():
@@ -159,39 +161,46 @@ def _race(
     new: Scenario[Any],
     names: Sequence[str],
     min_change: float,
-    limit_seconds: float,
+    limit_seconds: float | None,
     comparisons: int,
 ) -> dict[str, MetricChange]:
-    began, values = monotonic(), dict[Metric, list[tuple[float, float]]]()
+    began, values = monotonic(), dict[Metric, list[list[list[float]]]]()
+    old.racing = new.racing = True
     for pairs in count(1):
         # Each pair would say the same again, with its own figures.
         new.warnings.clear()
         before, after = _pair(old, new) if pairs % 2 else _pair(new, old)[::-1]
         for name in (name for name in names if name in before and name in after):
-            values.setdefault(after[name][0].metric, []).append(_paired(before[name], after[name]))
+            both = [[reading.value for reading in side[name]] for side in (before, after)]
+            values.setdefault(after[name][0].metric, []).append(both)
         if pairs < FEWEST_PAIRS:
             continue
         changes = {
-            metric.name: metric_change(
-                metric, *zip(*each, strict=True), min_change=min_change, comparisons=comparisons
-            )
+            metric.name: _change(metric, each, min_change, comparisons)
             for metric, each in values.items()
             if len(each) >= FEWEST_PAIRS
         }
         undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
         suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(looks_worse(c, min_change) for c in undecided)
-        has_time = (monotonic() - began) * (pairs + 1) / pairs <= limit_seconds
+        pair_seconds = (monotonic() - began) / pairs
+        has_time = pair_seconds * (pairs + 1) <= (limit_seconds or _default_seconds(pair_seconds))
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
     return changes
 
 
-def _paired(old: Sequence[Reading], new: Sequence[Reading]) -> tuple[float, float]:
-    """One pair's two values. Turns that were taken side by side met the machine in the same state."""
-    before, after = ([reading.value for reading in side] for side in (old, new))
-    if old[0].metric.compare == "ratio" and min(*before, *after) > 0:
-        return median(before), median(before) * median(b / a for a, b in zip(before, after, strict=False))
-    return median(before), median(after)
+def _default_seconds(pair_seconds: float) -> float:
+    return min(_DEFAULT_SECONDS * math.sqrt(pair_seconds), _LONGEST_DEFAULT_SECONDS)
+
+
+def _change(
+    metric: Metric, pairs: Sequence[Sequence[Sequence[float]]], min_change: float, comparisons: int
+) -> MetricChange:
+    """From each pair's old and new values. Those taken side by side met the machine in the same state."""
+    old, new = ([median(pair[side]) for pair in pairs] for side in (0, 1))
+    has_ratios = metric.compare == "ratio" and all(min(side) > 0 for pair in pairs for side in pair)
+    ratios = [readings_ratio(*pair) for pair in pairs] if has_ratios else []
+    return metric_change(metric, old, new, min_change=min_change, comparisons=comparisons, ratios=ratios)
 
 
 def _alone(scenario: Scenario[Any]) -> Yielded:
@@ -208,7 +217,8 @@ def _pair(*sides: Scenario[Any]) -> list[Yielded]:
         if any(side.ready.target.device == "cpu" for side in sides):
             raise
     # The card may have room for only one model, or take only one process.
-    return [_alone(side) for side in sides]
+    # Readings that weren't taken in turns can't be lined up, so each side gives one.
+    return [{name: [_middle(each)] for name, each in _alone(side).items()} for side in sides]
 
 
 def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:

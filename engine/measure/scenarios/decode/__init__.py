@@ -14,6 +14,7 @@ from ....core.errors import NotMeasured
 from ....core.records.metrics import Metric, Reading
 from ....models.prepared import ModelFile, Prepared
 from ....runtimes.probes import Probe
+from ....stats.ratios import FEWEST_ROUNDS
 from ....suite.settings import Table
 from ..scenario import Scenario
 from .loop import cache_errors, generations
@@ -70,7 +71,7 @@ class Decode(Scenario[Lengths]):
                 )
 
     def measure(self, probe: Probe) -> Iterator[list[Reading]]:
-        batch, began = len(self.job["prompt"]), None
+        batch, began, due = len(self.job["prompt"]), None, FEWEST_ROUNDS if self.racing else 1
         for times_ms in probe.iterate(generations, **self.job):
             began = began or monotonic()
             if not times_ms:
@@ -81,7 +82,7 @@ class Decode(Scenario[Lengths]):
                 Reading(metric=TOKEN, value=median(times_ms[1:])),
                 Reading(metric=TOKEN_RATE, value=batch * len(times_ms) * 1e3 / sum(times_ms)),
             ]
-            if monotonic() - began >= self.seconds_each:
+            if (due := due - 1) <= 0 and monotonic() - began >= self.seconds_each:
                 return
 
     @cached_property
