@@ -1,4 +1,5 @@
 import sys
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from onnx import helper
 
 from nightlap import validate
+from nightlap.engine.core.plugins import registered
 from support.command import nightlap
 from support.models import dense, save_model, tensor
 
@@ -93,3 +95,19 @@ def test_a_measurement_records_the_commit_of_the_suite_s_repository(clone, tmp_p
     dense(Path("net.onnx"), layers=3)
     assert recorded("net.onnx") == (commit, True)
     assert recorded(dense(tmp_path / "loose.onnx")) == (None, False)
+
+
+@pytest.mark.slow
+def test_a_leak_is_followed_through_commits_that_are_older_than_the_soak(clone, monkeypatch):
+    point = EntryPoint("planted", "support.planted:PLANTED", "nightlap.runtimes")
+    monkeypatch.setitem(registered("runtime"), "planted", point)
+    dense(Path("net.onnx"))
+    suite = '[[target]]\nruntime = "planted"\noptions.leak_kb = %d\n'
+    suite += '[[workload]]\nname = "net"\nmodel = "net.onnx"\n'
+    commits = []
+    for kb in (0, 0, 10):
+        Path("suite.toml").write_text(suite % kb)
+        commits.append(clone.commit())
+    Path("suite.toml").write_text(suite % 10 + "soak = true\n")
+    result = search("suite.toml", commits[0], "--by", "memory_growth_kb_per_call", "--json")
+    assert blame(result) == ("worse", commits[1], commits[2])
