@@ -141,10 +141,10 @@ def _sentence(found: "Comparison", quote: Quote) -> str:
 
 
 def _unproven(found: "Comparison", quote: Quote) -> list[str]:
-    lost = found.race.lost_scenarios if found.race else []
+    unraced = found.race.unraced_scenarios if found.race else []
     return [
         *(f"{metric_words(each)} (inconclusive)" for each in found.suspects),
-        *(f"{quote(key)} no longer runs" for key in lost),
+        *(f"{quote(key)} couldn't be raced" for key in unraced),
     ]
 
 

@@ -207,8 +207,8 @@ def test_strict_fails_a_target_that_can_no_longer_decode(suite):
         for name, ms in (("old", 0), ("new", -1))
     )
     found = nightlap("compare", suite(f'generate = "decoder"\n{targets}'), "--budget", 0.1, "--json").json
-    assert (found["lost_scenarios"], found["new"]["status"]) == (["decode"], "ok")
-    assert "decode no longer runs" in found["doubts"]
+    assert (found["unraced_scenarios"], found["new"]["status"]) == (["decode"], "ok")
+    assert "decode couldn't be raced" in found["doubts"]
 
 
 def test_the_cache_stays_on_a_device(bench, webgpu):

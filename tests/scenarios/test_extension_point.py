@@ -120,9 +120,18 @@ def test_a_race_judges_a_metric_in_its_own_direction(tmp_path):
         for width in (38, 8)
     )
     assert scenario_metrics(wide) == {"output_width": WIDTH}
-    change = race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0).changes["output_width"]
+    change = race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0.1).changes["output_width"]
     assert (change.verdict, change.old, change.new) == ("worse", 40, pytest.approx(10))
-    assert race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0, only=["other"]).changes == {}
+    assert race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0.1, only=["other"]).changes == {}
+
+
+def test_a_race_survives_a_scenario_that_only_the_old_side_fails(tmp_path):
+    model = dense(tmp_path / "m.onnx")
+    sound, failing = (ready_build(model, scenarios={"width": {"fail": fail}}) for fail in ("", "measure"))
+    raced = race_scenarios(failing, sound, min_change=0.02, limit_seconds=0.1)
+    assert (raced.unraced, raced.warnings) == (["width"], ["width couldn't be raced. division by zero"])
+    with pytest.raises(NotMeasured, match="width: division by zero"):
+        race_scenarios(sound, failing, min_change=0.02, limit_seconds=0.1)
 
 
 def test_callers_that_get_each_others_answers_are_a_mismatch():

@@ -144,7 +144,7 @@ def test_a_real_runtime_sustains_a_rate(bench):
 
 def test_a_race_between_sides_that_both_miss_the_target_says_so(tmp_path):
     build = ready_build(dense(tmp_path / "m.onnx"), scenarios={"serve": {"within_ms": 1e-6, "calls": 8}})
-    raced = race_scenarios(build, build, min_change=0.02, limit_seconds=0)
+    raced = race_scenarios(build, build, min_change=0.02, limit_seconds=0.1)
     [change], [warning] = raced.changes.values(), raced.warnings
     assert (change.old, change.new) == (0, 0)
     assert warning.startswith("No rate keeps p99")

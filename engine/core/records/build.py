@@ -15,7 +15,7 @@ _FIELDS_BY_CAUSE: dict[Cause, set[str]] = {
 
 class Build(Record):
     model_sha256: str
-    """The file's sha256; with external data or a scenario's further models, a hash over all of the model's files."""
+    """The file's sha256; with external data or a decoder's other stages, a hash over all of the files."""
     model_source: str
     model_revision: str | None = None
     model_bytes: int

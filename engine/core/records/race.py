@@ -65,8 +65,8 @@ class Race(Record):
     """The largest slowdown first. Empty unless the verdict is a change and the profiles agree on it."""
     metrics: dict[str, MetricChange] = {}
     """Every metric but steady latency, by name."""
-    lost_scenarios: list[str] = []
-    """Those that the old side runs unasked, and the new side can't."""
+    unraced_scenarios: list[str] = []
+    """Those that failed on one side, so that their metrics have no verdict."""
 
     @property
     def changes(self) -> dict[str, MetricChange]:

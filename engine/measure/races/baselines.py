@@ -177,6 +177,7 @@ def _with_try(earlier: Tries, outcome: BaselineRace, measurement_id: str) -> Tri
     clear = (
         found is not None
         and found.verdict != "inconclusive"
+        and not found.unraced_scenarios
         and not any(is_suspected(each, found.min_change) for each in found.metrics.values())
     )
     return Tries(measurement_ids=ids, decided=clear or len(ids) >= MOST_TRIES)

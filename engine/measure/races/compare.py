@@ -118,7 +118,7 @@ class Comparison:
         if found.verdict == "inconclusive" and found.high >= 1 + found.min_change:
             doubts.append(f"latency isn't shown to be within {found.min_change * 100:g}%")
         doubts += [f"{each.metric.title or each.metric.name} may be worse" for each in self.suspects]
-        doubts += [f"{key} no longer runs" for key in found.lost_scenarios]
+        doubts += [f"{key} couldn't be raced" for key in found.unraced_scenarios]
         if self.answers.worse:
             doubts.append("quality is worse")
         elif self.answers.unexplained:

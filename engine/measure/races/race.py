@@ -108,7 +108,7 @@ def race(
         listener=listener,
     )
     added = {"metrics": result.metrics | scenarios.changes, "warnings": result.warnings + scenarios.warnings}
-    return result.model_copy(update={**added, "lost_scenarios": scenarios.lost})
+    return result.model_copy(update={**added, "unraced_scenarios": scenarios.unraced})
 
 
 def _build_engine(ready: ReadyBuild, listener: OnProgress) -> None:

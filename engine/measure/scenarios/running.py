@@ -27,6 +27,7 @@ from .scenario import Scenario
 
 _DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 40, 900
 """For a pair that takes a second. The limit grows with the root of that cost, as that of latency does."""
+_LONGEST_UNASKED_SECONDS = 40
 _PAIRS_FOR_A_VERDICT = 3
 _PAIRS_FOR_A_SUSPICION = 6
 """While a metric looks worse but isn't proven so, a race goes past its budget, up to this many pairs."""
@@ -40,8 +41,7 @@ class RacedScenarios:
     changes: dict[str, MetricChange] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     """What the new side's scenarios warned of, which may leave a `same` worth little."""
-    lost: list[str] = field(default_factory=list)
-    """The keys of those that nobody asked for, and that only the old side can run."""
+    unraced: list[str] = field(default_factory=list)
 
 
 def scenarios_of(ready: ReadyBuild) -> dict[str, Scenario[Any]]:
@@ -129,8 +129,9 @@ def race_scenarios(
     only: Collection[str] | None = None,
     listener: Callable[[str], None] = lambda doing: None,
 ) -> RacedScenarios:
-    """Race each scenario that both builds have, for `limit_seconds`. Raises `NotMeasured`.
+    """Race each scenario that both builds have, for `limit_seconds`.
 
+    Raises `NotMeasured` if the new side fails one that was asked for. Other failures cost only that scenario.
     With no limit, it follows what a pair costs. With `only`, the metrics of those names alone are raced.
     """
     after, raced = scenarios_of(new), RacedScenarios()
@@ -146,14 +147,19 @@ def race_scenarios(
                 raced.changes |= _race(before, after[key], names, min_change, limit_seconds, comparisons)
                 raced.warnings += after[key].warnings
             except NotMeasured as error:
-                if before.asked:
+                if key in after and after[key].asked and not _runs(after[key]):
                     raise _failure(key, error) from error
-                # Validation has said why a scenario is left out that neither side can run.
-                with suppress(NotMeasured):
-                    _alone(before)
-                    raced.lost.append(key)
-                    raced.warnings.append(f"{key} runs on the old side only. {error.reason}")
+                # Validation has said why one that nobody asked for is left out, if neither side can run it.
+                if before.asked or _runs(before):
+                    raced.unraced.append(key)
+                    raced.warnings.append(f"{key} couldn't be raced. {error.reason}")
     return raced
+
+
+def _runs(scenario: Scenario[Any]) -> bool:
+    with suppress(NotMeasured):
+        return bool(_alone(scenario))
+    return False
 
 
 def _race(
@@ -183,14 +189,15 @@ def _race(
         undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
         suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(looks_worse(c, min_change) for c in undecided)
         pair_seconds = (monotonic() - began) / pairs
-        has_time = pair_seconds * (pairs + 1) <= (limit_seconds or _default_seconds(pair_seconds))
+        has_time = pair_seconds * (pairs + 1) <= (limit_seconds or _default_seconds(new, pair_seconds))
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
     return changes
 
 
-def _default_seconds(pair_seconds: float) -> float:
-    return min(_DEFAULT_SECONDS * math.sqrt(pair_seconds), _LONGEST_DEFAULT_SECONDS)
+def _default_seconds(scenario: Scenario[Any], pair_seconds: float) -> float:
+    longest = _LONGEST_DEFAULT_SECONDS if scenario.asked else _LONGEST_UNASKED_SECONDS
+    return min(_DEFAULT_SECONDS * math.sqrt(pair_seconds), longest)
 
 
 def _change(
