@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 LAYERS := cli api deployments flows tasks dashboards warehouse engine probe
 
-.PHONY: setup run quick-tests test slow-tests drills lint bench lock
+.PHONY: setup run quick-tests test slow-tests drills lint docs bench lock
 
 setup: $(READY)
 
@@ -41,6 +41,9 @@ lint: $(READY)
 	"$(CURDIR)/$(BIN)/mypy" --config-file nightlap/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" \
 		nightlap/*.py $(addprefix nightlap/,$(LAYERS)) && \
 	"$(CURDIR)/$(BIN)/lint-imports" --config nightlap/pyproject.toml --no-cache
+
+docs: $(READY)
+	$(BIN)/python docs/tables.py
 
 bench: $(READY)
 	$(BIN)/python benchmarks/all.py

@@ -45,7 +45,7 @@ def command(
     good
         A release or commit without the fault: onnxruntime==1.26.0, a bare version of --target, or a git ref.
     bad
-        One with the fault. If a release has none, a fault that came and went is sought.
+        A release or commit with the fault. If it has none, the releases between are searched for one.
     by
         The metric to follow, such as load_ms, peak_memory_mb, token_ms or accuracy.
     build

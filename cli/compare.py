@@ -38,7 +38,7 @@ def command(
     base
         A git commit, branch or tag to take the old side from.
     strict
-        Also fail on any worse metric, changed answers, and a latency that isn't shown to be fine.
+        Also fail if any metric is worse, the answers changed, or the race can't rule out a slowdown.
     markdown
         Print Markdown for a pull request.
     """

@@ -21,12 +21,16 @@ if TYPE_CHECKING:
 PEAK_DEVICE_MEMORY = Metric(
     name="peak_device_memory_mb", unit="MB", min_change=0.1, min_amount=32, title="peak device memory"
 )
+"""The most memory that a timed process held on an NVIDIA card, including its CUDA context."""
 ENERGY = Metric(name="energy_mj_per_call", unit="mJ", min_change=0.25, title="energy per call")
+"""The whole card's energy for each call."""
 # These explain a change in time, and are no faults themselves: a model that keeps the card busier draws more.
 POWER = Metric(name="device_power_w", unit="W", watched=False, title="device power")
+"""The card's mean power while timing."""
 TEMPERATURE = Metric(
     name="device_temperature_c", unit="°C", compare="difference", watched=False, title="device temperature"
 )
+"""The card's highest temperature while timing."""
 
 _POLL_SECONDS = 0.02
 """NVML's counters move every 20 to 100 ms."""

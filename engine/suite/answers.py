@@ -19,14 +19,15 @@ class AnswerLimits(Table):
     """How far answers may move and still be the same. `answers = false` turns the comparison off."""
 
     enabled: bool = True
+    """Whether answers are compared. `answers = false` is short for turning this off."""
     flipped: float = Field(0.01, ge=0, le=1)
-    """The largest share of labels that may differ."""
+    """The largest share of labels or top classes that may differ."""
     cosine: float = Field(0.97, ge=-1, le=1)
-    """The least mean cosine between old and new embeddings."""
+    """The lowest mean cosine similarity between old and new embeddings."""
     rel_l2: float = Field(0.05, ge=0)
-    """The largest mean relative L2 error of other tensors."""
+    """The largest mean relative L2 error of any other tensor."""
     outputs: dict[str, OutputKind | Literal["ignored"]] = {}
-    """What an output is, where the model misleads."""
+    """The kind of an output that nightlap misjudges, by name, or `ignored` to leave it out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,18 +37,22 @@ class AnswerLimits(Table):
 
 class Quality(Table):
     data: str = Field(min_length=1)
-    """A `.npz` or Parquet file, or `FILE.py:FUNCTION`, which yields batches."""
+    """A `.npz` or Parquet file, or a `FILE.py:FUNCTION` that yields batches. Required."""
     labels: str | None = None
+    """The array that holds the right answers, where -100 means no label. Without labels, only answers are
+    compared."""
     metric: str | None = None
-    """One of `METRICS`, or `FILE.py:FUNCTION`, which scores each example."""
+    """How quality is scored. By default `accuracy` for classes, `cosine` for embeddings and `mean_error` for
+    other numbers."""
     output: str | None = None
-    """The output to score, where several could be."""
+    """The output to score, if the model has several that could be."""
     margin: float | None = Field(None, ge=0)
-    """The largest difference that is the same quality, in the metric's own unit."""
+    """The largest difference that counts as the same quality: by default 0.01 for a score from 0 to 1, and
+    otherwise 1% of the old score."""
     better: Literal["higher", "lower"] = "higher"
-    """For a function of the user's."""
+    """Which way is better, for a metric of your own."""
     batch: int = Field(32, ge=1)
-    """The most examples in one call."""
+    """The most examples in one call. Large outputs get fewer, and a fixed batch size is filled."""
 
     @property
     def scored(self) -> bool:

@@ -19,21 +19,31 @@ class Target(Table):
     """One point of a sweep, with its full name and absolute paths."""
 
     name: str = Field(min_length=1)
+    """The target's name in results. By default the runtime's."""
     was: str | None = None
+    """The target's former name, so that its history survives a rename."""
     runtime: str = "onnxruntime"
+    """`onnxruntime`, `opencv`, `openvino`, `reference` (ONNX's reference evaluator), or a plug-in's name."""
     version: str | None = None
-    """A release or `latest`. Without it, the release that nightlap is locked to."""
+    """A release, or `latest`. By default the release that nightlap is locked to. See docs/environments.md."""
     device: str = "cpu"
+    """`cpu`, `cuda`, `tensorrt`, `webgpu` or `opencl`, as the runtime allows. See docs/gpu.md."""
     threads: int = Field(1, ge=1, le=4096)
+    """Threads for each inference."""
     options: dict[str, Any] = {}
+    """The runtime's own settings. See docs/measuring.md#runtime-options."""
     provider_options: dict[str, Any] = {}
+    """The execution provider's settings. See docs/gpu.md#options."""
     packages: list[str] = []
+    """Requirements, wheels or git URLs to install with the runtime."""
     python: str | None = None
-    """An existing interpreter, used as it is."""
+    """An existing interpreter to use as it is, in place of `version` and `packages`."""
     optional: bool = False
+    """If true, the run doesn't fail on a machine where this target is `unavailable`."""
     tolerance: Tolerance = Tolerance()
+    """How far this target's outputs may be from the reference. See docs/validation.md#setting-your-own."""
     agents: list[str] = []
-    """The agents that measure it. By default, all of those in its pool."""
+    """The agents that measure this target. By default every agent in its pool, `cpu` or `gpu`."""
 
     @property
     def spec(self) -> Runtime:

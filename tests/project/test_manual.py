@@ -1,18 +1,21 @@
 import re
+import runpy
 import shlex
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from nightlap.engine.suite import settings, target, workload
-from nightlap.engine.suite.errors import INTERNAL_KEYS
+from nightlap.engine.suite.settings import Timing
+from nightlap.engine.suite.target import Target
+from nightlap.engine.suite.workload import Workload
 from support.command import nightlap
 from support.interface import commands
 from support.models import dense
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -41,22 +44,42 @@ def test_the_readmes_make_targets_exist():
     )
 
 
-def test_every_command_and_flag_is_documented():
-    page = (ROOT / "docs/commands.md").read_text()
-    shared = (
-        page[: page.index("| command |")] + page[page.index("## Measuring flags") : page.index("## Statuses")]
-    )
-    for name, flags in commands().items():
-        row = re.search(rf"^\| `{name}( [A-Z[].*?)?` \|.*", page, re.MULTILINE)
-        assert row, f"docs/commands.md has no row for {name}"
-        assert set(flags) <= set(re.findall(r"--[\w-]+", row[0] + shared)), name
+@pytest.fixture(scope="module")
+def tables():
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "docs/tables.py")))
 
 
-def test_every_key_of_a_suite_is_documented():
-    text = (ROOT / "docs/suite.md").read_text()
-    tables = [workload.Workload, target.Target, settings.Timing, settings.Detection, settings.Alerts]
-    keys = {key for table in tables for key in table.model_fields} - INTERNAL_KEYS
-    assert {key for key in keys if f"`{key}" not in text} == set()
+@pytest.mark.quick
+def test_the_generated_tables_are_up_to_date(tables):
+    stale = [page.name for page in PAGES if tables.rewritten(page) != page.read_text()]
+    assert stale == [], "Run `make docs`, and commit the pages that it rewrites."
+
+
+@pytest.mark.quick
+def test_every_table_of_keys_and_every_other_kind_is_in_the_manual(tables):
+    asked = [match[2] for page in PAGES for match in tables.MARKED.finditer(page.read_text())]
+    declared = {
+        "keys " + ".".join([*path.relative_to(ROOT).with_suffix("").parts, name]).replace(".__init__", "")
+        for layer in ("engine", "warehouse")
+        for path in (ROOT / layer).rglob("*.py")
+        for name in re.findall(r"^class (\w+)\((?:Table|Tolerance)\)", path.read_text(), re.MULTILINE)
+    }
+    assert declared - set(asked) == set(), "Mark each in a page, as docs/tables.py says, and run `make docs`."
+    assert {marker.split()[0] for marker in asked} == set(tables.TABLES)
+
+
+@pytest.mark.quick
+def test_a_key_with_no_description_is_refused(tables):
+    with pytest.raises(tables.Undescribed, match=r"The key rest of .*ByColumn.*`make docs`"):
+        tables.keys("engine.models.inputs.recipes.ByColumn")
+
+
+@pytest.mark.quick
+def test_a_flags_help_gives_the_default_of_the_key_that_it_overrides(tables):
+    defaults = dict(Timing()) | dict(Workload(name="-")) | dict(Target(name="-"))
+    given = re.findall(r"^\| `--([\w-]+)` .*\((\d+)\)\.", tables.flags("measuring"), re.MULTILINE)
+    assert len(given) >= 5
+    assert given == [(flag, f"{defaults[flag.replace('-', '_')]:g}") for flag, _ in given]
 
 
 def test_the_manual_uses_only_commands_and_flags_that_exist():
@@ -79,4 +102,12 @@ def test_a_pages_links_lead_somewhere_and_its_toml_parses(page):
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
     assert all(map(tomllib.loads, blocks(page, "toml")))
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+
+
+def test_every_page_can_be_reached_from_the_readme():
+    reached = [PAGES[0]]
+    for page in reached:
+        for path in re.findall(r"\]\((?!https?:)([^)#]+\.md)", page.read_text()):
+            if (linked := (page.parent / path).resolve()) not in reached:
+                reached.append(linked)
+    assert {page.resolve() for page in PAGES} <= {page.resolve() for page in reached}

@@ -38,9 +38,15 @@ class GateLimits(Table):
     """What `gate.toml` in the home may change."""
 
     min_runs: int = Field(3, ge=1)
-    """Three is the fewest runs whose median ignores one outlier."""
+    """The fewest timed runs that a measurement may have.
+
+    Three is the fewest whose median ignores one outlier.
+    """
     max_noise: float = Field(0.5, gt=0, allow_inf_nan=False)
-    """Identical processes on a shared VM differ by 5-15%, so this is far above ordinary noise."""
+    """The highest `noise` that a series may keep having.
+
+    Identical processes on a shared VM differ by 5-15%, so this is far above ordinary noise.
+    """
 
 
 def read_limits(home: Home) -> tuple[GateLimits, list[str]]:

@@ -9,7 +9,7 @@ THROTTLED = {
     )
     for cause, by in {"power": "its power limit", "heat": "heat", "hardware": "a hardware slowdown"}.items()
 }
-"""For each cause, the share of the timed runs in which the card held its clocks down."""
+"""The share of the timed runs in which the card lowered its clocks for the reason in the name."""
 THROTTLED_SHARE = 0.2
 """From here on, a measurement counts as throttled."""
 

@@ -9,21 +9,25 @@ MetricVerdict = Literal["worse", "better", "same", "inconclusive"]
 
 class Metric(Record):
     name: str
+    """The metric's name in results and in SQL."""
     unit: str = ""
+    """The unit of its values."""
     better: Literal["lower", "higher"] = "lower"
+    """Which way is better."""
     compare: Literal["ratio", "difference"] = "ratio"
-    """By difference where the values are shares, or may be 0 or below."""
+    """How two values are compared. Use `difference` for shares, and for values that may be 0 or below."""
     min_change: float | None = None
-    """The least change that counts: a share of the old value, or by difference an amount in `unit`.
-
-    Without it, the workload's `threshold` or the suite's `[detection]` decides.
-    """
+    """The smallest change that counts: a fraction of the old value or, with `difference`, an amount in
+    `unit`. By default the workload's `threshold` or the suite's `[detection]` decides."""
     min_amount: float = 0
-    """A change must also come to this much in `unit`, so that 0.2 ms turning into 0.3 ms is no news."""
+    """A change must also be this large in `unit`, so that 0.2 ms turning into 0.3 ms is no news."""
     title: str = ""
-    """What a sentence calls it, such as "load time"."""
+    """What messages call the metric, such as "load time". By default its name."""
     watched: bool = True
-    """False where history can't judge it: quality moves with its data, and has a paired test instead."""
+    """Whether its history is searched for shifts. Races judge it either way.
+
+    Quality isn't watched: it moves with its data, and has a paired test instead.
+    """
 
 
 class Curve(Record):

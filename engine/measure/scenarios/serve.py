@@ -27,6 +27,7 @@ SUSTAINED_RATE = Metric(
     min_change=0.05,
     title="sustained rate",
 )
+"""The highest arrival rate that meets the latency limit of `serve`."""
 
 _ROUNDS = 8
 _MOST_CALLS_IN_A_ROUND = 20_000
@@ -42,11 +43,14 @@ _SPIN_SECONDS = 0.001
 
 class LatencyObjective(Table):
     within_ms: float = Field(gt=0, le=3_600_000)
+    """The latency limit. Required."""
     percentile: float = Field(99, ge=50, le=99.9)
+    """Which percentile of latency must stay within the limit, from 50 to 99.9."""
     workers: int = Field(1, ge=1, le=256)
-    """How many calls are served at once."""
+    """How many calls are served at once, each by a thread."""
     calls: int | None = Field(None, ge=_ROUNDS, le=_ROUNDS * _MOST_CALLS_IN_A_ROUND)
-    """The fewest in each process. By default, as many as the percentile needs."""
+    """The fewest calls in each process. By default the fewest that MLPerf accepts for the percentile: 459 for
+    p99."""
 
 
 class Serve(Scenario[LatencyObjective]):

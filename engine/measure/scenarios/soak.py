@@ -28,9 +28,11 @@ MEMORY_GROWTH = Metric(
     min_change=0.5,
     title="memory growth",
 )
+"""How fast the process's memory grows in the second half of a `soak`."""
 DEVICE_MEMORY_GROWTH = MEMORY_GROWTH.model_copy(
     update={"name": "device_memory_growth_kb_per_call", "title": "device memory growth"}
 )
+"""The same for an NVIDIA card, which reports its memory in steps of megabytes."""
 
 _READINGS = 40
 _LEAST_LEAK_KB = 0.25
@@ -44,6 +46,7 @@ _PR_SET_THP_DISABLE = 41
 
 class Length(Table):
     calls: int = Field(5000, ge=5 * _READINGS, le=100_000_000)
+    """How many calls to make, at least 200."""
 
 
 class _CardMemory(NamedTuple):

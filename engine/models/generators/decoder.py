@@ -25,14 +25,21 @@ _KINDS = ("key", "value")
 
 class Decoder(Table):
     layers: int = Field(2, ge=1, le=256)
+    """How many transformer layers."""
     hidden: Size = 64
+    """The hidden size."""
     heads: Size = 4
+    """How many attention heads share the hidden size."""
     vocabulary: int = Field(256, ge=2)
+    """How many tokens the model knows."""
     positions: Size = 256
+    """The longest sequence that the model takes."""
     position_ids: bool = True
-    """Without this input, the model counts positions from the length of its cache."""
+    """Whether the model has this input. Without it, positions follow from the length of the cache."""
     batch: int = Field(1, ge=1, le=65_536)
+    """The batch size of the timed call."""
     sequence: Size = 32
+    """The sequence length of the timed call."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -32,8 +32,11 @@ def _has_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
 
 class Dense(Table):
     widths: Annotated[Shape, AfterValidator(_has_layers)] = (39, 22, 22, 2)
+    """The input's width, then each layer's."""
     activation: Literal["tanh", "relu", "sigmoid"] = "tanh"
+    """The function that follows every layer."""
     rows: Size = 100_000
+    """The batch size. It is a symbolic dimension, so `--dim rows=N` sets it too."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -17,9 +17,13 @@ if TYPE_CHECKING:
 
 class TopK(Table):
     shape: Shape = (1000, 100)
+    """The input's shape."""
     axis: int = 0
+    """The axis to pick along."""
     k: Size = 5
+    """How many values to pick."""
     largest: bool = True
+    """Whether to pick the largest values, or else the smallest."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

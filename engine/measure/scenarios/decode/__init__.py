@@ -20,8 +20,11 @@ from ..scenario import Scenario
 from .loop import cache_errors, generations
 
 FIRST_TOKEN = Metric(name="first_token_ms", unit="ms", min_change=0.05, title="time to the first token")
+"""The time from the prompt to the first token in `decode`, including the encoder if there is one."""
 TOKEN = Metric(name="token_ms", unit="ms", title="time for each token")
+"""The median time of each later token in `decode`."""
 TOKEN_RATE = Metric(name="tokens_per_second", unit="tokens/s", better="higher", title="token rate")
+"""All of the batch's tokens in `decode`, over the time from the prompt to the last token."""
 
 _PROMPT, _TOKENS = 128, 32
 _CACHE_ERRORS = {"float64": 1e-3, "float32": 1e-3, "float16": 0.03, "bfloat16": 0.1}
@@ -32,7 +35,9 @@ _QUANTISED_NOISE_FACTOR = 3
 
 class Lengths(Table):
     prompt: int | None = Field(None, ge=1, le=1_000_000)
+    """The prompt's length in tokens. By default the timed call's, shortened to leave room for `tokens`."""
     tokens: int | None = Field(None, ge=2, le=100_000)
+    """How many tokens to generate. By default 32, or half of the model's positions if that is fewer."""
 
 
 class Decode(Scenario[Lengths]):

@@ -15,14 +15,23 @@ _LSTM_INPUT_GAIN = 2
 
 class Rnn(Table):
     cell: Literal["lstm", "gru", "rnn"] = "lstm"
+    """The recurrent cell. The GRU has `linear_before_reset`, as PyTorch exports it."""
     form: Literal["native", "scan", "int8"] = "native"
+    """How the layers are written in ONNX."""
     input: Size = 128
+    """The input's width."""
     hidden: Size = 1024
+    """The hidden size."""
     layers: int = Field(4, ge=1, le=256)
+    """How many layers are stacked."""
     directions: int = Field(1, ge=1, le=2)
+    """1, or 2 for bidirectional layers."""
     sequence: Size = 32
+    """The sequence length."""
     batch: int = Field(1, ge=1, le=65_536)
+    """The batch size."""
     sequence_lens: bool = False
+    """Whether to add this input, with lengths spread evenly below `sequence`."""
 
     @property
     def gates(self) -> int:
