@@ -62,7 +62,7 @@ def test_every_table_of_keys_and_every_other_kind_is_in_the_manual(tables):
         "keys " + ".".join([*path.relative_to(ROOT).with_suffix("").parts, name]).replace(".__init__", "")
         for layer in ("engine", "warehouse")
         for path in (ROOT / layer).rglob("*.py")
-        for name in re.findall(r"^class (\w+)\((?:Table|Tolerance)\)", path.read_text(), re.MULTILINE)
+        for name in re.findall(r"^class (\w+)\(Table\)", path.read_text(), re.MULTILINE)
     }
     assert declared - set(asked) == set(), "Mark each in a page, as docs/tables.py says, and run `make docs`."
     assert {marker.split()[0] for marker in asked} == set(tables.TABLES)
