@@ -5,9 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from ..engine.core.home import Home
+from ..engine.core.records.explanation import Explanation
 from ..engine.core.records.race import OperatorChange
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
+from ..warehouse.findings.explanations import explanation_words
 from ..warehouse.findings.finding import Finding, Kind, State
 from ..warehouse.findings.messages import next_step, sentence
 from .results import Result
@@ -25,6 +27,9 @@ class FindingResult(Result):
     operators: list[OperatorChange]
     sentence: str
     next_step: str | None
+    blame: str | None
+    remedy: str | None
+    explanation: Explanation | None
 
 
 class GateResult(Result):
@@ -40,6 +45,7 @@ def finding_results(findings: Iterable[Finding], home: Home) -> list[FindingResu
             **each.model_dump(exclude={"command", "host"}),
             sentence=sentence(each),
             next_step=next_step(each, home),
+            **{key: text for key, text in explanation_words(each).items() if key in ("blame", "remedy")},
         )
         for each in findings
     ]

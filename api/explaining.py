@@ -3,13 +3,14 @@
 import os
 import re
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from ..engine.core.errors import UserError
 from ..engine.core.home import Home
 from ..engine.core.records.build import Build
-from ..engine.core.records.explanation import Explanation
+from ..engine.core.records.explanation import Explanation, case_id
 from ..engine.diagnosis import explain as searches
+from ..engine.diagnosis.cases import Case
 from ..engine.diagnosis.search import Search
 from ..engine.diagnosis.spans import end_of
 from ..engine.measure.races.race import OnProgress
@@ -19,6 +20,9 @@ from ..engine.suite.workload import Workload
 from ..engine.validation.export import folder_names
 from .arguments import Flags, Source, check_text, overrides_of, public_call, suite_of
 from .racing import checked_budget, only_one, parse_min_change
+
+if TYPE_CHECKING:
+    from ..warehouse.findings.finding import Finding
 
 LIMIT_SECONDS = 300
 
@@ -45,12 +49,26 @@ def explain(
     is_id = isinstance(source, str) and re.fullmatch("[0-9a-f]{4,10}", source) and not Path(source).exists()
     if is_id and (good or overrides_of(flags).model_dump(exclude_defaults=True)):
         raise UserError("A finding names its own workload and targets. Give its id without those flags.")
-    suite, workload, bad, other = (
-        _of_finding(str(source), search.home) if is_id else _named(source, good, flags)
-    )
-    folder = Path(os.fspath(to or f"reproducer-{folder_names([workload])[0]}")).expanduser()
+
+    def folder_for(workload: Workload) -> Path:
+        return Path(os.fspath(to or f"reproducer-{folder_names([workload])[0]}")).expanduser()
+
+    subject = _looked_up(str(source), search.home) if is_id else None
+    if isinstance(subject, Case):
+        case = subject.model_copy(update={"min_change": change or subject.min_change})
+        return _noting_a_new_model(case.explain(search, folder_for(case.workload)), case.build)
+    sides, build = _of_finding(subject, search.home) if subject else (_named(source, good, flags), None)
+    suite, workload, bad, other = sides
     min_share = change or workload.threshold or suite.detection.min_change
-    return searches.explain(search, workload, bad, other, folder, min_share)
+    found = searches.explain(search, workload, bad, other, folder_for(workload), min_share)
+    return _noting_a_new_model(found, build)
+
+
+def _noting_a_new_model(found: Explanation, measured: Build | None) -> Explanation:
+    if not (measured and found.build) or measured.model_sha256 == found.build.model_sha256:
+        return found
+    note = "The model has changed since the finding, and this is about the model as it is now."
+    return found.model_copy(update={"notes": [*found.notes, note]})
 
 
 def _named(source: Source, good: str | None, flags: Flags) -> Sides:
@@ -65,17 +83,28 @@ def _named(source: Source, good: str | None, flags: Flags) -> Sides:
     return suite, workload, bad, only_one(others, source, "targets", "--good")
 
 
-def _of_finding(finding_id: str, home: Home) -> Sides:
-    """The series from its suite, with the runtime and settings of the nights before and after the change."""
+def _looked_up(id_: str, home: Home) -> "Case | Finding":
+    """A night's own record of a fault comes first, since it has the exact packages of both sides."""
     from ..warehouse.findings.store import load_findings
+
+    findings = load_findings(home)
+    # A group is explained by its worst member, which comes first.
+    groups = {each.group: each for each in reversed(findings) if each.group and each.group.startswith(id_)}
+    matching = [each for each in findings if each.id.startswith(id_)] or list(groups.values())
+    if not matching and (case := Case.find(home, id_)):
+        return case
+    if len(matching) != 1:
+        many = f"{len(matching)} findings start" if matching else "There is no file, and no finding starts,"
+        raise UserError(f"{many} with {id_}. `nightlap findings --all` lists the ids.")
+    searched = matching[0].explanation and matching[0].explanation.measurement_id
+    return (searched and Case.find(home, case_id(searched))) or matching[0]
+
+
+def _of_finding(finding: "Finding", home: Home) -> tuple[Sides, Build | None]:
+    """The series from its suite, with the runtime and settings of the nights before and after the change."""
     from ..warehouse.findings.subject import subject_of
     from ..warehouse.query import reading
 
-    matching = [each for each in load_findings(home) if each.id.startswith(finding_id)]
-    if len(matching) != 1:
-        many = f"{len(matching)} findings start" if matching else "There is no file, and no finding starts,"
-        raise UserError(f"{many} with {finding_id}. `nightlap findings --all` lists the ids.")
-    (finding,) = matching
     with reading(home) as db:
         subject = subject_of(db, finding)
     if subject.suite:
@@ -92,7 +121,8 @@ def _of_finding(finding_id: str, home: Home) -> Sides:
         )
     workload, target = series[0]
     good = _as_built(target, subject.good, f"{target.name} as it was") if subject.good else None
-    return suite, workload, _as_built(target, subject.bad, target.name) if subject.bad else target, good
+    bad = _as_built(target, subject.bad, target.name) if subject.bad else target
+    return (suite, workload, bad, good), subject.bad
 
 
 def _as_built(target: Target, build: Build, name: str) -> Target:

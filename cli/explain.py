@@ -40,7 +40,8 @@ def command(
     Parameters
     ----------
     source
-        A finding's id; or an .onnx file, a test folder, a URL or a suite, with the faulty --target.
+        An id of a finding, a group or a night's search; or an .onnx file, a test folder, a URL or a suite,
+        with the faulty --target.
     good
         A target or a release without the fault. A slowdown needs one.
     to
@@ -92,7 +93,6 @@ def _print_reproducer(reproducer: "Reproducer") -> None:
     out.print("Its report.md is the text of a bug report. Its inputs are values recorded inside your model.")
     if names := reproducer.real_weights:
         out.print(
-            f"It holds real weights, since the fault goes away with random ones: {', '.join(names)}. "
-            "Check that you may share them.",
+            f"It holds real weights: {', '.join(names)}. Check that you may share them.",
             style="yellow",
         )

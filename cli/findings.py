@@ -153,6 +153,7 @@ def print_current_verdict(home: "Home") -> None:
 
 
 def _print_entry(entry: Sequence["Finding"], home: "Home") -> None:
+    from ..warehouse.findings.explanations import explanation_lines
     from ..warehouse.findings.groups import others_in
     from ..warehouse.findings.messages import advice, evidence_line, next_step, place, sentence, signed_change
 
@@ -170,6 +171,8 @@ def _print_entry(entry: Sequence["Finding"], home: "Home") -> None:
             lines.append(f"    Note: {other.note}")
     if len(others) > MOST_COMPANIONS:
         lines.append(f"  ... and {len(others) - MOST_COMPANIONS:,} others")
+    if worst.is_active:
+        lines += [f"{label}: {text}" for label, text in explanation_lines(worst)]
     if worst.note:
         lines.append(f"Note: {worst.note}")
     if worst.state == "open" or (worst.undecided and worst.is_active):

@@ -7,6 +7,7 @@ from duckdb import DuckDBPyConnection
 from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.verdict import Verdict, judge
+from ..warehouse.findings.explanations import explanation_words
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import advice, next_step, sentence
 from ..warehouse.findings.staleness import is_overdue
@@ -82,6 +83,7 @@ def _finding_entry(finding: Finding, home: Home, series_number: int | None) -> R
         "sentence": redact(sentence(finding)),
         "next_step": redact(next_step(finding, home)) if finding.is_active else None,
         "advice": redact(advice(finding, home) or "") if finding.is_active else None,
+        **explanation_words(finding),
     }
 
 

@@ -9,6 +9,7 @@ from ..engine.core.text import redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
 from ..warehouse.checks.verdict import Concern
+from ..warehouse.findings.explanations import explanation_lines
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence
 
@@ -71,6 +72,7 @@ def _finding_case(finding: Finding, home: Home) -> Element:
     lines = [
         sentence(finding),
         evidence_line(finding),
+        *(f"{label}: {text}" for label, text in explanation_lines(finding)),
         f"Next: {next_step(finding, home)}",
         advice(finding, home),
     ]

@@ -8,6 +8,7 @@ from ..engine.core.text import code_span, redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
 from ..warehouse.checks.verdict import Verdict
+from ..warehouse.findings.explanations import explanation_lines
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.groups import companions, grouped
 from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence, tally
@@ -49,6 +50,7 @@ def _findings(findings: Sequence[Finding], home: Home) -> str:
         lines += [f"- **{_text(sentence(worst))}**{' (new)' if worst.new else ''}"]
         lines += [f"  - {_text(evidence_line(worst))}"]
         lines += [f"  - With it: {_text(companions(group))}"] if len(group) > 1 else []
+        lines += [f"  - {label}: {_with_code(text)}" for label, text in explanation_lines(worst)]
         lines += [f"  - Next: {code_span(redact(next_step(worst, home)))}"]
         lines += [f"  - {_text(said)}"] if (said := advice(worst, home)) else []
     if left := sum(map(len, groups[_MOST_GROUPS:])):
@@ -75,6 +77,12 @@ def _checks(results: Sequence[CheckResult]) -> str:
         outcome = result.outcome if result.outcome == "passed" else f"**{result.outcome}**"
         rows.append(f"| {_text(result.name)} | {outcome} | {detail} |")
     return "\n".join(rows)
+
+
+def _with_code(text: str) -> str:
+    """The command that it quotes is set as code."""
+    pieces = re.split("`(nightlap explain [^`]+)`", text)
+    return " ".join(code_span(each) if index % 2 else _text(each) for index, each in enumerate(pieces))
 
 
 def _text(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from prefect import flow
 from prefect.client.schemas.objects import State
 
+from ..tasks.explaining import explain
 from ..tasks.flow_runs import skipping_missed_runs
 from ..tasks.measuring import Patterns, benchmark, choose, fetch, night_of, save, state_of, validate
 from ..tasks.states import failing_plainly
@@ -37,4 +38,5 @@ def nightly(
                 validation = validate(night, build)
                 result = benchmark(night, build, validation)
                 save(night, build, result)
+        explain(night)
     return state_of(night)

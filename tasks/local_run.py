@@ -20,6 +20,7 @@ class LocalRun:
     home: Home
     listener: Listener
     nights: list[Results] = field(default_factory=list)
+    explained_seconds: float = 0
     published: tuple[Checked, Delivery] | None = None
 
 

@@ -1,4 +1,4 @@
-"""Bundles: one immutable file for each run and each measurement, as gzipped JSON."""
+"""Bundles: one immutable file for each run, measurement and search, as gzipped JSON."""
 
 import gzip
 import json
@@ -13,12 +13,13 @@ from pydantic import ValidationError
 
 from .files import write_atomically
 from .home import FORMAT_VERSION, Home, refuse_newer
+from .records.explanation import Explanations
 from .records.measurement import Measurement
 from .records.run import Run
 
-Bundle = Measurement | Run
+Bundle = Measurement | Run | Explanations
 SUFFIX = ".json.gz"
-_KINDS: dict[str, type[Bundle]] = {"measurement": Measurement, "run": Run}
+_KINDS: dict[str, type[Bundle]] = {"measurement": Measurement, "run": Run, "explanations": Explanations}
 
 
 class CorruptBundle(Exception):
@@ -46,7 +47,10 @@ def decode(content: bytes, name: object = "A bundle") -> Bundle:
 
 
 def bundle_path(home: Home, bundle: Bundle) -> Path:
-    moment = bundle.started_at if isinstance(bundle, Run) else bundle.measured_at
+    if isinstance(bundle, Measurement):
+        moment = bundle.measured_at
+    else:
+        moment = bundle.started_at if isinstance(bundle, Run) else bundle.explained_at
     return home.bundles / f"{moment.astimezone(UTC):%Y-%m-%d}" / f"{bundle.id}{SUFFIX}"
 
 

@@ -2,14 +2,19 @@
 
 import math
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from packaging.version import Version
 
 from ..core.errors import NotMeasured
 from ..core.records.explanation import Explanation, Remedy, Reproducer
 from ..core.statuses import TIMED
+from ..measure.host_lock import host_lock
 from ..measure.profiling import profile
 from ..models.prepare import prepare
 from ..models.prepared import ReadyBuild
@@ -22,58 +27,79 @@ from ..validation.references.audit import node_name
 from . import reproducer
 from .faults import MOST, Failure, Fault, Slowdown, quick_times_ms
 from .messages import settings_words
-from .reduction import Cut, Recording, Shows, outputs_of, reduce, weight_names, with_random_weights
-from .remedies import Changes, blame_optimizers, disabling, other_releases, other_settings
+from .reduction import (
+    Cut,
+    Recording,
+    Shows,
+    buried_weights,
+    outputs_of,
+    reduce,
+    weight_names,
+    with_random_weights,
+)
+from .remedies import Changes, blame_optimizers, changed_options, disabling, other_releases, other_settings
 from .search import OutOfTime, Search
 from .snippets import python_lines, suite_lines
 
 _RACE_SECONDS, _REMEDY_RACE_SECONDS = 30, 10
+_PROFILES = 2
 _UNOPTIMISED = Target(name="unoptimised onnxruntime", options={"graph_optimization_level": "disable"})
 
 
 def explain(
     search: Search, workload: Workload, bad: Target, good: Target | None, folder: Path, min_change: float
 ) -> Explanation:
-    """Gives the best so far when the budget is spent, or on Ctrl-C.
+    def builds() -> tuple[ReadyBuild, ReadyBuild | None]:
+        prepared = prepare(workload)
+        search.step("installing the runtimes")
+        faulty = ReadyBuild(prepared, bad, resolve_environment(bad))
+        return faulty, ReadyBuild(prepared, good, resolve_environment(good)) if good else None
 
+    return explain_builds(
+        search, Explanation(workload=workload.name, target=bad.name), builds, folder, min_change
+    )
+
+
+def explain_builds(
+    search: Search,
+    known: Explanation,
+    builds: Callable[[], tuple[ReadyBuild, ReadyBuild | None]],
+    folder: Path,
+    min_change: float,
+    on_found: Callable[[Explanation], None] = lambda found: None,
+) -> Explanation:
+    """Gives the best so far when the budget is spent, or on Ctrl-C. `on_found` hears of each advance.
+
+    `builds` makes the faulty build and the good one, within the budget.
     Raises `NotMeasured` if there is nothing to search: a target isn't usable here, or the good one fails too.
     """
     reproducer.check_folder(folder)
     try:
         with search.within_budget():
             search.step("preparing the model")
-            prepared = prepare(workload)
-            search.step("installing the runtimes")
-            faulty = ReadyBuild(prepared, bad, resolve_environment(bad))
-            other = ReadyBuild(prepared, good, resolve_environment(good)) if good else None
+            bad, good = builds()
     except OutOfTime:
-        return Explanation(workload=workload.name, target=bad.name, stopped="budget")
-    return explain_build(search, faulty, other, folder, min_change)
-
-
-def explain_build(
-    search: Search, bad: ReadyBuild, good: ReadyBuild | None, folder: Path, min_change: float
-) -> Explanation:
-    found = Explanation(workload=bad.prepared.workload.name, target=bad.target.name, build=bad.build)
+        return known.model_copy(update={"stopped": "budget"})
     with tempfile.TemporaryDirectory(prefix="nightlap-") as scratch:
-        case = _Case(search, bad, good, min_change, folder, Path(scratch), found)
+        inquiry = _Inquiry(search, bad, good, min_change, folder, Path(scratch), known, on_found)
+        inquiry.note(build=bad.build)
         try:
             with search.within_budget():
-                if fault := case.diagnose():
-                    case.try_settings(fault)
-                    case.cut_down(fault)
-                    case.try_releases(fault)
-        except OutOfTime:
-            case.note(stopped="budget")
-        except KeyboardInterrupt:
-            case.note(stopped="interrupt")
-    if case.found.reproducer:
-        reproducer.write_report(case.found, bad, case.figures)
-    return case.found
+                if fault := inquiry.diagnose():
+                    inquiry.try_the_good_release()
+                    inquiry.try_settings(fault)
+                    inquiry.cut_down(fault)
+                    inquiry.try_releases(fault)
+        except (OutOfTime, KeyboardInterrupt) as stop:
+            inquiry.note(stopped="budget" if isinstance(stop, OutOfTime) else "interrupt")
+            inquiry.keep_smallest_cut()
+    if inquiry.found.reproducer:
+        reproducer.write_report(inquiry.found, bad, inquiry.figures)
+    return inquiry.found
 
 
 @dataclass
-class _Case:
+class _Inquiry:
     search: Search
     bad: ReadyBuild
     good: ReadyBuild | None
@@ -81,12 +107,16 @@ class _Case:
     folder: Path
     scratch: Path
     found: Explanation
+    on_found: Callable[[Explanation], None]
     fixed: list[ReadyBuild] = field(default_factory=list)
     """The builds of the remedies that hold."""
     figures: str = ""
+    smallest: Cut | None = None
+    """The latest cut that showed the fault, while the cutting goes on."""
 
     def note(self, **keys: Any) -> None:
         self.found = self.found.model_copy(update=keys)
+        self.on_found(self.found)
 
     def remark(self, sentence: str) -> None:
         self.note(notes=[*self.found.notes, sentence])
@@ -122,7 +152,17 @@ class _Case:
         if race.verdict != "slower":
             return None
         (old_ms,) = quick_times_ms(self.search, "timing the good target", good) or [race.old.median_ms]
+        self.note(op_type=self._slow_operator(good, race.ratio))
         return Slowdown(self.search, self.bad, good, old_ms * (race.ratio - 1))
+
+    def _slow_operator(self, good: ReadyBuild, ratio: float) -> str | None:
+        """The operator type, as the runtime has fused it, that most of the slowdown is in."""
+        self.search.step("profiling both targets")
+        with suppress(NotMeasured), host_lock(self.search.listener):
+            old, new = ([profile(side) for _ in range(_PROFILES)] for side in (good, self.bad))
+            for change in operator_changes(old, new, 1, ratio)[:1]:
+                return change.op_type if change.delta_ms >= MOST * (ratio - 1) else None
+        return None
 
     def try_settings(self, fault: Fault) -> None:
         """The narrowest that holds is enough: the blamed optimisers, or else the first option that helps."""
@@ -138,26 +178,39 @@ class _Case:
         for changes in other_settings(self.bad, self.good):
             words = settings_words(changes)
             fixed = fault.is_fixed(self.search.candidate(self.bad, **changes), f"trying {words}")
-            if fixed and self._offer(changes):
+            if holds := fixed and self._offer(changes):
+                self.note(options=changed_options(self.bad, changes))
                 return
-            if fixed is not None:
+            if holds is False:
                 self.note(tried=[*self.found.tried, words])
 
+    def try_the_good_release(self) -> None:
+        """It comes first, so that a search that is cut short, or has no index, still has a remedy."""
+        good, bad = self.good, self.bad
+        if not good or good.target.runtime != bad.target.runtime or _has_own_build(bad, good):
+            return
+        if (version := good.environment.runtime_version) != bad.environment.runtime_version:
+            with suppress(NotMeasured):
+                self._offer({"version": version})
+
     def try_releases(self, fault: Fault) -> None:
-        if self.bad.target.python or self.bad.target.packages:
+        if _has_own_build(self.bad):
             self.remark("No other release was tried, since the target brings a build of its own.")
             return
         try:
             for version, span in other_releases(fault, self.good):
-                if not (version and self._offer({"version": version})):
-                    self.note(tried=[*self.found.tried, span])
-                elif self.found.reproducer and self.found.reproducer.fails_on:
+                if any(version and version == each.version for each in self.found.remedies):
+                    continue
+                holds = self._offer({"version": version}) if version else False
+                if holds is False:
+                    self.note(tried=[*self.found.tried, f"the release {version}" if version else span])
+                elif holds and self.found.reproducer and self.found.reproducer.fails_on:
                     self._run_script(self.fixed[-1])
         except NotMeasured as error:
             self.remark(f"No other release was tried. {error.reason}")
 
-    def _offer(self, changes: Changes) -> bool:
-        """Validate and race a candidate that seems to help, and list it if it does."""
+    def _offer(self, changes: Changes) -> bool | None:
+        """Validate and race a candidate that seems to help, and list it if it does. None if undecided."""
         words, slower = settings_words(changes), self.found.problem == "slower"
         candidate = self.search.candidate(self.bad, **changes)
         validated = self.search.validate(candidate, f"validating with {words}")
@@ -174,40 +227,68 @@ class _Case:
         before = self.found.remedies
         if not slower:
             # It already holds, whether or not there is time to race it.
-            self.note(remedies=[*before, remedy])
+            self.note(remedies=_in_order([*before, remedy]))
         if rival:
             try:
-                race = self.search.race(
-                    rival, candidate, f"racing {words}", self.min_change, _REMEDY_RACE_SECONDS
-                )
+                ratio, low, high = self._raced(rival, candidate, words)
             except NotMeasured:
                 self.note(remedies=before)
                 return False
             whole = self.found.ratio or 1
-            if slower and (race.high >= 1 or race.ratio * whole - 1 > (1 - MOST) * (whole - 1)):
+            if slower and ratio * whole - 1 > (1 - MOST) * (whole - 1):
                 return False
-            figures = {"ratio": race.ratio, "low": race.low, "high": race.high, "against": rival.target.name}
-            self.note(remedies=[*before, remedy.model_copy(update=figures)])
+            if slower and high >= 1:
+                self.remark(f"{words} may help, but its race was undecided. Try again on a quiet machine.")
+                return None
+            figures = {"ratio": ratio, "low": low, "high": high, "against": rival.target.name}
+            self.note(remedies=_in_order([*before, remedy.model_copy(update=figures)]))
         self.fixed.append(replace(candidate, target=candidate.target.model_copy(update={"name": words})))
         return True
+
+    def _raced(self, rival: ReadyBuild, candidate: ReadyBuild, words: str) -> tuple[float, float, float]:
+        found = self.found
+        if (
+            self.good
+            and candidate.build.id == self.good.build.id
+            and found.ratio
+            and found.low
+            and found.high
+        ):
+            # These two have just had a longer race.
+            return 1 / found.ratio, 1 / found.high, 1 / found.low
+        race = self.search.race(rival, candidate, f"racing {words}", self.min_change, _REMEDY_RACE_SECONDS)
+        return race.ratio, race.low, race.high
 
     def cut_down(self, fault: Fault) -> None:
         try:
             sound = self._sound_build()
             control, workload = next(iter(self.fixed), sound), self.bad.prepared.workload
 
-            def shows(cut: Cut) -> bool:
+            is_slowdown = isinstance(fault, Slowdown)
+            # The smallest cut keeps barely enough of a slowdown, so noise alone would keep its real weights.
+            lenient = replace(fault, excess_ms=fault.excess_ms / 2) if isinstance(fault, Slowdown) else fault
+
+            def shows(cut: Cut, fault: Fault = fault) -> bool:
                 doing = f"cutting the model down: trying {len(cut.model.graph.node)} nodes"
-                return fault.shows(cut.saved(self.scratch / "cut", workload), control, doing)
+                if holds := fault.shows(cut.saved(self.scratch / "cut", workload), control, doing):
+                    self.smallest = cut
+                return holds
 
             for inputs in self._inputs(fault):
                 recording = Recording(sound, inputs, self.scratch)
-                if cut := reduce(recording, shows, self._slow_operators(fault)):
-                    self._write(fault, *self._anonymised(cut, sound, shows), control)
+                if cut := reduce(recording, shows, is_slowdown, self.found.op_type):
+                    self._write(fault, *self._anonymised(cut, sound, partial(shows, fault=lenient)), control)
                     return
             self.remark("There is no reproducer: the fault goes away when the model is taken apart.")
         except NotMeasured as error:
+            self.smallest = None
             self.remark(f"There is no reproducer. {error.reason}")
+
+    def keep_smallest_cut(self) -> None:
+        """After a stop in the middle of the cutting. A script would go unchecked, so none is written."""
+        if self.smallest and not self.found.reproducer:
+            self._write_test(self.smallest, weight_names(self.smallest.model))
+            self.remark("The reproducer may have more nodes than it needs, and has no script yet.")
 
     def _sound_build(self) -> ReadyBuild:
         prepared, reference = self.bad.prepared, Target(name="onnx.reference", runtime="reference")
@@ -232,13 +313,6 @@ class _Case:
             if isinstance(fault, Slowdown)
             else [s.inputs for s in prepared.data_sets]
         )
-
-    def _slow_operators(self, fault: Fault) -> list[str]:
-        if isinstance(fault, Slowdown):
-            with suppress(NotMeasured):
-                old, new = ([profile(side)] for side in (fault.good, fault.bad))
-                return [each.op_type for each in operator_changes(old, new, 1, self.found.ratio or 1)[:1]]
-        return []
 
     def _anonymised(self, cut: Cut, sound: ReadyBuild, shows: Shows) -> tuple[Cut, list[str]]:
         """The cut with random weights wherever the fault survives them, and the names of the others."""
@@ -286,17 +360,26 @@ class _Case:
                 for each in both
             ]
             limit, self.figures = reproducer.error_limit(cut, *errors), both[0].reason or ""
-        reproducer.write_test(cut, self.folder)
-        op_types = [node.op_type for node in nodes]
-        self.note(
-            reproducer=Reproducer(
-                folder=str(self.folder), nodes=len(nodes), op_types=op_types, real_weights=real_weights
-            )
-        )
+        self._write_test(cut, real_weights)
         if len(nodes) == 1 and not self.found.optimizers:
             self.note(node=node_name(nodes[0]), op_type=nodes[0].op_type)
         if reproducer.write_script(cut, self.bad, self.folder, limit, isinstance(fault, Slowdown)):
             self._run_script(self.bad)
+            for ready in self.fixed:
+                if ready.environment.runtime_version != self.bad.environment.runtime_version:
+                    self._run_script(ready)
+
+    def _write_test(self, cut: Cut, real_weights: list[str]) -> None:
+        reproducer.write_test(cut, self.folder)
+        op_types, real = [node.op_type for node in cut.model.graph.node], buried_weights(cut.model)
+        self.note(
+            reproducer=Reproducer(
+                folder=str(self.folder),
+                nodes=len(op_types),
+                op_types=op_types,
+                real_weights=real_weights + real,
+            )
+        )
 
     def _run_script(self, ready: ReadyBuild) -> None:
         assert self.found.reproducer
@@ -312,3 +395,13 @@ class _Case:
         if passes == (ready is self.bad):
             outcome = "passes on the faulty" if passes else "also fails on the good"
             self.remark(f"The reproducer's script {outcome} release {version}. Check it before you send it.")
+
+
+def _has_own_build(*builds: ReadyBuild) -> bool:
+    return any(ready.target.python or ready.target.packages for ready in builds)
+
+
+def _in_order(remedies: list[Remedy]) -> list[Remedy]:
+    releases = [each for each in remedies if each.version]
+    newest_first = sorted(releases, key=lambda each: Version(str(each.version)), reverse=True)
+    return [each for each in remedies if not each.version] + newest_first

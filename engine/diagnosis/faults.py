@@ -56,11 +56,15 @@ class Slowdown:
         """An option that speeds up the good target just as much is a gain of its own, and not this cause."""
         good, before = self.good, self.bad.target.options
         added = {key: value for key, value in candidate.target.options.items() if before.get(key) != value}
-        rivals = [good]
-        if added and good.target.runtime == candidate.target.runtime:
-            rivals.append(self.search.candidate(good, options=good.target.options | added))
-        times = quick_times_ms(self.search, doing, candidate, *rivals)
-        return None if times is None else times[0] - min(times[1:]) <= (1 - MOST) * self.excess_ms
+        keeps_up = self._keeps_up(candidate, good, doing)
+        if keeps_up and added and good.target.runtime == candidate.target.runtime:
+            alike = self.search.candidate(good, options=good.target.options | added)
+            return self._keeps_up(candidate, alike, doing) is not False
+        return keeps_up
+
+    def _keeps_up(self, candidate: ReadyBuild, rival: ReadyBuild, doing: str) -> bool | None:
+        times = quick_times_ms(self.search, doing, candidate, rival)
+        return None if times is None else times[0] - times[1] <= (1 - MOST) * self.excess_ms
 
     def shows(self, cut: Prepared, control: ReadyBuild, doing: str) -> bool:
         sides = (replace(side, prepared=cut) for side in (self.good, self.bad))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core.records.explanation import Explanation, Remedy
+from ..core.records.explanation import Explanation, Remedy, Reproducer
 from ..measure.races.wording import change_words, factor_words
 from .snippets import suite_lines
 
 _WIDEST_INTERVAL = 10
+_WORTH_A_RELEASE = 1.05
+"""An option is the smaller change, so it is the best remedy unless a release is surely this much faster."""
 
 Quote = Callable[[str], str]
 
@@ -31,7 +33,46 @@ def blame_sentence(found: Explanation, quote: Quote = str) -> str:
     if names := found.optimizers:
         subject = f"The optimiser{'s' * (len(names) > 1)} {' and '.join(map(quote, names))}"
         return f"{subject} cause{'s' * (len(names) == 1)} it."
-    return f"It comes from the node {quote(found.node)} ({quote(found.op_type or '')})." if found.node else ""
+    sentences = []
+    if found.node:
+        sentences.append(f"It comes from the node {quote(found.node)} ({quote(found.op_type or '')}).")
+    elif found.op_type:
+        sentences.append(f"It comes mostly from {quote(found.op_type)}.")
+    elif found.reproducer:
+        kinds = ", ".join(dict.fromkeys(found.reproducer.op_types))
+        sentences.append(f"It comes from {found.reproducer.nodes} nodes together ({quote(kinds)}).")
+    if names := found.options:
+        plural = "s" * (len(names) > 1)
+        sentences.append(f"It depends on the option{plural} {' and '.join(map(quote, names))}.")
+    return " ".join(sentences)
+
+
+def best_remedy(found: Explanation) -> Remedy | None:
+    fastest = min((each.high or 1 for each in found.remedies), default=1)
+    return next((each for each in found.remedies if (each.low or 1) <= _WORTH_A_RELEASE * fastest), None)
+
+
+def outcome_sentence(found: Explanation) -> str:
+    """The best remedy and the releases that would do too, or why there is none. It says if it is partial."""
+    best = best_remedy(found)
+    stop = {"error": f"failed: {(found.error or '').rstrip('.')}", "interrupt": "was interrupted"}
+    stopped = found.stopped and stop.get(found.stopped, "ran out of time")
+    if best:
+        releases = " or ".join(each.version for each in found.remedies if each.version and each is not best)
+        others = f" Or take {releases}." if releases else ""
+        return remedy_sentence(found, best) + others + (f" The search then {stopped}." if stopped else "")
+    if stopped:
+        return f"None yet, since the search {stopped}."
+    if found.problem == "none":
+        return "None, since the search couldn't show the fault again."
+    return "Nothing that was tried helps."
+
+
+def reproducer_sentence(reproducer: Reproducer, where: str) -> str:
+    size = f"{reproducer.nodes} node{'s' * (reproducer.nodes != 1)}"
+    return f"{size}, in {reproducer.folder} {where}." + " It holds real weights." * bool(
+        reproducer.real_weights
+    )
 
 
 def remedy_sentence(found: Explanation, remedy: Remedy, quote: Quote = str) -> str:

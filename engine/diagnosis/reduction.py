@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from ...probe.values import Value, read_values, write_values
 from ..core.errors import NotMeasured
 from ..models.dtypes import describe, is_float
-from ..models.graph import fed_inputs, names_read
+from ..models.graph import all_nodes, fed_inputs, names_read, subgraphs
 from ..models.model_file import describe_model, parse_model
 from ..models.prepared import DataSet, Prepared, ReadyBuild
 from ..runtimes.probes import shared_probe
 from ..stats.bisection import minimise
 from ..suite.workload import Workload
+from ..validation.references.audit import node_name
 from ..validation.references.rewiring import SHORTEST_WEIGHT, copy_weights, exposed
 
 # From IR version 4, a weight need not be listed among the inputs.
@@ -105,6 +106,10 @@ class Recording:
             functions=self._model.functions,
             graph=onnx.helper.make_graph(nodes, "reproducer", inputs, outputs, weights),
         )
+        # Exporters note the source's paths and lines here.
+        for node in all_nodes(model.graph):
+            node.ClearField("doc_string")
+            node.ClearField("metadata_props")
         return Cut(model, *({name: self._values[name] for name in names} for names in (fed, shown)))
 
     def _declare(self, name: str) -> onnx.ValueInfoProto:
@@ -119,14 +124,26 @@ def outputs_of(sound: ReadyBuild, model: Path, inputs: Path) -> dict[str, Value]
         return probe.run(inputs)
 
 
-def reduce(recording: Recording, shows: Shows, suspects: Collection[str] = ()) -> Cut | None:
-    """The smallest cut that shows the fault. Nodes of the operator types in `suspects` are tried first."""
+def reduce(
+    recording: Recording, shows: Shows, by_type: bool = False, suspect: str | None = None
+) -> Cut | None:
+    """The smallest cut that shows the fault. Nodes of the operator type `suspect` are tried first.
+
+    `by_type` drops whole operator types before single nodes. That suits a slowdown, which is often in every
+    layer, and stands out from the noise only once the other types' work is gone.
+    """
 
     def holds(nodes: Sequence[onnx.NodeProto]) -> bool:
         return bool(nodes) and (cut := recording.cut(nodes)) is not None and shows(cut)
 
-    for nodes in ([node for node in recording.nodes if node.op_type in suspects], recording.nodes):
+    def of_types(op_types: Collection[str | None]) -> list[onnx.NodeProto]:
+        return [node for node in recording.nodes if node.op_type in op_types]
+
+    for nodes in (of_types([suspect]), recording.nodes):
         if holds(nodes):
+            if by_type:
+                op_types = list(dict.fromkeys(node.op_type for node in nodes))
+                nodes = of_types(minimise(op_types, lambda kept: holds(of_types(kept))))
             # Later nodes go first: a fault shows most plainly where it begins.
             return recording.cut(minimise(nodes[::-1], lambda kept: holds(kept[::-1]))[::-1])
     return None
@@ -134,13 +151,32 @@ def reduce(recording: Recording, shows: Shows, suspects: Collection[str] = ()) -
 
 def weight_names(model: onnx.ModelProto) -> list[str]:
     """The constants that were learnt, as far as their type and size tell."""
-    arrays = ((tensor.name, onnx.numpy_helper.to_array(tensor)) for tensor in model.graph.initializer)
+    return [tensor.name for tensor in model.graph.initializer if _is_learnt(tensor)]
+
+
+def buried_weights(model: onnx.ModelProto) -> list[str]:
+    """Where learnt values stay as they are: in a node's attributes, as a tree's do, or in a body."""
+
+    def holds_some(node: onnx.NodeProto) -> bool:
+        bodies = subgraphs(node)
+        tensors = [each.t for each in node.attribute if each.HasField("t")]
+        return (
+            any(max(len(each.floats), len(each.strings)) >= SHORTEST_WEIGHT for each in node.attribute)
+            or any(map(_is_learnt, [*tensors, *(tensor for body in bodies for tensor in body.initializer)]))
+            or any(holds_some(inner) for body in bodies for inner in body.node)
+        )
+
     return [
-        name
-        for name, array in arrays
-        if array.size
-        > (SHORTEST_WEIGHT - 1 if is_float(array.dtype) or array.itemsize == 1 else _MOST_INDICES)
+        *(f"those inside {node_name(node)}" for node in model.graph.node if holds_some(node)),
+        *(f"those inside {each.name}" for each in model.functions if any(map(holds_some, each.node))),
     ]
+
+
+def _is_learnt(tensor: onnx.TensorProto) -> bool:
+    array = onnx.numpy_helper.to_array(tensor)
+    return array.size > (
+        SHORTEST_WEIGHT - 1 if is_float(array.dtype) or array.itemsize == 1 else _MOST_INDICES
+    )
 
 
 def with_random_weights(model: onnx.ModelProto, names: Collection[str]) -> onnx.ModelProto:

@@ -1,10 +1,14 @@
 """Candidates that make a fault go away: optimisers to disable, other options, and other releases."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import onnx
+import onnx.parser
 from packaging.version import Version
 
 from ..core.errors import NotMeasured
@@ -18,15 +22,14 @@ from .faults import Failure, Fault
 Changes = dict[str, Any]
 """Keys of a target."""
 
+_HARMLESS = '<ir_version: 7, opset_import: ["": 13]> harmless (float[1] x) => (float[1] y) { y = Relu(x) }'
+
 
 def blame_optimizers(fault: Fault) -> list[str]:
     """The fewest optimisers that must be disabled. Empty if disabling them doesn't help."""
     bad, search = fault.bad, fault.search
-    fired: dict[str, bool] = {}
     search.step("listing the optimisers")
-    timeout_seconds = bad.prepared.workload.timing.timeout_seconds
-    with suppress(NotMeasured), shared_probe(bad.environment, timeout_seconds) as probe:
-        fired = probe.optimizers(bad.prepared.model.path, bad.target)
+    fired = _optimizers(bad, bad.prepared.model.path)
 
     def fixes(names: Sequence[str]) -> bool:
         doing = f"disabling {names[0] if len(names) == 1 else f'{len(names)} optimisers'}"
@@ -34,11 +37,37 @@ def blame_optimizers(fault: Fault) -> list[str]:
 
     # With them all off a model is slower for other reasons, so for a slowdown each is only tried alone.
     is_failure = isinstance(fault, Failure)
+    if isinstance(fault, Failure) and fault.symptom.status != "mismatch":
+        # An optimiser that raises or crashes ends the list before its own name.
+        unreached = [name for name in _all_optimizers(bad) if name not in fired]
+        if unreached and fixes(unreached):
+            return minimise(unreached, fixes)
+        fired |= dict.fromkeys(unreached, False)
     if not fired or (is_failure and not fixes(list(fired))):
         return []
     # Passes enable each other, so where either of two fixes it, the later one is the better suspect.
     alone = next((name for name in reversed(fired) if fired[name] and fixes([name])), None)
     return [alone] if alone else minimise(list(fired), fixes) if is_failure else []
+
+
+def _optimizers(ready: ReadyBuild, model: Path) -> dict[str, bool]:
+    timeout_seconds = ready.prepared.workload.timing.timeout_seconds
+    with suppress(NotMeasured), shared_probe(ready.environment, timeout_seconds) as probe:
+        return probe.optimizers(model, ready.target)
+    return {}
+
+
+def _all_optimizers(ready: ReadyBuild) -> list[str]:
+    with tempfile.TemporaryDirectory(prefix="nightlap-") as folder:
+        path = Path(folder, "harmless.onnx")
+        onnx.save(onnx.parser.parse_model(_HARMLESS), path)
+        return list(_optimizers(ready, path))
+
+
+def changed_options(bad: ReadyBuild, changes: Changes) -> list[str]:
+    own = bad.target.options
+    other = changes.get("options", own)
+    return [key for key in own | other if own.get(key) != other.get(key)] + [*changes.keys() - {"options"}]
 
 
 def disabling(bad: ReadyBuild, names: Sequence[str]) -> Changes:

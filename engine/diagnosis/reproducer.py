@@ -14,6 +14,7 @@ from ..measure.machine import describe_machine
 from ..models.dtypes import is_text
 from ..models.pb_files import write_pb
 from ..models.prepared import ReadyBuild
+from ..runtimes.child import probe_variables
 from .messages import blame_sentence, problem_sentence, remedy_sentence
 from .reduction import Cut
 from .snippets import python_lines
@@ -63,6 +64,8 @@ def check_folder(folder: Path) -> None:
 
 def write_test(cut: Cut, folder: Path) -> None:
     shutil.rmtree(folder / _DATA_SET, ignore_errors=True)
+    for name in _FILES - {_DATA_SET}:
+        (folder / name).unlink(missing_ok=True)
     (folder / _DATA_SET).mkdir(parents=True)
     (folder / REPORT).write_text("")
     (folder / "model.onnx").write_bytes(cut.model.SerializeToString())
@@ -83,7 +86,6 @@ def write_script(cut: Cut, bad: ReadyBuild, folder: Path, limit: float, timed: b
     load = python_lines(bad.target, 'str(Path(__file__).with_name("model.onnx"))')
     values = [*cut.inputs.values(), *cut.expected.values()]
     if not load or not all(isinstance(each, np.ndarray) and each.dtype.isbuiltin == 1 for each in values):
-        (folder / SCRIPT).unlink(missing_ok=True)
         return False
     # By position, since a value's name may be anything.
     for file, own in (("inputs.npz", cut.inputs), ("expected.npz", cut.expected)):
@@ -97,7 +99,10 @@ def write_script(cut: Cut, bad: ReadyBuild, folder: Path, limit: float, timed: b
 def script_passes(ready: ReadyBuild, folder: Path, timeout_seconds: float) -> bool:
     command = [str(ready.environment.python), "-I", str((folder / SCRIPT).absolute())]
     try:
-        return subprocess.run(command, capture_output=True, timeout=timeout_seconds).returncode == 0
+        variables = probe_variables(ready.environment.python)
+        return not subprocess.run(
+            command, capture_output=True, timeout=timeout_seconds, env=variables
+        ).returncode
     except subprocess.TimeoutExpired:
         return False
 

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..core.bundles import Bundle
 from ..core.deadline import deadline
 from ..core.errors import DISK_FULL, NotMeasured, UserError
 from ..core.git import current_commit
@@ -33,7 +34,8 @@ from .host_lock import host_lock
 from .kept_answers import settle_answers, with_answers, with_model_change
 from .listener import Listener
 from .machine import describe_machine
-from .races.baselines import race_baseline, settle_baseline
+from .races.baseline_files import Baseline
+from .races.baselines import baseline_of, race_baseline, settle_baseline
 from .races.wording import change_words
 from .scenarios.running import measure_scenarios, validate_scenarios, with_parts
 from .timing import time_build
@@ -109,6 +111,15 @@ def lost_race(measurement: Measurement) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Setback:
+    """A build that failed or lost its race, with the baseline that its series had until then."""
+
+    ready: ReadyBuild
+    measurement: Measurement
+    baseline: Baseline
+
+
 @dataclass
 class Pipeline:
     """One run's steps, and what they have found so far."""
@@ -120,17 +131,22 @@ class Pipeline:
     """With none, a measurement is named after its target's pool."""
     listener: Listener = field(default_factory=Listener)
     run_id: str = field(default_factory=new_id)
-    store: Callable[[Measurement], object] | None = None
+    store: Callable[[Bundle], object] | None = None
     """Only a run that stores its measurements has baselines to race."""
     timed: bool = True
     diagnose: bool = False
     results: Results = field(default_factory=Results)
+    setbacks: list[Setback] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._ends_at = time.monotonic() + self.suite.deadlines.night_seconds
         self._commit = current_commit(self.suite.root) if self.suite.root else (None, False)
         self._environments: dict[str, Environment | NotMeasured] = {}
         self._latest: tuple[Workload, Prepared | NotMeasured] | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self._ends_at - time.monotonic()
 
     @contextmanager
     def attempt(self, series: Series) -> Iterator[None]:
@@ -187,6 +203,9 @@ class Pipeline:
         if self.store:
             self.store(measurement)
             if build:
+                is_worse = measurement.status not in TIMED or lost_race(measurement)
+                if is_worse and (baseline := baseline_of(build, measurement, self.home)):
+                    self.setbacks.append(Setback(build, self.results.measurements[-1], baseline))
                 settle_answers(build, measurement, self.home)
                 settle_baseline(build, measurement, self.home)
         self.listener.end(measurement)
@@ -194,8 +213,7 @@ class Pipeline:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         """Have the host alone, as even an install would disturb another agent's timing, and keep to time."""
-        night_left_seconds = self._ends_at - time.monotonic()
-        with self._within("night_seconds", "the whole run", night_left_seconds), ExitStack() as stack:
+        with self._within("night_seconds", "the whole run", self.seconds_left), ExitStack() as stack:
             if self.timed:
                 with self._within("wait_seconds", "waiting for another measurement on this host"):
                     stack.enter_context(host_lock(self.listener.step))

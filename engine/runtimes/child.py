@@ -39,7 +39,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                env=_variables(python) | {"TMPDIR": self._scratch.name},
+                env=probe_variables(python) | {"TMPDIR": self._scratch.name},
             )
         except OSError as error:
             self.close()
@@ -111,7 +111,7 @@ def _signal_name(number: int) -> str:
     return f"{names.get(number, f'signal {number}')}, {(signal.strsignal(number) or 'unknown').lower()}"
 
 
-def _variables(python: Path) -> dict[str, str]:
+def probe_variables(python: Path) -> dict[str, str]:
     # NumPy's BLAS would start a thread for each core, which spin beside the runtime's own.
     variables = {**os.environ, **TELEMETRY_OFF, "OPENBLAS_NUM_THREADS": "1"}
     # CUDA would number the cards fastest first, and NVML, which describes them, by their slots.

@@ -63,6 +63,8 @@ class Deadlines(Table):
 
     The default leaves a daily schedule's next night free to start.
     """
+    explain_seconds: float = Field(600, ge=0, le=86_400)
+    """How long an agent may spend explaining a night's new faults: see docs/explain.md. 0 turns that off."""
 
 
 class Detection(Table):

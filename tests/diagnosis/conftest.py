@@ -1,3 +1,4 @@
 from support.server import prefect_api
+from support.webhook import webhook
 
-__all__ = ["prefect_api"]
+__all__ = ["prefect_api", "webhook"]

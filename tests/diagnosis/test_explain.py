@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import tomllib
@@ -11,11 +12,15 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import nightlap
+from nightlap.engine.core.records.explanation import Explanation, Remedy
+from nightlap.engine.diagnosis.messages import blame_sentence, outcome_sentence
+from nightlap.engine.diagnosis.reduction import buried_weights
 from nightlap.engine.diagnosis.snippets import python_lines, suite_lines
 from nightlap.engine.stats.bisection import minimise
 from nightlap.engine.suite.target import Target
 from support import command
-from support.models import dense, save_model, tensor
+from support.buried import buried, buried_gelu
+from support.models import dense
 
 APPROXIMATING = """
 [[workload]]
@@ -33,41 +38,9 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def buried(middle, weights=None, opset=17, channels=4, side=12):
-    """`middle` reads "a" and writes "b", between three convolutions on each side."""
-    random, nodes, weights, previous = np.random.default_rng(0), [], dict(weights or {}), "x"
-    for layer, result in enumerate(["h0", "h1", "a", "h3", "h4", "y"]):
-        if layer == 3:
-            nodes, previous = nodes + middle, "b"
-        size = (channels, channels, 3, 3)
-        weights[f"w{layer}"] = (random.standard_normal(size) / (9 * channels) ** 0.5).astype(np.float32)
-        nodes.append(helper.make_node("Conv", [previous, f"w{layer}"], [f"c{layer}"], pads=[1] * 4))
-        nodes.append(helper.make_node("LeakyRelu", [f"c{layer}"], [result], alpha=0.9))
-        previous = result
-    inputs, outputs = [tensor("x", [1, channels, side, side])], [tensor("y", [1, channels, None, None])]
-    return save_model(Path("net.onnx"), nodes, inputs, outputs, weights, opset=opset, ir_version=9)
-
-
 def with_gelu():
-    """onnxruntime fuses these into Gelu, which it may then approximate."""
-    steps = [("Div", "a root2", "d"), ("Erf", "d", "e"), ("Add", "e one", "s"), ("Mul", "a s", "m")]
-    nodes = [
-        helper.make_node(op, read.split(), [made]) for op, read, made in [*steps, ("Mul", "m half", "b")]
-    ]
-    constants = {"root2": 2**0.5, "one": 1, "half": 0.5}
-    nodes = [
-        helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.float32(value)))
-        for name, value in constants.items()
-    ] + nodes
-    # It only approximates a Gelu that follows a MatMul, or whose input has a known last size.
-    buried([helper.make_node("MatMul", ["a", "mix"], ["p"]), *renamed(nodes)], {"mix": np.eye(12, dtype="f")})
+    buried_gelu()
     write_suite(APPROXIMATING)
-
-
-def renamed(nodes):
-    for node in nodes:
-        node.input[:] = ["p" if name == "a" else name for name in node.input]
-    return nodes
 
 
 def script_status(folder):
@@ -120,6 +93,7 @@ def test_an_optimiser_is_blamed_and_its_remedy_holds_in_a_suite_and_in_python(mo
 def test_a_node_that_a_runtime_refuses_is_cut_out_with_random_weights():
     secret = np.linspace(1, 2, 16, dtype=np.float32).reshape(4, 4, 1, 1)
     node = helper.make_node("DeformConv", ["a", "secret", "offsets"], ["b"], "culprit", kernel_shape=[1, 1])
+    node.doc_string = "/home/me/private.py(12): forward"
     buried([node], {"secret": secret, "offsets": np.zeros((1, 2, 12, 12), np.float32)}, opset=19)
     write_suite(
         '[[workload]]\nname = "net"\nmodel = "net.onnx"\n[[target]]\nname = "cv"\nruntime = "opencv"\n'
@@ -128,6 +102,7 @@ def test_a_node_that_a_runtime_refuses_is_cut_out_with_random_weights():
     assert (found.problem, found.node, found.op_type) == ("broken", "culprit", "DeformConv")
     assert (found.reproducer.nodes, found.reproducer.real_weights) == (1, [])
     assert secret.tobytes() not in Path("out/model.onnx").read_bytes()
+    assert b"private.py" not in Path("out/model.onnx").read_bytes()
     assert nightlap.validate("out").measurements[0].reference == "stored"
     assert nightlap.validate("out").exit_status == 0
 
@@ -157,6 +132,52 @@ def test_a_search_that_is_stopped_gives_the_best_so_far(stop, monkeypatch):
     found = nightlap.explain("suite.toml", progress=progress)
     assert (found.stopped, found.optimizers, len(found.remedies)) == (stop, ["GeluApproximation"], 1)
     assert found.reproducer is None
+
+
+def test_a_search_that_is_stopped_while_cutting_keeps_its_smallest_cut(monkeypatch):
+    sizes = []
+
+    def progress(doing):
+        sizes.extend(map(int, re.findall(r"trying (\d+) nodes", doing)))
+        if sizes and sizes[-1] <= 5:
+            raise KeyboardInterrupt
+
+    with_gelu()
+    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    found = nightlap.explain("suite.toml", to="out", progress=progress)
+    assert found.reproducer.nodes == len(onnx.load("out/model.onnx").graph.node) <= sizes[0]
+    assert found.reproducer.real_weights == [
+        t.name for t in onnx.load("out/model.onnx").graph.initializer if t.dims
+    ]
+    assert "Erf" in Path("out/report.md").read_text()
+
+
+def test_weights_that_cannot_be_replaced_are_named():
+    body = helper.make_graph([], "body", [], [], [onnx.numpy_helper.from_array(np.ones(64, "f"), "w")])
+    nodes = [
+        helper.make_node("LinearRegressor", ["x"], ["a"], "line", coefficients=[0.5] * 16),
+        helper.make_node("If", ["c"], ["b"], "choice", then_branch=body, else_branch=body),
+        helper.make_node("LeakyRelu", ["a"], ["y"], "plain", alpha=0.1),
+    ]
+    model = helper.make_model(helper.make_graph(nodes, "g", [], []))
+    assert buried_weights(model) == ["those inside line", "those inside choice"]
+
+
+@pytest.mark.parametrize(
+    ("option_ratio", "start", "end"),
+    [(1.01, "Set options = { fusion = false }: right", "Or take 5.0."), (3, "Take 5.0: right", "x).")],
+)
+def test_an_option_is_the_best_remedy_unless_a_release_is_clearly_faster(option_ratio, start, end):
+    def raced(ratio, **keys):
+        return Remedy(status="ok", ratio=ratio, low=ratio * 0.99, high=ratio * 1.01, **keys)
+
+    remedies = [raced(option_ratio, options={"fusion": False}), raced(1, version="5.0")]
+    found = Explanation(
+        workload="a", target="b", problem="wrong_output", options=["fusion"], remedies=remedies
+    )
+    assert outcome_sentence(found).startswith(start)
+    assert outcome_sentence(found).endswith(end)
+    assert blame_sentence(found) == "It depends on the option fusion."
 
 
 def test_a_folder_of_other_files_is_never_written_to():
@@ -215,4 +236,5 @@ def test_a_slowdown_from_a_setting_is_traced_to_it():
     assert (found.problem, found.optimizers) == ("slower", [])
     assert found.remedies[0].options == {"enable_mem_reuse": True}
     assert found.remedies[0].high < 1
+    assert found.options == ["graph_optimization_level"]
     assert set(found.reproducer.op_types) == {"MatMul"}

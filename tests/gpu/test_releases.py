@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from nightlap.engine.diagnosis.readiness import readiness
 from nightlap.engine.measure.races.race import race
 from nightlap.engine.runtimes import tensorrt
-from nightlap.engine.runtimes.child import Child, _variables
+from nightlap.engine.runtimes.child import Child, probe_variables
 from nightlap.engine.runtimes.devices import hardware_of
 from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.environments import resolve
@@ -104,7 +104,7 @@ def test_a_probe_finds_the_libraries_of_nvidias_wheels_first(tmp_path, monkeypat
     for folder in folders:
         folder.mkdir(parents=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/lib64")
-    found = _variables(tmp_path / "bin/python")["LD_LIBRARY_PATH"]
+    found = probe_variables(tmp_path / "bin/python")["LD_LIBRARY_PATH"]
     assert found.split(":") == [*map(str, folders), "/usr/local/cuda/lib64"]
 
 

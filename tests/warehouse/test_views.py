@@ -27,7 +27,7 @@ def test_every_view_and_column_has_a_comment(home):
 
 
 def test_the_findings_view_has_every_field_of_a_finding(home):
-    assert set(values(home, "DESCRIBE findings")) == {*Finding.model_fields, "sentence"}
+    assert set(values(home, "DESCRIBE findings")) == {*Finding.model_fields, "sentence", "blame", "remedy"}
 
 
 def test_a_trend_has_one_row_a_night_against_the_nights_before(home):

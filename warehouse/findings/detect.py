@@ -7,6 +7,7 @@ from ...engine.core.records.base import utc_now
 from ..storage.connection import fetch_value, replace_rows
 from ..storage.writer import Warehouse
 from .context import Context, load_contexts
+from .explanations import explanation_words, with_explanations
 from .finding import Finding, SeriesKey
 from .groups import with_groups
 from .messages import sentence
@@ -30,7 +31,7 @@ def detect(warehouse: Warehouse, now: datetime | None = None) -> list[Finding]:
     found += [review.unseen(None, finding) for orphans in by_series.values() for finding in orphans]
     hosts = dict(warehouse.db.sql(_HOSTS).fetchall())
     found = [finding.but(host=hosts.get(finding.agent)) for finding in found]
-    findings = with_groups(_marked_new(found, on_file))
+    findings = with_explanations(warehouse.db, with_groups(_marked_new(found, on_file)))
     save_ledger(warehouse.home, findings, fetch_value(warehouse.db, "SELECT count(*) FROM measurements"))
     return store_findings(warehouse)
 
@@ -38,7 +39,7 @@ def detect(warehouse: Warehouse, now: datetime | None = None) -> list[Finding]:
 def store_findings(warehouse: Warehouse) -> list[Finding]:
     """Copy the findings on file to the `findings` view, with triage applied, and return them."""
     findings = load_findings(warehouse.home)
-    rows = [finding.model_dump() | {"sentence": sentence(finding)} for finding in findings]
+    rows = [each.model_dump() | {"sentence": sentence(each)} | explanation_words(each) for each in findings]
     replace_rows(warehouse.db, "stored.findings", rows)
     return findings
 

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, model_validator
 
 from ...engine.core.records.base import Record, fingerprint
 from ...engine.core.records.build import Cause
+from ...engine.core.records.explanation import Explanation
 from ...engine.core.records.metrics import STATISTICS, Metric
 from ...engine.core.records.race import OperatorChange, RaceVerdict
 from .scales import Scale
@@ -96,6 +97,8 @@ class Finding(Record):
     """True for drift, false for a step."""
     command: str | None = None
     """A command that narrows down the cause, where the builds suggest one."""
+    explanation: Explanation | None = None
+    """What its agent's search found overnight."""
     host: str | None = None
     """The machine on which its agent last measured."""
 

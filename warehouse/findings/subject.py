@@ -1,5 +1,6 @@
 """What a finding was measured on, so that `explain` can run it again."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ...engine.core.errors import UserError
 from ...engine.core.records.build import Build
 from ..storage.connection import fetch_rows
 from .context import load_contexts
+from .explanations import is_explainable
 from .finding import Finding
 
 _RUN = "SELECT suite_path FROM stored.runs JOIN measurements USING (run_id) WHERE measurement_id = ?"
@@ -20,7 +22,7 @@ class Subject:
     """None for a model that was named on the command line."""
     bad: Build | None
     good: Build | None
-    """The build before, where it had the same model."""
+    """The build before, where its runtime or its settings were others."""
 
 
 def subject_of(db: DuckDBPyConnection, finding: Finding) -> Subject:
@@ -30,14 +32,13 @@ def subject_of(db: DuckDBPyConnection, finding: Finding) -> Subject:
         contexts[id_].build if id_ in contexts else None
         for id_ in (finding.measurement_id or "", finding.previous_measurement_id or "")
     )
-    is_slowdown = finding.kind == "regression" and finding.metric == "median_ms"
-    if not (is_slowdown or finding.kind in ("wrong_output", "broken")):
+    if not is_explainable(finding):
         raise UserError(
             f"{finding.id} is of the kind {finding.kind}, on {finding.metric}. "
             "explain takes a wrong output, a failure, or a regression in latency."
         )
-    same_model = bad and good and bad.model_sha256 == good.model_sha256 and bad.id != good.id
-    if is_slowdown and not same_model:
+    differs = bad and good and {"runtime", "settings"} & {*bad.differences(good)} and finding.cause != "model"
+    if finding.kind == "regression" and not differs:
         raise UserError(
             f"The cause of {finding.id} is {finding.cause}, and explain searches a runtime and its settings. "
             "To find the operator that a new model spends more in, use `nightlap compare`."
@@ -45,7 +46,13 @@ def subject_of(db: DuckDBPyConnection, finding: Finding) -> Subject:
     runs = fetch_rows(db, _RUN, [finding.measurement_id])
     suite = runs[0]["suite_path"] if runs else None
     if suite and not Path(suite).is_file():
-        raise UserError(f"{finding.id} came from {suite}, which isn't here. Run explain on {finding.agent}.")
+        command = finding.explanation and finding.explanation.command
+        series = shlex.join(["SUITE", "--only", finding.workload, "--target", finding.target])
+        good_release = f" --good {good.runtime_version}" if good and finding.cause == "runtime" else ""
+        raise UserError(
+            f"{finding.id} came from {suite}, which isn't here. On the agent {finding.agent}, run  "
+            + (command or f"nightlap explain {series}{good_release}")
+        )
     if not suite and not bad:
         raise UserError(f"No model is on record for {finding.id}. Give explain a model and --target instead.")
-    return Subject(suite, bad, good if same_model else None)
+    return Subject(suite, bad, good if differs else None)

@@ -15,6 +15,7 @@ from ...engine.core.bundles import SUFFIX, CorruptBundle, bundle_id, read_bundle
 from ...engine.core.errors import UserError
 from ...engine.core.home import Home
 from ...engine.core.records.base import utc_now
+from ...engine.core.records.explanation import Explanations
 from ...engine.core.records.measurement import Measurement
 from ...engine.core.records.run import Run
 from ..storage.connection import (
@@ -120,6 +121,7 @@ def _known(db: DuckDBPyConnection, ids: list[str]) -> set[str]:
         WITH asked AS (SELECT unnest(from_json(?, '["VARCHAR"]')) AS id)
         SELECT measurement_id FROM stored.measurements WHERE measurement_id IN (FROM asked)
         UNION ALL SELECT run_id FROM stored.runs WHERE run_id IN (FROM asked)
+        UNION ALL SELECT id FROM stored.explanations WHERE id IN (FROM asked)
     """
     return {found for (found,) in db.execute(query, [json.dumps(ids)]).fetchall()}
 
@@ -154,6 +156,8 @@ def _read(home: Home, paths: list[Path], left: list[str]) -> Iterator[_Pending]:
         else:
             if isinstance(bundle, Run):
                 yield _Pending(path, "stored.runs", bundle.id, run_row(bundle))
+            elif isinstance(bundle, Explanations):
+                yield _Pending(path, "stored.explanations", bundle.id, json.loads(bundle.model_dump_json()))
             else:
                 yield _Pending(path, "stored.measurements", bundle.id, measurement_row(bundle))
 
@@ -165,7 +169,7 @@ def _insert(db: DuckDBPyConnection, home: Home, batch: list[_Pending]) -> None:
     new = list({pending.id: pending for pending in batch if pending.id not in known}.values())
     try:
         with transaction(db):
-            for table in ("stored.runs", "stored.measurements"):
+            for table in ("stored.runs", "stored.measurements", "stored.explanations"):
                 append_rows(db, table, [pending.row for pending in new if pending.table == table])
     except _BAD_VALUE as error:
         if len(new) == 1:

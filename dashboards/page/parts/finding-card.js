@@ -6,6 +6,7 @@ import { amount, bounds, count, day, difference, sizeOf } from "../format.js";
 import { groupBy } from "../lists.js";
 import { findingBadge, findingTone } from "./badges.js";
 import { copyable, note, withCode } from "./layout.js";
+import { remedyOf } from "./remedy.js";
 import { sparkline } from "./sparkline.js";
 import { table } from "./table.js";
 
@@ -43,6 +44,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
         { class: "evidence" },
         evidenceOf(finding).map((item) => item && h("li", {}, item)),
       ),
+      remedyOf(finding),
       finding.note && h("p", { class: "muted" }, `Note: ${finding.note}`),
     ),
     h(

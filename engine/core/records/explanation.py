@@ -3,10 +3,10 @@
 import signal
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from ..statuses import EXIT_FAILED, EXIT_OK, Status
-from .base import Record
+from .base import Record, new_id, utc_now
 from .build import Build
 
 Problem = Literal["wrong_output", "broken", "slower", "none"]
@@ -36,7 +36,7 @@ class Reproducer(Record):
     nodes: int
     op_types: list[str]
     real_weights: list[str] = []
-    """The weights that had to stay as they are, since the fault goes away with random ones."""
+    """The weights that had to stay as they are, mostly since the fault goes away with random ones."""
     fails_on: list[str] = []
     passes_on: list[str] = []
     """With `fails_on`, the releases on which its script was run."""
@@ -56,19 +56,43 @@ class Explanation(Record):
     build: Build | None = None
     optimizers: list[str] = []
     """The smallest set that must be disabled for the problem to go."""
+    options: list[str] = []
+    """Where no optimiser is to blame, the options that must change for the problem to go."""
     node: str | None = None
     op_type: str | None = None
+    """The node's; with no node, the type that most of a slowdown is in."""
     remedies: list[Remedy] = []
     """Those that were validated and hold. Options come first, then releases, the newest first."""
     tried: list[str] = []
     """What didn't help."""
     reproducer: Reproducer | None = None
     notes: list[str] = []
-    stopped: Literal["budget", "interrupt"] | None = None
+    stopped: Literal["budget", "interrupt", "error"] | None = None
     """Why the search ended early, in which case this is the best so far."""
+    error: str | None = None
+    """What a night's search failed with."""
+    measurement_id: str | None = None
+    """The measurement that a night's search set out from."""
+    command: str | None = None
+    """What repeats that search on its agent."""
 
     @property
     def exit_status(self) -> int:
         if self.stopped == "interrupt":
             return 128 + signal.SIGINT
         return EXIT_OK if self.problem else EXIT_FAILED
+
+
+class Explanations(Record):
+    """The bundle that carries what a night's searches found."""
+
+    kind: Literal["explanations"] = "explanations"
+    id: str = Field(default_factory=new_id, pattern=r"^[0-9a-f]{32}$")
+    run_id: str
+    explained_at: AwareDatetime = Field(default_factory=utc_now)
+    explanations: list[Explanation]
+
+
+def case_id(measurement_id: str) -> str:
+    """What `nightlap explain` takes on the agent, which may have no findings to look an id up in."""
+    return measurement_id[:10]

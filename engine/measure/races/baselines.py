@@ -50,7 +50,7 @@ def race_baseline(
     listener: OnProgress = lambda doing: None,
 ) -> BaselineRace | None:
     """Race tonight's build if it is new to its series. `series_count` is how many the night measures."""
-    baseline = _baseline_of(ready, measurement, home) if _takes_part(measurement) else None
+    baseline = baseline_of(ready, measurement, home) if _takes_part(measurement) else None
     if baseline is None or baseline.build.id == ready.build.id:
         return None
     tries = baseline.tries.get(ready.build.id, Tries())
@@ -89,7 +89,7 @@ def settle_baseline(ready: ReadyBuild, measurement: Measurement, home: Home) -> 
     if not _takes_part(measurement):
         return
     series = next(series_names(ready, measurement))
-    former, outcome = _baseline_of(ready, measurement, home), measurement.baseline_race
+    former, outcome = baseline_of(ready, measurement, home), measurement.baseline_race
     if former is None or (outcome and outcome.moved and outcome.baseline.id == former.build.id):
         baseline = Baseline(
             series=series,
@@ -121,7 +121,7 @@ def series_names(ready: ReadyBuild, measurement: Measurement) -> Iterator[Series
             yield SeriesName(workload=workload, target=target, agent=measurement.agent)
 
 
-def _baseline_of(ready: ReadyBuild, measurement: Measurement, home: Home) -> Baseline | None:
+def baseline_of(ready: ReadyBuild, measurement: Measurement, home: Home) -> Baseline | None:
     for series in series_names(ready, measurement):
         try:
             if baseline := read_baseline(home, series):
