@@ -175,9 +175,7 @@ def _keys(found: Comparison) -> dict[str, Any]:
         "target": found.new.target,
         "state": found.state,
         "verdict": "same" if found.state == "unchanged" else keys["verdict"],
-        "metrics": {name: dict(each, ratio=each.ratio) for name, each in race.metrics.items()}
-        if race
-        else {},
+        "metrics": {name: dict(each, ratio=each.ratio) for name, each in found.metrics.items()},
         "answers": found.answers.answers,
         "answers_reason": found.answers.reason,
         "quality": found.answers.quality,

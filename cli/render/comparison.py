@@ -19,6 +19,7 @@ from .output import out, table
 
 if TYPE_CHECKING:
     from ...api.comparing import SuiteComparisonResult
+    from ...engine.core.records.metrics import MetricChange
     from ...engine.core.records.race import Race
     from ...engine.measure.races.compare import Comparison
 
@@ -121,7 +122,8 @@ def _has_answers(found: "Comparison") -> bool:
 def _sentence(found: "Comparison", quote: Quote) -> str:
     old, new = map(quote, found.labels)
     if (race := found.race) is None:
-        return f"{old} and {new} must both run, and be right, before they are timed."
+        moved = [f" {metric_words(each).capitalize()}." for each in _moved(found)]
+        return "".join([f"{old} and {new} must both run, and be right, before their runs are timed.", *moved])
     margin = f"{race.min_change * 100:g}%"
     speed = {
         "same": f"{new} is within {margin} of {old}.",
@@ -138,6 +140,10 @@ def _sentence(found: "Comparison", quote: Quote) -> str:
         worse.insert(0, "the answers changed")
     # Beside a slower run, the table says enough of the rest.
     return f"{speed} But {', and '.join(worse)}." if worse and race.verdict != "slower" else speed
+
+
+def _moved(found: "Comparison") -> list["MetricChange"]:
+    return [each for each in found.metrics.values() if each.verdict in ("worse", "better")]
 
 
 def _unproven(found: "Comparison", quote: Quote) -> list[str]:
@@ -240,8 +246,7 @@ def _notes(found: "Comparison", quote: Quote) -> list[str]:
     notes = []
     if race := found.race:
         notes += [f"mostly {quote(each.op_type)}" for each in leading_changes(race.operators)[:1]]
-        notes += [metric_words(each) for each in race.metrics.values() if each.verdict in ("worse", "better")]
-        notes += _unproven(found, quote)
+    notes += [*map(metric_words, _moved(found)), *_unproven(found, quote)]
     sides = {"old": found.old, "new": found.new}
     notes += [
         f"the {name} side is {side.status}"

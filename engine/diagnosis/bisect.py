@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..core.errors import NotMeasured, UserError, suggest
-from ..core.records.metrics import LATENCY, Metric, MetricChange
+from ..core.records.metrics import LATENCY, LOAD_TIME, Metric, MetricChange
 from ..core.records.race import Bisection, Race, ReleaseChange, ReleaseTrial
 from ..core.records.validation import Divergence
 from ..core.statuses import TIMED
@@ -109,7 +109,9 @@ class _Trials:
         return self.steps[point]
 
     def runs(self, point: str) -> bool:
-        return self.step(point).status in TIMED
+        """Whether the metric can be measured there. A wrong answer has no latency, but it has a load time."""
+        status = self.step(point).status
+        return status in TIMED or (status == "mismatch" and self.metric.name == LOAD_TIME.name)
 
     def judge(self, point: str, diagnose: bool = False) -> tuple[ReleaseTrial, Divergence | None]:
         """Validate a point afresh."""
@@ -163,7 +165,7 @@ class _Trials:
         if change is None:
             raise NotMeasured("unavailable", f"{short(new)} gives no {name}.")
         self._note(old, new, change.ratio, change.new)
-        return change, raced
+        return change, raced if all(self.step(point).status in TIMED for point in (old, new)) else None
 
     def beyond(self, old: str, new: str, line: float) -> bool | None:
         """Whether the harm from old to new is past `line`, away from 0. None if `new` can't be measured."""
@@ -217,12 +219,17 @@ class _Search:
             shows = self._wrong if change == "wrong_output" else self._broken
             return self._confirm_failure(*boundary(self.points, shows), change)
         whole, raced = self.trials.measure(first, last, self.min_change)
+        if self._wrong(last) and whole.verdict != "worse":
+            return self._confirm_failure(*boundary(self.points, self._wrong), "wrong_output")
         found = self._search_from(whole)
         hints = [
             f"From end to end, {metric_words(each)}: follow that with --by {name}."
             for name, each in (raced.changes if raced else {}).items()
             if each.verdict == "worse" and whole.verdict != "worse"
         ]
+        if found.change != "wrong_output":
+            wrong = [point for point in self.points if point in self.trials.steps and self._wrong(point)]
+            hints += [f"{short(point)} gives a wrong output." for point in wrong[:1]]
         return found.model_copy(update={"note": " ".join(filter(None, [found.note, *hints])) or None})
 
     @property
@@ -278,7 +285,7 @@ class _Search:
                 found = self._confirm_step(previous, point, "worse")
             if found and found.confirmed:
                 return found
-            if self.trials.runs(point):
+            if self.trials.step(point).status in TIMED:
                 previous = point
         return None
 

@@ -227,6 +227,15 @@ def test_a_slow_load_that_came_and_went_is_found_with_its_fix(releases, track):
     assert (blame(found), found["mended_in"]) == (("worse", "1.3", "1.4"), "1.5")
 
 
+def test_load_time_is_followed_through_releases_that_are_also_wrong(releases, track):
+    releases.status = lambda m: "mismatch" if m >= 10 else "ok"
+    assert blame(releases.bisect("--by", "load_ms")) == ("wrong_output", "1.9", "1.10")
+    track.load_ms = lambda model, version: 1000 if VERSIONS.index(version) >= 21 else 10
+    found = releases.bisect("--by", "load_ms")
+    assert (blame(found), found["race"]) == (("worse", "1.20", "1.21"), None)
+    assert found["note"].endswith("gives a wrong output.")
+
+
 def test_an_unknown_metric_gets_the_nearest_one(releases):
     result = releases.command("--by", "load")
     assert result.code == 2

@@ -114,7 +114,7 @@ def test_a_wrong_output_is_not_raced_and_the_json_keeps_its_keys(by_layers, tmp_
     result = nightlap("compare", folder, folder, "--json")
     assert (result.code, result.json["verdict"], result.json["ratio"]) == (1, None, None)
     assert "mismatch" in result.json["reason"]
-    assert by_layers.probes == []
+    assert (result.json["new"]["median_ms"], list(result.json["metrics"])) == (None, ["load_ms"])
 
     raced = nightlap("compare", *models, "--json").json
     assert (set(raced), set(raced["new"])) == (set(result.json), set(result.json["new"]))

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ...core.errors import NotMeasured, UserError
 from ...core.home import Home
 from ...core.records.answers import AnswerComparison
 from ...core.records.base import Record
-from ...core.records.metrics import MetricChange
+from ...core.records.metrics import LOAD_TIME, MetricChange
 from ...core.records.race import Race
 from ...core.statuses import EXIT_FAILED, EXIT_OK, TIMED, Status, status_exit
 from ...models.prepare import prepare, prepare_on_inputs
@@ -28,6 +28,8 @@ from ..scenarios.running import validate_scenarios, with_parts
 from .race import NO_EXTRA_EFFORT, Effort, OnProgress, race
 
 ComparisonState = Literal["raced", "unchanged", "added", "removed", "not raced"]
+
+_LOAD_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Comparison:
     race: Race | None = None
     """None unless both sides may be timed."""
     answers: AnswerComparison = field(default_factory=AnswerComparison)
+    load: MetricChange | None = None
+    """Load time, where a wrong output kept the runs from being timed."""
     skipped: Literal["unchanged", "added", "removed"] | None = None
     obstacle: str | None = None
     """Why two sides that may both be sound couldn't be compared."""
@@ -98,6 +102,11 @@ class Comparison:
     @property
     def regressed(self) -> bool:
         return self.answers.worse or (self.race is not None and self.race.verdict == "slower")
+
+    @property
+    def metrics(self) -> dict[str, MetricChange]:
+        """Every metric but steady latency."""
+        return self.race.metrics if self.race else {LOAD_TIME.name: self.load} if self.load else {}
 
     @property
     def suspects(self) -> list[MetricChange]:
@@ -161,10 +170,13 @@ def compare_prepared(
         return Comparison(old_entrant, new_entrant)
     terms.listener("comparing the answers")
     if old_entrant.failed or new_entrant.failed:
-        # A wrong answer has no latency, but how far it moved is still worth knowing.
+        # A wrong answer has no latency. How far it moved, and its load time, are still worth knowing.
+        found = Comparison(old_entrant, new_entrant)
         with suppress(NotMeasured):
-            return Comparison(old_entrant, new_entrant, answers=compare_answers(old_ready, new_ready))
-        return Comparison(old_entrant, new_entrant)
+            found = replace(found, answers=compare_answers(old_ready, new_ready))
+        with suppress(NotMeasured):
+            found = replace(found, load=_load_change(old_ready, new_ready, terms, comparisons))
+        return found
     answers = compare_answers(old_ready, new_ready)
     close_shared_probes()
     result = race(
@@ -177,6 +189,19 @@ def compare_prepared(
         listener=terms.listener,
     )
     return Comparison(old_entrant, new_entrant, result, answers)
+
+
+def _load_change(old: ReadyBuild, new: ReadyBuild, terms: Terms, comparisons: int) -> MetricChange:
+    close_shared_probes()
+    return race(
+        old,
+        new,
+        min_change=terms.detection.min_change,
+        limit_seconds=min(terms.limit_seconds or _LOAD_SECONDS, _LOAD_SECONDS),
+        comparisons=comparisons,
+        by=LOAD_TIME,
+        listener=lambda doing: terms.listener("comparing the load times"),
+    ).metrics[LOAD_TIME.name]
 
 
 def on_same_inputs(workload: Workload, first: Prepared) -> Prepared:
