@@ -189,3 +189,10 @@ def test_a_failure_gives_each_model_with_its_own_errors(timeline):
     assert (
         finding.detail == "model aaaaaaaa to cccccccc; off by c; after model cccccccc to dddddddd: off by d"
     )
+
+
+def test_the_command_of_a_finding_from_history_follows_its_metric(timeline):
+    token = Metric(name="token_ms", unit="ms")
+    read(timeline, token, (20, 10), noise=0.01, build=OLD)
+    [found] = read(timeline, token, (6, 20), noise=0.01, build=NEW).check()
+    assert found.command.endswith("--good 1.26.0 --bad 1.27.0 --by token_ms")

@@ -2,9 +2,22 @@
 
 import re
 import shlex
+from contextlib import suppress
 
+from ...engine.core.errors import UserError
+from ...engine.core.plugins import load_plugin, registered
 from ...engine.core.records.build import Build
+from ...engine.core.records.metrics import FIRST_RUN, LOAD_TIME, PEAK_MEMORY
 from .series import SeriesHistory
+
+
+def by_flags(metric: str) -> list[str]:
+    """What makes `bisect` follow a metric. For one that no race measures, latency stands in."""
+    raced = [LOAD_TIME, FIRST_RUN, PEAK_MEMORY]
+    for key in registered("scenario"):
+        with suppress(UserError):
+            raced += load_plugin("scenario", key).metrics
+    return ["--by", metric] if any(each.name == metric for each in raced) else []
 
 
 def bisect_command(series: SeriesHistory, old: Build, new: Build, *flags: str) -> str | None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from ...engine.core.records.build import Cause
 from ..storage.connection import Row
 from .causes import build_changes, differences, imported_changes, load_changes, machine_changes, only_cause
-from .commands import bisect_command, profile_command
+from .commands import bisect_command, by_flags, profile_command
 from .context import Context
 from .finding import Difference, Finding
 from .races import Raced, verdict_of
@@ -125,7 +125,8 @@ def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) ->
         return _Blame("machine", [*machine, f"a race showed that it isn't the new build ({changes})"])
     notes = [f"not raced: {race['note']}" for race in races if race and race["note"] and not race["verdict"]]
     cause = "unknown" if replaced else only_cause(old_build, new_build)
-    command = bisect_command(series, old_build, new_build) or profile_command(series, new_build)
+    search = bisect_command(series, old_build, new_build, *by_flags(shift.metric))
+    command = search or profile_command(series, new_build)
     return _Blame(cause, [changes, *machine, *notes[-1:]], command, differences(old_build, new_build))
 
 
