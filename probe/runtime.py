@@ -56,6 +56,10 @@ class Runtime:
     """Pure-Python modules beside nightlap that the adapter imports, in whichever environment it runs."""
     workarounds: tuple[Mapping[str, object], ...] = ()
     """Options for `explain` to try against a fault, the mildest first."""
+    tunable: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
+    """Options for `tune` to try, each with its values. The first is the runtime's default."""
+    list_options: tuple[str, ...] = ()
+    """The options whose one value is a list. In a suite, a list under any other is a sweep."""
 
     def package_for(self, device: str) -> str:
         return self.device_packages.get(device, self.package)

@@ -69,6 +69,15 @@ ONNXRUNTIME = Runtime(
         {"session.set_denormal_as_zero": True},
         *({"graph_optimization_level": level} for level in ("extended", "basic", "disable")),
     ),
+    tunable={
+        "graph_optimization_level": ("all", "extended", "basic"),
+        "session.intra_op.allow_spinning": (True, False),
+        "enable_cpu_mem_arena": (True, False),
+        "enable_mem_pattern": (True, False),
+        "session.disable_prepacking": (False, True),
+        "session.set_denormal_as_zero": (False, True),
+    },
+    list_options=("disabled_optimizers", "custom_op_libraries"),
 )
 
 OPENCV = Runtime(
@@ -88,6 +97,7 @@ OPENCV = Runtime(
         {"fusion": False},
         *({"engine": engine} for engine in ("classic", "new", "opencv", "ort")),
     ),
+    tunable={"winograd": (True, False)},
 )
 
 OPENVINO = Runtime(
@@ -102,6 +112,7 @@ OPENVINO = Runtime(
         {"snippets_mode": "DISABLE"},
         {"execution_mode_hint": "ACCURACY"},
     ),
+    tunable={"precision": ("float32", "bfloat16"), "performance_hint": ("LATENCY", "THROUGHPUT")},
 )
 
 REFERENCE = Runtime(

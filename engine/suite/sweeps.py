@@ -1,17 +1,18 @@
 """From a suite's `[[workload]]` and `[[target]]` tables to every point of their sweeps."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import reduce
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..core.errors import UserError
 from ..core.plugins import load_plugin, registered
 from .errors import INTERNAL_KEYS, checked, refuse_unknown_keys
 from .names import full_name
 from .scenarios import scenario_settings
-from .target import DEFAULT_TARGET, Target, check_target
+from .target import DEFAULT_TARGET, Target, check_target, runtime_spec
 from .workload import Expected, Range, Recipe, Workload
 
 MOST_POINTS = 10_000
@@ -49,7 +50,11 @@ def expand_target(table: Mapping[str, Any], root: Path, where: str) -> Iterator[
     if not isinstance(runtime := table.get("runtime", DEFAULT_TARGET), str):
         raise UserError(f"{where}: runtime must be one name in quotes. Give each runtime its own [[target]].")
     table = {"name": runtime, **table}
-    for point, swept in _points(table, [("version",), ("threads",), ("device",)], where):
+    keys: list[_Key] = [("version",), ("threads",), ("device",)]
+    whole = runtime_spec(runtime).list_options if runtime in registered("runtime") else ()
+    for group in ("options", "provider_options"):
+        keys += _swept_options(table.get(group), (group,), whole)
+    for point, swept in _points(table, keys, where):
         target = checked(Target, point, where)
         check_target(target, where)
         paths = {
@@ -58,6 +63,15 @@ def expand_target(table: Mapping[str, Any], root: Path, where: str) -> Iterator[
             "packages": [locate(p, root) if _is_path(p) else p for p in target.packages],
         }
         yield _named(target, swept).model_copy(update=paths)
+
+
+def _swept_options(options: object, path: _Key, whole: Collection[str]) -> Iterator[_Key]:
+    """An option in `whole` takes a list as its one value, so only a list of lists sweeps it."""
+    for key, value in options.items() if isinstance(options, dict) else ():
+        if isinstance(value, dict):
+            yield from _swept_options(value, (*path, key), whole)
+        elif isinstance(value, list) and (key not in whole or any(isinstance(v, list) for v in value)):
+            yield (*path, key)
 
 
 def locate(source: str, root: Path) -> str:
@@ -71,7 +85,7 @@ def _points(
     table: Mapping[str, Any], keys: list[_Key], where: str
 ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """The table once for each combination of the lists found at `keys`, with that combination."""
-    values = {key: table.get(key[0]) if len(key) == 1 else table[key[0]][key[1]] for key in keys}
+    values = {key: reduce(lambda inner, part: inner.get(part), key, cast(Any, table)) for key in keys}
     lists = {key: value for key, value in values.items() if isinstance(value, list)}
     for key, value in lists.items():
         if not value:
@@ -83,8 +97,12 @@ def _points(
     for combination in product(*lists.values()):
         point = dict(table)
         for key, value in zip(lists, combination, strict=True):
-            point[key[0]] = value if len(key) == 1 else {**point[key[0]], key[1]: value}
-        yield point, {key[-1]: value for key, value in zip(lists, combination, strict=True)}
+            point = _with_value(point, key, value)
+        yield point, {".".join(key[1:] or key): value for key, value in zip(lists, combination, strict=True)}
+
+
+def _with_value(table: Mapping[str, Any], key: _Key, value: Any) -> dict[str, Any]:
+    return {**table, key[0]: _with_value(table[key[0]], key[1:], value) if key[1:] else value}
 
 
 def _named(item: Named, params: Mapping[str, Any]) -> Named:
