@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .api.history import sql
     from .api.measuring import bench, validate
     from .api.running import run
+    from .api.tuning import tune
     from .engine.core.errors import UserError
     from .engine.stats.changes import Change, find_changes
 
@@ -30,6 +31,7 @@ __all__ = [
     "find_changes",
     "run",
     "sql",
+    "tune",
     "validate",
 ]
 
@@ -43,6 +45,7 @@ _MODULES = {
     "find_changes": ".engine.stats.changes",
     "run": ".api.running",
     "sql": ".api.history",
+    "tune": ".api.tuning",
     "validate": ".api.measuring",
 }
 

@@ -27,6 +27,7 @@ COMMANDS = {
         "compare": "Race two models, or one model on two targets.",
         "bisect": "Find the first release that is slower or wrong.",
         "explain": "Find a fault's cause, try remedies, and write a reproducer.",
+        "tune": "Find the fastest way to run a model that keeps its answers.",
     },
     "Read the history": {
         "check": "Run detection and the data-quality checks.",

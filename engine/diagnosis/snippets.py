@@ -36,19 +36,22 @@ def _toml(value: Any) -> str:
         return f"{{ {pairs} }}" if pairs else "{}"
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
-    return json.dumps(value, ensure_ascii=False)
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
-def _flat(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat_options(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `session.use_env_allocators` as a table inside a table."""
     for key, value in options.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from (
+            flat_options(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        )
 
 
 def _onnxruntime(target: Target, model: str) -> Iterator[str]:
     yield "import onnxruntime as ort\n\noptions = ort.SessionOptions()"
     yield f"options.intra_op_num_threads = {target.threads}"
     disabled = ""
-    for key, value in _flat(target.options):
+    for key, value in flat_options(target.options):
         if "." in key:
             text = str(int(value) if isinstance(value, bool) else value)
             yield f"options.add_session_config_entry({key!r}, {text!r})"
