@@ -9,14 +9,17 @@ import onnx
 
 from ...probe.values import Value, read_values
 from ..core.errors import DISK_FULL, NotMeasured, suggest
+from ..core.records.validation import TensorInfo
 from ..suite.workload import Workload
 from .backend_tests import read_data_set
 from .dtypes import describe, is_float, type_name
 from .graph import fed_inputs, outline
+from .inputs.batch import batch_size
 from .inputs.files import read_array_file
 from .inputs.making import asked_dims, make_inputs
 from .inputs.ranges import with_ranges
 from .inputs.signature import Input
+from .inputs.usage import Usage
 from .obtain import obtain
 from .prepared import DataSet, ModelFile, Prepared, Progress, Watcher
 from .value_cache import keep_values
@@ -169,7 +172,6 @@ def _prepared(
     values = read_values(timed[0])
     names = [value.name for value in outline(model).graph.input if value.name in values]
     inputs = tuple(describe(name, values[name]) for name in names)
-    lengths = {info.shape[0] for info in inputs if info.shape and info.type != "sequence"}
     return Prepared(
         workload=workload,
         model=model,
@@ -178,6 +180,14 @@ def _prepared(
         inputs=inputs,
         inputs_sha256=timed[0].stem,
         dims=dict(dims),
-        rows=lengths.pop() if len(lengths) == 1 else None,
+        rows=_rows(workload, model, inputs),
         warnings=model.warnings,
     )
+
+
+def _rows(workload: Workload, model: ModelFile, inputs: Sequence[TensorInfo]) -> int | None:
+    shapes = {info.name: tuple(info.shape) for info in inputs if info.shape and info.type != "sequence"}
+    if workload.chunk_rows:
+        return max((shape[0] for shape in shapes.values()), default=None)
+    specs = [Input.declared(value) for value in outline(model).graph.input if value.name in shapes]
+    return batch_size(specs, shapes, Usage(outline(model), shapes))

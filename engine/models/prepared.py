@@ -79,7 +79,7 @@ class Prepared:
     inputs_sha256: str
     dims: Mapping[str, int]
     rows: int | None = None
-    """The length of the first axis, where the inputs agree on one."""
+    """The size of the batch, where the inputs agree on one."""
     warnings: tuple[str, ...] = ()
 
 

@@ -33,7 +33,11 @@ _ROWS = f"""
         hash(processor, device_name) AS processor,
         {", ".join(f"if({name} > 0, {name}, 'NaN'::DOUBLE) AS {name}" for name in _WATCHED)},
         {", ".join(f"coalesce({name}, 'NaN'::DOUBLE) AS {name}" for name in _LOADS)}
-    FROM measurements WHERE {_COUNTED} ORDER BY workload, target, agent, measured_at, measurement_id
+    FROM (
+        -- Worked out from the median, it has no news of its own, and would step when `rows` is counted anew.
+        SELECT * REPLACE (if("rows" IS NULL, rows_per_second, NULL) AS rows_per_second) FROM measurements
+    )
+    WHERE {_COUNTED} ORDER BY workload, target, agent, measured_at, measurement_id
 """
 _READINGS = f"""
     WITH read AS (

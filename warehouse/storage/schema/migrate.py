@@ -9,13 +9,17 @@ from duckdb import DuckDBPyConnection
 from ....engine.core.errors import UserError
 from ....engine.core.home import FORMAT_VERSION, refuse_newer
 from ....engine.core.records.base import fingerprint, new_id
-from ....engine.core.records.metrics import LATENCY, STATISTICS
+from ....engine.core.records.metrics import STATISTICS
 from ..connection import columns_of, literal, transaction
 
 _HERE = Path(__file__).parent
 MIGRATIONS = sorted((_HERE / "migrations").glob("*.sql"))
 _VIEWS = sorted((_HERE / "views").glob("*.sql"))
 _COMMENTS = _HERE / "comments.toml"
+_INTERVALS = {
+    "median_ms": "low: median_low_ms, high: median_high_ms",
+    "rows_per_second": 'low: "rows" / median_high_ms * 1e3, high: "rows" / nullif(median_low_ms, 0) * 1e3',
+}
 VIEW_NAMES = [path.stem.partition("_")[2] for path in _VIEWS]
 
 
@@ -69,7 +73,7 @@ def _views_digest() -> str:
 def _read(script: Path) -> str:
     figures = (
         f"{{metric: '{name}', value: {name}, unit: '{metric.unit}', better: '{metric.better}', "
-        + ("low: median_low_ms, high: median_high_ms}" if metric is LATENCY else "low: NULL, high: NULL}")
+        f"{_INTERVALS.get(name, 'low: NULL, high: NULL')}}}"
         for name, metric in STATISTICS.items()
     )
     return script.read_text().replace("/* statistics */", ", ".join(figures))

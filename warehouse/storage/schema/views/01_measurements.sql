@@ -1,8 +1,20 @@
 -- A measurement's metrics as one list. migrate.py fills in an entry for each statistic that is a metric.
 CREATE OR REPLACE VIEW stored.with_figures AS
+-- Older bundles took the first axis for the batch, which for a recurrent model is the sequence.
+WITH batched AS (
+    SELECT *, rowid AS position, CASE WHEN "rows" > 0 AND chunk_rows IS NULL
+        THEN TRY_CAST(coalesce(dims ->> 'batch', dims ->> 'batch_size') AS BIGINT) END AS batch
+    FROM stored.measurements
+),
+counted AS (
+    SELECT * EXCLUDE (batch) REPLACE (
+        coalesce(batch, "rows") AS "rows",
+        if(batch != "rows", batch / median_ms * 1e3, rows_per_second) AS rows_per_second
+    )
+    FROM batched
+)
 SELECT
     *,
-    rowid AS position,
     list_filter(
         [/* statistics */],
         lambda figure: figure.value IS NOT NULL AND NOT coalesce(
@@ -16,7 +28,7 @@ SELECT
         low: (reading ->> 'low')::DOUBLE,
         high: (reading ->> 'high')::DOUBLE
     }), []) AS figures
-FROM stored.measurements;
+FROM counted;
 
 CREATE OR REPLACE VIEW measurements AS
 SELECT
