@@ -1,7 +1,20 @@
 // Sorting and grouping.
 
-/** Orders text as people do: `hidden=32` before `hidden=128`, and 1.9 before 1.10. */
-export const naturally = new Intl.Collator("en", { numeric: true }).compare;
+const collate = new Intl.Collator("en", { numeric: true }).compare;
+const VERSION = /(\d+(?:\.\d+)+)(?:[-._]?(dev|alpha|a|beta|b|preview|pre|rc|c|post)(?![a-z]))?/gi;
+const RELEASE_STAGES = { dev: 0, alpha: 1, a: 1, beta: 2, b: 2, preview: 3, pre: 3, rc: 3, c: 3, "": 4, post: 5 };
+
+/** Orders text as people do: `hidden=32` before `hidden=128`, 1.9 before 1.10, and 1.11.0rc1 before 1.11.0. */
+export function naturally(a, b) {
+  return collate(withStages(a), withStages(b)) || collate(a, b);
+}
+
+function withStages(text) {
+  return String(text).replace(
+    VERSION,
+    (_, release, stage = "") => `${release.replace(/(\.0+)+$/, "")} ${RELEASE_STAGES[stage.toLowerCase()]} `,
+  );
+}
 
 export function distinct(values) {
   return [...new Set(values)].sort(naturally);
