@@ -11,6 +11,7 @@ from ..engine.suite.names import split_name
 from ..warehouse.findings.finding import Finding
 from ..warehouse.storage.connection import Row, fetch_rows
 from .builds import build_histories
+from .cells import collect_cells
 from .distribution import histograms
 from .history import choose_points, histories
 from .metrics import other_metrics
@@ -18,10 +19,8 @@ from .packing import pack
 from .profiles import Profiles
 from .query import by_series, query_text
 
-_MOST_RELEASES = 12
 _INDEXED = """
-    workload target agent current length at status reason optional imported ad_hoc run_id
-    median_ms median_low_ms median_high_ms peak_memory_mb rows_per_second calls_per_second
+    workload target agent current length at late_at status reason optional imported ad_hoc run_id median_ms
     runtime_version device device_software reference independent max_abs_error
 """.split()  # noqa: SIM905
 _ON_ITS_PAGE = """
@@ -30,13 +29,19 @@ _ON_ITS_PAGE = """
     model_sha256 processor cores load_average run_id
 """.split()  # noqa: SIM905
 _LATEST = """
-    SELECT m.*, epoch(measured_at)::BIGINT AS at, number, length, current, timed_id
+    SELECT m.*, epoch(measured_at)::BIGINT AS at, number, length, current, late_at, timed_id
     FROM measurements AS m JOIN report_series ON measurement_id = latest_id ORDER BY number
 """
 _TIMED = """
-    SELECT number, epoch(measured_at)::BIGINT AS at, median_ms, p95_ms, max_ms, runs, processes
+    SELECT number, epoch(measured_at)::BIGINT AS at, median_ms, p95_ms, max_ms, runs, processes,
+        runtime, runtime_version, left(model_sha256, 8) AS model, timed_id = latest_id AS is_latest
     FROM measurements JOIN report_series ON measurement_id = timed_id
 """
+_EXCLUDED = {
+    "status": "excluded",
+    "reason": "Every run that measured this series has been excluded.",
+    **dict.fromkeys(("median_ms", "ad_hoc", "reference", "max_abs_error")),
+}
 _OUTPUTS = """
     SELECT number, unnest(output_checks, max_depth := 2)
     FROM stored.measurements JOIN report_series ON measurement_id = latest_id
@@ -44,16 +49,15 @@ _OUTPUTS = """
 
 
 def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple[list[Row], dict[str, str]]:
-    """The index entries, and as packed texts each series' details and all of their releases."""
+    """The index entries, and as packed texts each series' details and the cells of Compare and Sweeps."""
     db.execute(f"CREATE OR REPLACE TEMP TABLE report_series AS {query_text('series')}")
     latest = fetch_rows(db, _LATEST)
-    releases = by_series(fetch_rows(db, query_text("releases"), {"most": _MOST_RELEASES}))
     choose_points(db, [row["length"] for row in latest])
     details = _details(db, latest, findings)
-    entries, packed = [], {"releases": pack(releases)}
+    entries, packed = [], {"cells": pack(collect_cells(db))}
     for number, history in enumerate(histories(db, len(latest))):
         row = latest[number]
-        entries.append(_entry(row) | history.glance() | {"upgraded": number in releases})
+        entries.append(_entry(row) | (_EXCLUDED if row["excluded"] else history.glance()))
         left_off = row["length"] - len(history.at)
         packed[f"series-{number}"] = history.packed_with(details[number] | {"left_off": left_off})
     return entries, packed
@@ -62,7 +66,6 @@ def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple
 def _entry(row: Row) -> Row:
     return {key: row[key] for key in _INDEXED} | {
         "reason": row["reason"] and redact(row["reason"]),
-        "model": row["model_sha256"] and row["model_sha256"][:8],
         "sweep": _sweep(row),
     }
 
@@ -71,16 +74,20 @@ def _sweep(row: Row) -> Row | None:
     """The workload's bare name, and the settings that its name and its target's spell out in brackets."""
     workload, of_workload = _name_and_settings(row["workload"])
     target, of_target = _name_and_settings(row["target"])
-    settings = of_workload | of_target
-    if not settings:
+    if not of_workload and not of_target:
         return None
-    return {"workload": workload, "settings": settings | {"target": target, "agent": row["agent"]}}
+    settings = of_target | {"target": target, "agent": row["agent"]}
+    # Were one setting to hide another of the same name, two series would take one place on a curve.
+    settings |= {f"workload.{key}" if key in settings else key: value for key, value in of_workload.items()}
+    return {"workload": workload, "settings": settings}
 
 
 def _name_and_settings(name: str) -> tuple[str, dict[str, str]]:
+    """Anything in the brackets that isn't `key=value` stays in the name."""
     bare, settings = split_name(name)
-    pairs = (setting.partition("=") for setting in settings)
-    return bare, {key: value for key, _, value in pairs if value}
+    pairs = [setting.partition("=") for setting in settings]
+    rest = ",".join(key + sign for key, sign, value in pairs if not value)
+    return f"{bare}[{rest}]" if rest else bare, {key: value for key, _, value in pairs if value}
 
 
 def _details(db: DuckDBPyConnection, latest: list[Row], findings: Sequence[Finding]) -> list[Row]:

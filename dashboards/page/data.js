@@ -23,7 +23,8 @@ export function isTimed(status) {
 
 /** Whether a series' latest measurement is one that fails a run. */
 export function isFailing({ status, optional }) {
-  return !isTimed(status) && status !== "unsupported" && !(optional && status === "unavailable");
+  const isExcused = status === "unsupported" || status === "excluded" || (optional && status === "unavailable");
+  return !isTimed(status) && !isExcused;
 }
 
 export function openFindings(series) {

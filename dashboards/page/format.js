@@ -21,6 +21,11 @@ const DATE = new Intl.DateTimeFormat("en-GB", {
   timeZone: "UTC",
 });
 
+export function metricLabel({ name, title }) {
+  const label = title ? title[0].toUpperCase() + title.slice(1) : name;
+  return METRICS[name]?.label ?? label.replace(/^P(?=\d)/, "p");
+}
+
 export function figure(value) {
   if (value === 0) return "0";
   return Math.abs(value) >= 1000 ? WHOLE.format(value) : THREE_DIGITS.format(value);

@@ -2,7 +2,19 @@
 
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 const VERSION = /(\d+(?:\.\d+)+)(?:[-._]?(dev|alpha|a|beta|b|preview|pre|rc|c|post)(?![a-z]))?/gi;
-const RELEASE_STAGES = { dev: 0, alpha: 1, a: 1, beta: 2, b: 2, preview: 3, pre: 3, rc: 3, c: 3, "": 4, post: 5 };
+const RELEASE_STAGES = {
+  dev: 0,
+  alpha: 1,
+  a: 1,
+  beta: 2,
+  b: 2,
+  preview: 3,
+  pre: 3,
+  rc: 3,
+  c: 3,
+  "": 4,
+  post: 5,
+};
 
 /** Orders text as people do: `hidden=32` before `hidden=128`, 1.9 before 1.10, and 1.11.0rc1 before 1.11.0. */
 export function naturally(a, b) {

@@ -1,7 +1,7 @@
 // The inverse of packing.py. A text is unpacked only when a view needs it.
 
 import { report } from "./data.js";
-import { METRICS } from "./format.js";
+import { METRICS, metricLabel } from "./format.js";
 
 /** The JSON in the element of this id, and the bytes of its columns. */
 export async function unpack(id) {
@@ -29,12 +29,11 @@ export async function unpackSeries(series) {
     column(3 + number).forEach((code, row) => (points[row][name] = decodeFigure(code, digits))),
   );
   const packed = Object.entries(METRICS).map(([name, shown]) => ({ name, key: name, better: "lower", ...shown }));
-  const others = details.metrics.map(({ ages, values, title, ...metric }) => {
+  const others = details.metrics.map(({ ages, values, ...metric }) => {
     // A metric may have any name, even that of a point's own fields.
     const key = `metric ${metric.name}`;
     ages.forEach((age, number) => (points[length - age][key] = values[number]));
-    const label = title ? title[0].toUpperCase() + title.slice(1) : metric.name;
-    return { ...metric, key, label: label.replace(/^P(?=\d)/, "p"), left_off: metric.length - ages.length };
+    return { ...metric, key, label: metricLabel(metric), left_off: metric.length - ages.length };
   });
   const metrics = [...packed, ...others].filter(({ key }) => points.some((point) => point[key] != null));
   return { ...details, points, metrics: metrics.length ? metrics : packed.slice(0, 1) };

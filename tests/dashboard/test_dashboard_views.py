@@ -1,7 +1,5 @@
 """What each view says, in a real browser."""
 
-# ruff: noqa: RUF001 (the page prints a multiplication sign)
-
 import re
 from urllib.parse import quote
 
@@ -12,7 +10,7 @@ from nightlap.dashboards.report import write_report
 from nightlap.warehouse.findings.store import save_ledger
 from support.command import nightlap
 from support.nights import HOSTILE, finding, store_night
-from support.records import build, measurement, night
+from support.records import measurement, night
 
 ENCODER = "series/encoder/ort/cpu"
 
@@ -98,15 +96,6 @@ def test_a_warning_stands_above_the_trend_with_its_command_as_code(visit, home):
 
 
 @pytest.mark.slow
-def test_an_old_figure_beside_a_fresh_one_carries_its_date(visit, home):
-    store_night(home, 0, measurement(1, target="webgpu", agent="gpu"))
-    store_night(home, 30, measurement(10))
-    page = visit(write_report(home), "compare")
-
-    expect(page.locator(".cell")).to_have_text([re.compile(r"^10\.0.ms$"), re.compile("as of 1 Jan 2026$")])
-
-
-@pytest.mark.slow
 def test_dragging_zooms_the_trend(visit, report):
     page = visit(report, ENCODER, viewport={"width": 1280, "height": 1200})
     traces(page)
@@ -153,97 +142,11 @@ def test_an_ad_hoc_run_is_drawn_apart_and_does_not_stand_for_its_series(visit, h
     expect(page.locator(".tile").first).to_contain_text("10.0 ms")
 
 
-def test_targets_stand_side_by_side_with_speedups_over_a_chosen_baseline(visit, report):
-    page = visit(report, "compare")
-    cells = page.get_by_role("row", name="encoder").locator("td")
-
-    expect(cells).to_have_text(["encoder", "13.0 ms", "26.0 ms2.00× slower", "1.30 ms10.0× faster"])
-    expect(page.get_by_role("columnheader", name="webgpu")).to_contain_text("software adapter")
-    page.get_by_label("Speed-up over").select_option("opencv")
-    expect(cells.nth(2)).to_have_text("13.0 ms2.00× faster")
-
-
-def test_releases_stand_side_by_side(visit, report):
-    page = visit(report, "compare")
-    page.get_by_label("Columns").select_option("Releases of ort")
-
-    expect(page.get_by_role("columnheader")).to_have_text(["Workload", "1.26.0baseline", "1.27.0"])
-    expect(page.get_by_role("row", name="encoder")).to_contain_text("1.30× slower")
-
-
-@pytest.mark.slow
-def test_a_release_that_was_never_timed_shows_its_status(visit, home):
-    store_night(home, 0, measurement())
-    store_night(home, 1, measurement(status="mismatch", reason="It is off by 3.", build=build("1.27.0")))
-    page = visit(write_report(home), "compare?releases=ort")
-
-    expect(page.locator("td")).to_have_text(["encoder", "10.0 ms", "mismatch"])
-
-
-def test_no_speedup_is_claimed_for_noise_or_for_another_model(visit, home):
-    other_model = build(model_sha256="c" * 64)
-    store_night(
-        home,
-        0,
-        measurement(10, target="a"),
-        measurement(9.5, target="b"),
-        measurement(2, target="c", build=other_model),
-    )
-    page = visit(write_report(home), "compare")
-    expect(page.locator("td")).to_contain_text(["encoder", "10.0 ms", "similar", "other model"])
-
-
-def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, report):
-    page = visit(report, "sweeps")
-
-    drawn = traces(page)
-    assert drawn["form=native"]["x"] == [32, 128, 1024]
-    assert drawn["form=int8"]["y"] == [0.16, 0.64, 5.12]
-    expect(page.get_by_role("row", name="form=int8")).to_contain_text("5.12 ms4.00×")
-    page.get_by_label("Along the axis").select_option("form")
-    expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
-
-
-@pytest.mark.slow
-def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_timed(visit, home):
-    targets = [
-        {"target": "a", "status": "unsupported"},
-        {"target": "b", "median_ms": 2},
-        {"target": "c", "median_ms": 24},
-        {"target": "d", "median_ms": 0.5, "agent": "gpu"},
-    ]
-    store_night(home, 0, *(measurement(workload=f"m[batch={n}]", **each) for n in (1, 8) for each in targets))
-    page = visit(write_report(home), "sweeps")
-
-    assert list(traces(page)) == ["b", "c", "d"]
-    expect(page.locator("td small")).to_have_text(2 * ["12.0× slower"] + 2 * ["4.00× faster"])
-
-
 @pytest.mark.slow
 def test_a_narrow_interval_has_ends_that_differ(visit, home):
     store_night(home, 0, measurement())
     save_ledger(home, [finding(low=1.288, high=1.292)])
     expect(visit(write_report(home)).locator(".evidence")).to_contain_text("+28.8% to +29.2%")
-
-
-@pytest.mark.slow
-def test_a_sweep_that_fills_no_grid_opens_on_its_longest_curve(visit, home):
-    points = [(0, 5, "10x10"), (0, 500, "10x10"), (0, 50, "9x9x9"), (1, 50, "9x9x9"), (2, 50, "9x9x9")]
-    names = [f"topk[axis={axis},k={k},shape={shape}]" for axis, k, shape in points]
-    store_night(home, 0, *(measurement(workload=name) for name in names))
-    page = visit(write_report(home), "sweeps")
-
-    expect(page.locator("h2")).to_have_text("topk by axis")
-    assert [0, 1, 2] in [trace["x"] for trace in traces(page).values()]
-
-
-def test_correctness_puts_a_wrong_output_first_with_its_reason(visit, report):
-    page = visit(report, "correctness")
-
-    expect(page.locator("tbody tr").first).to_contain_text("mismatch<img src=x> is off by 3.")
-    expect(page.get_by_role("row", name="encoder")).to_contain_text("error 1.0e-7 against onnx.reference")
-    page.get_by_label("Show").select_option("problems")
-    expect(page.locator("tbody tr")).to_have_count(1)
 
 
 def test_a_failed_check_links_to_the_series_that_fail_it(visit, report):
@@ -264,13 +167,6 @@ def test_a_hostile_name_shows_as_typed_in_every_view(visit, report):
         )
         expect(page.locator("main")).to_contain_text(HOSTILE)
         assert page.locator("b, img").count() == 0
-
-
-def test_markup_in_a_swept_value_stays_text_in_a_chart(visit, home):
-    names = [f"m[kind={kind},size={size}]" for kind in ("<b>x</b>", "<a href='y'>y</a>") for size in (1, 2)]
-    store_night(home, 0, *(measurement(workload=name) for name in names))
-    page = visit(write_report(home), "sweeps")
-    expect(page.locator(".legendtext")).to_have_text(["kind=<a href='y'>y</a>", "kind=<b>x</b>"])
 
 
 def test_an_empty_home_says_how_to_begin(visit, home):

@@ -7,30 +7,37 @@ const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "star", 
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 const CURVE_COLOURS = 6;
 
-/** `curves` are `{ name, points: [{ x, y }] }`, and `steps` are all of the x values, in order. */
-export function curvesChart(curves, steps, axisName, { label, unit }) {
-  const numeric =
-    steps.every((step) => step.trim() && Number.isFinite(Number(step))) && axisName !== "version";
+/** `curves` are `{ name, points: [{ x, y, joined, hollow, remark }] }`. `steps` are all x values, in order. */
+export function curvesChart(curves, { name: axisName, steps, numeric }, { label, unit, better }) {
   const place = (step) => (numeric ? Number(step) : steps.indexOf(step));
   const values = curves.flatMap((curve) => curve.points.map((point) => point.y));
   const logarithmic = isWide(values);
+  const scale = [unit, logarithmic && "log scale"].filter(Boolean).join(", ");
+  const trace = ({ name, points }, number, colour) => {
+    // Plotly breaks a line at a null.
+    const column = (of) => points.flatMap((p, index) => (index && !p.joined ? [null, of(p)] : [of(p)]));
+    return {
+      name: plain(name),
+      mode: "lines+markers",
+      x: column((p) => place(p.x)),
+      y: column((p) => p.y),
+      line: {
+        color: colour(`curve-${number % CURVE_COLOURS}`),
+        width: 2,
+        dash: DASHES[number % DASHES.length],
+      },
+      marker: {
+        symbol: column((p) => SYMBOLS[number % SYMBOLS.length] + (p.hollow ? "-open" : "")),
+        size: 8,
+      },
+      hoverinfo: "text",
+      hovertext: column((p) => hoverText(name, `${axisName}=${p.x}: ${amount(p.y, unit)}`, p.remark)),
+    };
+  };
   return chart(
     `${label} by ${axisName}. The table below has the figures.`,
     (colour) => ({
-      data: curves.map(({ name, points }, number) => ({
-        name: plain(name),
-        mode: "lines+markers",
-        x: points.map((p) => place(p.x)),
-        y: points.map((p) => p.y),
-        line: {
-          color: colour(`curve-${number % CURVE_COLOURS}`),
-          width: 2,
-          dash: DASHES[number % DASHES.length],
-        },
-        marker: { symbol: SYMBOLS[number % SYMBOLS.length], size: 8 },
-        hoverinfo: "text",
-        hovertext: points.map((point) => hoverText(name, `${axisName}=${point.x}: ${amount(point.y, unit)}`)),
-      })),
+      data: curves.map((curve, number) => trace(curve, number, colour)),
       layout: {
         showlegend: curves.length > 1,
         xaxis: {
@@ -40,7 +47,7 @@ export function curvesChart(curves, steps, axisName, { label, unit }) {
           ticktext: steps.map(plain),
         },
         yaxis: {
-          title: `${label} (${unit}${logarithmic ? ", log scale" : ""})`,
+          title: plain(`${label}${scale && ` (${scale})`}, ${better} is better`),
           tickformat: ",~g",
           ...(logarithmic ? { type: "log", dtick: "D2" } : { rangemode: "tozero" }),
         },
@@ -83,6 +90,6 @@ export function readingCurve({ x_label: xLabel, y_label: yLabel, points, limit }
 }
 
 /** Whether a linear axis would crush the smaller values together. */
-function isWide(values) {
+export function isWide(values) {
   return Math.min(...values) > 0 && Math.max(...values) / Math.min(...values) >= 16;
 }

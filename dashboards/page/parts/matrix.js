@@ -1,4 +1,4 @@
-// Workloads down the side, and targets (or releases) along the top.
+// Workloads or curves down the side, and targets, releases or a setting's values along the top.
 
 import { h } from "../dom.js";
 import { distinct, groupBy, naturally } from "../lists.js";
@@ -25,15 +25,16 @@ export function absent() {
   return h("span", { class: "muted absent", title: "Not measured" }, "–");
 }
 
-export function matrix(name, rows, columnNames, cell, subtitle = () => null) {
-  const columns = columnNames.map((label) => ({
-    label,
-    cell: (row) => (row.cells.has(label) ? cell(row.cells.get(label), row) : absent()),
+/** Each row's `cells` are under the `keys` of their columns, and are shown by `cell(entry, row, key)`. */
+export function matrix(name, rows, keys, cell, options = {}) {
+  const { rowsLabel = "Workload", rowHeader = (row) => breakable(row.workload) } = options;
+  const { columnLabel = (key) => key, subtitle } = options;
+  const columns = keys.map((key) => ({
+    label: columnLabel(key),
+    subtitle: subtitle?.(key),
+    cell: (row) => (row.cells.has(key) ? cell(row.cells.get(key), row, key) : absent()),
   }));
-  const workloads = { label: "Workload", key: "workload", cell: (row) => breakable(row.workload) };
-  const header = (column) => [
-    breakable(column.label),
-    column !== workloads && h("small", {}, subtitle(column.label)),
-  ];
-  return table(name, [workloads, ...columns], rows, { style: "matrix", header });
+  const header = (column) => [breakable(column.label), column.subtitle && h("small", {}, column.subtitle)];
+  const side = { label: rowsLabel, key: "workload", cell: rowHeader };
+  return table(name, [side, ...columns], rows, { style: "matrix", header });
 }

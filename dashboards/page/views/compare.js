@@ -1,45 +1,37 @@
-// Workloads by targets, or by the releases that one target has run, with speed-ups over a baseline.
+// Workloads by targets, or by the releases that one target has run, each against a baseline.
 
-import { seriesLink } from "../address.js";
-import { isTimed, report } from "../data.js";
+import { metricsIn, unpackCells } from "../cells.js";
 import { h } from "../dom.js";
-import { DAY_SECONDS, amount, count, day, dayAndTime, times } from "../format.js";
 import { distinct, groupBy, matches } from "../lists.js";
-import { badge, statusBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
+import { contrastNote, figureCell, metricCaption, metricMenu } from "../parts/figure-cell.js";
 import { emptyState, heading, note } from "../parts/layout.js";
 import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
-import { unpack } from "../unpack.js";
-
-// Identical processes differ by up to this much, so a smaller gap between separate measurements proves nothing.
-const NOISE_RATIO = 1.1;
-// Over a week, so that a weekly suite's figures aren't dated.
-const DATED_AFTER_SECONDS = 8 * DAY_SECONDS;
 
 export async function compareView(query) {
-  const [releasesOf] = await unpack("releases");
-  const current = report.series.filter((series) => series.current);
+  const { latency, latest, releases } = await unpackCells();
+  const current = latest.map((cell) => cell.series);
   const columnOf = columnNamer(current);
-  const upgraded = distinct(current.filter((series) => series.upgraded).map(columnOf));
-  const entriesFor = ({ releases, agent }) => {
-    const chosen = current.filter((series) => !agent || series.agent === agent);
-    return upgraded.includes(releases)
-      ? chosen
-          .filter((series) => columnOf(series) === releases)
-          .flatMap((series) => releaseEntries(series, releasesOf[series.number]))
-      : chosen.map((series) => ({ ...series, series, column: columnOf(series) }));
-  };
+  const releasesOf = groupBy(releases, (cell) => columnOf(cell.series));
+  const cellsFor = ({ releases: target, agent }) =>
+    (releasesOf.get(target) ?? latest)
+      .filter(({ series }) => !agent || series.agent === agent)
+      .map((cell) => ({
+        ...cell,
+        workload: cell.series.workload,
+        column: cell.version ?? columnOf(cell.series),
+      }));
   const [results, redraw] = liveRegion(query, (amended, again) =>
-    comparison(entriesFor(amended), amended, again),
+    comparison(cellsFor(amended), latency, amended, again),
   );
   return [
-    heading("Compare", "The median latency of each workload, target beside target or release by release."),
+    heading("Compare", "Any metric of each workload, target beside target or release by release."),
     toolbar(
       searchBox("Workload", query, redraw),
       menu(
         "Columns",
         "releases",
-        [["", "Targets"], ...upgraded.map((name) => [name, `Releases of ${name}`])],
+        [["", "Targets"], ...distinct(releasesOf.keys()).map((name) => [name, `Releases of ${name}`])],
         query.releases,
         redraw,
       ),
@@ -49,63 +41,65 @@ export async function compareView(query) {
   ];
 }
 
-function releaseEntries(series, releases) {
-  if (!releases) return series.runtime_version ? [{ ...series, series, column: series.runtime_version }] : [];
-  return releases.map((release) => ({
-    ...release,
-    series,
-    workload: series.workload,
-    column: release.version,
-    median_ms: isTimed(release.status) && release.median_ms,
-  }));
-}
-
-function comparison(entries, query, redraw) {
-  const found = entries.filter((entry) => matches(query.search, entry.workload));
+/** A search only hides rows: the metric, the baseline and the headers are settled before it. */
+function comparison(cells, latency, query, redraw) {
+  const found = cells.filter((cell) => matches(query.search, cell.workload));
   if (!found.length)
     return emptyState("No workload matches", h("a", { href: "#/compare" }, "Clear the search and filters"));
-  const byColumn = groupBy(found, (entry) => entry.column);
+  const metrics = metricsIn(cells, latency);
+  const metric = metrics.find(({ key }) => key === query.metric) ?? metrics[0];
+  const byColumn = groupBy(cells, (cell) => cell.column);
   const names = distinct(byColumn.keys());
-  const timedIn = (name) => byColumn.get(name).filter((entry) => entry.median_ms).length;
-  const baseline = names.includes(query.baseline)
-    ? query.baseline
-    : names.toSorted((a, b) => timedIn(b) - timedIn(a))[0];
+  const baseline = names.includes(query.baseline) ? query.baseline : fullestColumn(names, byColumn, metric);
+  const shown = names.filter((name) => name === baseline || found.some((cell) => cell.column === name));
   // Releases read best in their own order.
-  const inOrder = query.releases || names.every((name) => name.includes("version="));
-  const columns = inOrder ? names : [baseline, ...names.filter((name) => name !== baseline)];
+  const inOrder = cells[0].version || names.every((name) => name.includes("version="));
+  const columns = inOrder ? shown : [baseline, ...shown.filter((name) => name !== baseline)];
   const [rows, more] = paged(matrixRows(found), query, redraw);
-  const newest = entries.reduce((latest, entry) => Math.max(latest, entry.series.at), 0);
-  const isDated = (entry) => !query.releases && newest - entry.at > DATED_AFTER_SECONDS;
+  const namesMachines = ["agent", "processor"].some(
+    (key) => new Set(cells.map((cell) => cell[key] ?? cell.series[key]).filter(Boolean)).size > 1,
+  );
   const subtitle = (name) =>
-    [name === baseline && names.length > 1 && "baseline", !query.releases && runsOn(byColumn.get(name))]
+    [name === baseline && names.length > 1 && "baseline", runsOn(byColumn.get(name))]
+      .concat(namesMachines && machinesOf(byColumn.get(name)))
       .filter(Boolean)
       .join(" · ");
   return [
-    names.length > 1 &&
-      h("div", { class: "toolbar compact" }, menu("Speed-up over", "baseline", names, baseline, redraw)),
+    h(
+      "div",
+      { class: "toolbar compact" },
+      metricMenu(metrics, metric, redraw),
+      menu("Baseline", "baseline", names, baseline, redraw),
+      h("p", { class: "muted caption" }, metricCaption(metric)),
+    ),
     matrix(
-      "Median latency by workload",
+      `${metric.label} by workload`,
       rows,
       columns,
-      (entry, row) => comparedCell(entry, row.cells.get(baseline), isDated(entry)),
-      subtitle,
+      (cell, row) => figureCell(cell, row.cells.get(baseline), metric),
+      { subtitle },
     ),
     more,
-    names.length > 1
-      ? note(
-          "These were measured apart, not raced: a gap under 10% is similar, and one within their intervals is unclear. ",
-          h("code", {}, "nightlap compare"),
-          " settles a close call.",
-        )
-      : note("Add a second target to the suite to see speed-ups."),
+    names.length > 1 ? contrastNote() : note("Add a second target to the suite to see speed-ups."),
   ];
 }
 
-function runsOn(entries) {
-  const devices = entries.map((entry) =>
-    entry.device_software ? `${entry.device} (software adapter)` : entry.device,
+/** The column with the most figures from a suite's own runs, then with the most of any kind, then the first. */
+function fullestColumn(names, byColumn, metric) {
+  const measured = (name) => byColumn.get(name).filter((cell) => cell.figures.has(metric));
+  const ordinary = (name) => measured(name).filter((cell) => !cell.series.ad_hoc);
+  return names.toSorted(
+    (a, b) => ordinary(b).length - ordinary(a).length || measured(b).length - measured(a).length,
+  )[0];
+}
+
+/** The versions and devices of a column of targets. A column of releases is named after its version. */
+function runsOn(cells) {
+  const latest = cells.filter((cell) => !cell.version).map((cell) => cell.series);
+  const devices = latest.map(({ device, device_software: software }) =>
+    software ? `${device} (software adapter)` : device,
   );
-  const versions = distinct(entries.map((entry) => entry.runtime_version).filter(Boolean));
+  const versions = distinct(latest.map((series) => series.runtime_version).filter(Boolean));
   return [
     versions.length > 2 ? `${versions[0]} to ${versions.at(-1)}` : versions,
     distinct(devices.filter(Boolean)),
@@ -114,31 +108,7 @@ function runsOn(entries) {
     .join(", ");
 }
 
-function comparedCell(entry, base, isDated) {
-  const title =
-    entry.reason ??
-    (entry.measurements && entry.median_ms
-      ? `The median of ${count(entry.measurements, "measurement")}`
-      : dayAndTime(entry.at));
-  return h(
-    "a",
-    { class: "cell", href: seriesLink(entry.series), title },
-    entry.median_ms
-      ? [h("span", { class: "latency" }, amount(entry.median_ms)), entry !== base && speedup(entry, base)]
-      : statusBadge(entry),
-    isDated && h("small", {}, `as of ${day(entry.at)}`),
-  );
-}
-
-function speedup(entry, base) {
-  if (!base?.median_ms) return null;
-  if (entry.model !== base.model) return h("span", { class: "muted" }, "other model or settings");
-  const ratio = base.median_ms / entry.median_ms;
-  const size = Math.max(ratio, 1 / ratio);
-  const overlap = entry.median_low_ms <= base.median_high_ms && base.median_low_ms <= entry.median_high_ms;
-  const doubt = size < NOISE_RATIO ? "similar" : overlap && "unclear";
-  if (doubt) return h("span", { class: "muted" }, `${doubt} (${ratio.toFixed(2)}×)`);
-  return ratio > 1
-    ? badge("good", `${times(size)} faster`, "down")
-    : badge("warn", `${times(size)} slower`, "up");
+function machinesOf(cells) {
+  const hardware = distinct(cells.map((cell) => cell.device_name || cell.processor).filter(Boolean));
+  return `agent ${cells[0].series.agent}${hardware.length ? ` (${hardware.join(", ")})` : ""}`;
 }

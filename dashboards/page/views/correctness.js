@@ -3,12 +3,12 @@
 import { seriesLink } from "../address.js";
 import { isFailing, report } from "../data.js";
 import { h } from "../dom.js";
-import { errorSize } from "../format.js";
-import { distinct, matches } from "../lists.js";
-import { byStatus, statusBadge } from "../parts/badges.js";
+import { day, dayAndTime, errorSize } from "../format.js";
+import { distinct, groupBy, matches } from "../lists.js";
 import { liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
 import { emptyState, heading, note } from "../parts/layout.js";
 import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
+import { staleness, standingBadge, standingText } from "../parts/standing.js";
 import { referenceName } from "./series-records.js";
 
 export function correctnessView(query) {
@@ -33,20 +33,24 @@ export function correctnessView(query) {
     ];
   }
   const columnOf = columnNamer(judged);
-  const entries = judged.map((series) => ({ ...series, column: columnOf(series) }));
+  const entries = judged.map((series) => ({
+    ...series,
+    column: columnOf(series),
+    standing: standingText(series),
+  }));
   const [results, redraw] = liveRegion(query, (amended, again) =>
     correctnessResults(entries, amended, again),
   );
   return [
     title,
     toolbar(
-      searchBox("Workload, status or reason", query, redraw),
+      searchBox("Workload, target, agent, status or reason", query, redraw),
       menu(
         "Show",
         "show",
         [
           ["", "All workloads"],
-          ["problems", "Only those not ok"],
+          ["problems", "Only those not ok, or not fresh"],
         ],
         query.show,
         redraw,
@@ -57,9 +61,9 @@ export function correctnessView(query) {
 }
 
 function correctnessResults(entries, query, redraw) {
-  const wanted = (entry) =>
-    (!query.show || entry.status !== "ok") &&
-    matches(query.search, entry.workload, entry.status, entry.reason);
+  const isSought = ({ workload, target, agent, standing, reason }) =>
+    matches(query.search, workload, target, agent, standing, reason);
+  const wanted = (entry) => isSought(entry) && (!query.show || entry.status !== "ok" || staleness(entry));
   const found = matrixRows(entries).filter((row) => [...row.cells.values()].some(wanted));
   if (!found.length)
     return emptyState(
@@ -72,20 +76,17 @@ function correctnessResults(entries, query, redraw) {
     query,
     redraw,
   );
+  const sought = rows.flatMap((row) => [...row.cells.values()].filter(isSought));
+  const tally = [...groupBy(entries, (entry) => entry.standing)].sort(([, a], [, b]) => b.length - a.length);
   return [
     h(
       "p",
       { class: "tags" },
-      byStatus(entries).map(([status, all]) =>
-        statusBadge(all.find(isFailing) ?? all[0], `${all.length.toLocaleString("en")} ${status}`),
+      tally.map(([standing, all]) =>
+        standingBadge(all.find(isFailing) ?? all[0], `${all.length.toLocaleString("en")} ${standing}`),
       ),
     ),
-    matrix(
-      "Correctness by workload",
-      rows,
-      distinct(rows.flatMap((row) => [...row.cells.keys()])),
-      judgedCell,
-    ),
+    matrix("Correctness by workload", rows, distinct(sought.map((entry) => entry.column)), judgedCell),
     more,
     note(
       "The error is the largest absolute error of any output. A series' page has the whole reason, and each output's errors and tolerance.",
@@ -99,9 +100,10 @@ function judgedCell(entry) {
   return [
     h(
       "a",
-      { class: "cell", href: seriesLink(entry) },
-      statusBadge(entry),
+      { class: "cell", href: seriesLink(entry), title: dayAndTime(entry.at) },
+      standingBadge(entry),
       reference && h("span", { class: "muted" }, `${error}against ${reference}`),
+      staleness(entry) && h("small", { class: "remarks" }, `as of ${day(entry.at)}`),
     ),
     entry.reason && h("p", { class: "reason", title: entry.reason }, entry.reason),
   ];

@@ -5,11 +5,12 @@ import { isFailing, openFindings, report } from "../data.js";
 import { h } from "../dom.js";
 import { ago, amount, change, dayAndTime } from "../format.js";
 import { distinct, matches, naturally } from "../lists.js";
-import { badge, findingBadge, statusBadge } from "../parts/badges.js";
+import { badge, findingBadge } from "../parts/badges.js";
 import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/controls.js";
 import { findingLink } from "../parts/finding-card.js";
 import { breakable, emptyState, heading, note } from "../parts/layout.js";
 import { sparkline } from "../parts/sparkline.js";
+import { standingBadge } from "../parts/standing.js";
 import { sorted, sortingHeaders, table } from "../parts/table.js";
 
 const SERIES_FILTERS = { target: "Target", agent: "Agent", status: "Status" };
@@ -111,5 +112,5 @@ function standing(series) {
   if (!series.current && !worst) return badge("quiet", "left its suite");
   return worst && !isFailing(series)
     ? h("a", { href: findingLink(worst) }, findingBadge(worst))
-    : statusBadge(series);
+    : standingBadge(series);
 }

@@ -1,16 +1,17 @@
 // One series' page. A finding's address opens it too, with that finding first.
 
-import { distributionChart } from "../charts/distribution.js";
 import { readingCurve } from "../charts/curves.js";
 import { trendChart } from "../charts/trend.js";
 import { command, findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
 import { DAY_SECONDS, amount, count, day, dayAndTime, figure, words } from "../format.js";
-import { TONE_ICONS, icon, statusBadge } from "../parts/badges.js";
+import { TONE_ICONS, icon } from "../parts/badges.js";
 import { liveRegion, menu, segments } from "../parts/controls.js";
+import { distributionCard } from "../parts/distribution-card.js";
 import { findingCard, findingsTable } from "../parts/finding-card.js";
-import { breakable, card, copyable, emptyState, heading, notFound, note, withCode } from "../parts/layout.js";
+import { breakable, card, copyable, heading, notFound, note, withCode } from "../parts/layout.js";
 import { operatorsCard } from "../parts/operators.js";
+import { standingBadge } from "../parts/standing.js";
 import { unpackSeries } from "../unpack.js";
 import { buildsCard, latestCard, measurementsTable } from "./series-records.js";
 
@@ -56,7 +57,7 @@ async function seriesPage(series, query, focus) {
         "p",
         { class: "tags muted" },
         `${series.target} · agent ${series.agent} · ${dayAndTime(series.at)}`,
-        statusBadge(series),
+        standingBadge(series),
       ),
     ),
     series.reason &&
@@ -72,7 +73,7 @@ async function seriesPage(series, query, focus) {
       h(
         "div",
         { class: "pair" },
-        distributionCard(details),
+        distributionCard(series, details),
         operatorsCard(details.profiles[leading[0]?.id] ?? details.profiles.latest),
       ),
     others.length > 0 && card("Other findings", null, findingsTable("Other findings", others)),
@@ -192,25 +193,4 @@ function trendSql({ workload, target, agent }, { name, key }) {
 
 function curveCard({ label, curve }) {
   return card(label, null, readingCurve(curve), note("The latest measurement's points, which its value is read from."));
-}
-
-function distributionCard({ histogram, timed }) {
-  if (!histogram)
-    return card(
-      "Latest distribution",
-      null,
-      emptyState("No samples", h("p", {}, "Only this measurement's summary was stored.")),
-    );
-  const beyond =
-    histogram.beyond > 0
-      ? ` Beyond the axis: ${count(histogram.beyond, "run")}, up to ${amount(timed.max_ms)}.`
-      : "";
-  const stored = histogram.counts.reduce((sum, runs) => sum + runs, histogram.beyond);
-  const runs = `${stored < timed.runs ? `A sample of ${stored.toLocaleString("en")} of ` : ""}${count(timed.runs, "run")}`;
-  return card(
-    "Latest distribution",
-    null,
-    distributionChart(histogram, timed),
-    note(`${runs} in ${count(timed.processes, "process", "processes")} on ${day(timed.at)}.${beyond}`),
-  );
 }
