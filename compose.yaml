@@ -33,8 +33,12 @@ services:
   server:
     <<: *service
     command: [up, suite.toml, --host, 0.0.0.0, --pool, warehouse]
+    # In a link, the host's name stands in for 0.0.0.0.
+    uts: host
     environment:
       PREFECT_SERVER_API_AUTH_STRING: nightlap:${NIGHTLAP_PASSWORD:?Set NIGHTLAP_PASSWORD}
+      # For links to the dashboard. A container can't tell where its port is published.
+      NIGHTLAP_URL: ${NIGHTLAP_URL:-http://${NIGHTLAP_LISTEN:-127.0.0.1}:4200}
       NIGHTLAP_ALERT_URLS:
       NIGHTLAP_HEARTBEAT_URL:
     ports: ["${NIGHTLAP_LISTEN:-127.0.0.1}:4200:4200"]

@@ -4,7 +4,9 @@ from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from ..engine.core.home import Home
 from .agent import Pool, prefect_printing_to, say, until_stopped
@@ -23,12 +25,13 @@ def command(
     *,
     port: int = 4200,
     host: str = "127.0.0.1",
+    url: Annotated[str | None, Parameter(env_var="NIGHTLAP_URL")] = None,
     pool: tuple[Pool, ...] = ("cpu", "gpu", "warehouse"),
     home: HomeOption = None,
 ) -> int:
-    """Serve a suite's schedules, with a Prefect server and workers, until Ctrl-C or SIGTERM.
+    """Serve a suite's schedules and the dashboard, with a Prefect server and workers.
 
-    The suite is deployed again whenever its file changes.
+    Ctrl-C or SIGTERM stops it. The suite is deployed again whenever its file changes.
 
     Parameters
     ----------
@@ -38,6 +41,8 @@ def command(
         The server's port; 0 takes a free one.
     host
         The address to listen on. Beyond loopback, PREFECT_SERVER_API_AUTH_STRING must be set.
+    url
+        The server's address for links in alerts, such as a proxy's. By default, where it listens.
     pool
         The pools that this machine works for. Repeatable.
     """
@@ -48,7 +53,7 @@ def command(
     plan, place = DeploymentPlan.read(suite), Home.locate(home)
     quieten_prefect()
     with until_stopped(), ExitStack() as stack:
-        server = stack.enter_context(full_server(place, host, port, _while_starting))
+        server = stack.enter_context(full_server(place, host, port, _while_starting, url))
         stack.enter_context(prefect_printing_to(server.folder / "workers.log"))
         client = stack.enter_context(connected(server))
         from ..deployments.deploy import deploy
@@ -80,14 +85,26 @@ def _print_welcome(server: "Server", plan: "DeploymentPlan", home: Home, pools: 
         "Server": server.address,
         "Suite": f"{plan.suite.name}, {len(plan.suite.series)} series",
         "Workers": ", ".join(pools) or "none",
-        "Dashboard": home.report,
+        "Dashboard": _dashboard_text(home, pools),
+        "As a file": home.report,
         "Next run": next_run_text(plan),
         "To run now": f"PREFECT_API_URL={server.api_url} prefect deployment run 'nightly/cpu' --watch",
     }
     if server.auth_string:
-        lines["Password"] = "clients need the server's user:password in PREFECT_API_AUTH_STRING"
+        lines["Password"] = (
+            "the dashboard asks for user:password, and clients need it in PREFECT_API_AUTH_STRING"
+        )
     for label, value in lines.items():
         out.print(f"{label + ':':<12}{value}", soft_wrap=True)
+
+
+def _dashboard_text(home: Home, pools: list[str]) -> str:
+    from ..dashboards.served import is_local, served_url
+
+    url = served_url(home) or ""
+    if "warehouse" not in pools:
+        return f"{url} (new results go to the home of whoever works for the pool warehouse)"
+    return f"{url} (on this machine only; see --host and --url)" if is_local(url) else url
 
 
 def _say_deployed(plan: "DeploymentPlan") -> None:

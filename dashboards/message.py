@@ -1,5 +1,6 @@
 """The text of an alert."""
 
+import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +9,11 @@ from textwrap import shorten
 from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.verdict import Concern
+from ..warehouse.findings.explanations import explanation_lines
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.groups import companions, grouped
 from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence, tally
+from .served import is_local, served_url
 
 # As many paragraphs as fit on a laptop's screen. The rest are counted.
 MOST_GROUPS = 10
@@ -65,8 +68,12 @@ def alert_body(news: News, home: Home, report_url: str | None, max_length: int) 
         *news.ended,
         *recovered,
     ]
+    served = served_url(home)
     for shown in range(min(len(items), MOST_GROUPS), 0, -1):
-        paragraphs = [_paragraph(item, home, item in news.ended) for item in items[:shown]]
+        paragraphs = [
+            _paragraph(item, home, item in news.ended) + _link(item, report_url or served)
+            for item in items[:shown]
+        ]
         if left := items[shown:]:
             count = sum(1 if isinstance(item, Concern) else len(item) for item in left)
             has_concerns = any(isinstance(item, Concern) for item in left)
@@ -74,12 +81,26 @@ def alert_body(news: News, home: Home, report_url: str | None, max_length: int) 
             paragraphs.append(f"And {count:,} more. List them with: nightlap {command}{home.flag}")
         if news.standing and not news.is_bad:
             paragraphs.append(f"This is no all-clear: {news.standing}")
-        if report_url:
-            paragraphs.append(f"Dashboard: {report_url}")
+        if footer := dashboard_lines(report_url, served):
+            paragraphs.append(footer)
         body = "\n\n".join(paragraphs)
         if len(body) <= max_length:
             break
     return body
+
+
+def dashboard_lines(report_url: str | None, served: str | None) -> str:
+    """The suite's own address comes first, since its readers may not be able to reach the server."""
+    lines = [f"Dashboard: {report_url}"] if report_url else []
+    if served and served.rstrip("/") != (report_url or "").rstrip("/"):
+        reach = f" (on {socket.gethostname()} only)" if is_local(served) else ""
+        lines.append(f"{'Accept or dismiss' if report_url else 'Dashboard'}{reach}: {served}")
+    return "\n".join(lines)
+
+
+def _link(item: Concern | Sequence[Finding], url: str | None) -> str:
+    """A line that leads to the finding. An address with a fragment of its own has no room for ours."""
+    return "" if isinstance(item, Concern) or not url or "#" in url else f"\n{url}#/findings/{item[0].id}"
 
 
 def _paragraph(item: Concern | Sequence[Finding], home: Home, has_ended: bool) -> str:
@@ -93,6 +114,7 @@ def _paragraph(item: Concern | Sequence[Finding], home: Home, has_ended: bool) -
     if len(item) > 1:
         lines.append(f"With it: {companions(item)}")
     if not recovered:
+        lines += [f"{label}: {text}" for label, text in explanation_lines(worst)]
         lines += filter(None, [f"Next: {next_step(worst, home)}", advice(worst, home)])
     return redact("\n".join(lines))
 

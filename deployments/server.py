@@ -11,7 +11,7 @@ import socket
 import sqlite3
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -20,6 +20,7 @@ from pathlib import Path
 import httpx
 from filelock import FileLock, Timeout
 
+from ..dashboards.served import PATH, advertised, reader_url, server_lock
 from ..engine.core.errors import UserError
 from ..engine.core.files import replacing, write_atomically
 from ..engine.core.home import Home, cache_folder
@@ -70,12 +71,18 @@ class Server:
 
 
 @contextmanager
-def full_server(home: Home, host: str, port: int, meanwhile: Callable[[], object]) -> Iterator[Server]:
-    """Start a server with its scheduler and web interface, and its state in the home."""
+def full_server(
+    home: Home, host: str, port: int, meanwhile: Callable[[], object], url: str | None = None
+) -> Iterator[Server]:
+    """Start a server with its scheduler, its web interface and the home's dashboard.
+
+    Its state is in the home. `url` is where readers reach it, if not at the address that it listens on.
+    """
     auth_string = os.environ.get("PREFECT_SERVER_API_AUTH_STRING") or os.environ.get(
         "PREFECT_API_AUTH_STRING"
     )
     with _listen(host, port, authenticated=bool(auth_string)) as listener:
+        url = reader_url(url or _address(host, listener.getsockname()[1]))
         settings = {
             "PREFECT_SERVER_UI_API_URL": "/api",
             # By default the pages are unpacked into site-packages, which may be read-only.
@@ -86,14 +93,18 @@ def full_server(home: Home, host: str, port: int, meanwhile: Callable[[], object
             "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
         }
         folder = home.create().root / "prefect"
-        with _alone(home), _started(listener, folder, auth_string or None, settings, meanwhile) as server:
+        with (
+            _alone(home),
+            advertised(home, url + PATH),
+            _started(listener, folder, auth_string or None, settings, meanwhile, [home.root, url]) as server,
+        ):
             yield server
 
 
 def _alone(home: Home) -> AbstractContextManager[object]:
     """A second server would share the first one's database, and put its own suite in the deployments."""
     try:
-        return FileLock(home.root / "server.lock").acquire(blocking=False)
+        return server_lock(home).acquire()
     except Timeout:
         raise UserError(
             f"`nightlap up` is already running on the home {home.root}. "
@@ -151,11 +162,12 @@ def _started(
     auth_string: str | None,
     settings: dict[str, str],
     meanwhile: Callable[[], object],
+    dashboard: Sequence[object] = (),
 ) -> Iterator[Server]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
         with _database_made_once(folder / _DATABASE):
-            process = _spawn(listener, folder, auth_string, settings)
+            process = _spawn(listener, folder, auth_string, settings, dashboard)
             stack.callback(_stop, process)
             server = Server(*_reached_at(listener), folder, process, auth_string)
             # Only the child may hold the socket, or a request to a dead server would wait for ever.
@@ -166,9 +178,14 @@ def _started(
 
 
 def _spawn(
-    listener: socket.socket, folder: Path, auth_string: str | None, settings: dict[str, str]
+    listener: socket.socket,
+    folder: Path,
+    auth_string: str | None,
+    settings: dict[str, str],
+    dashboard: Sequence[object],
 ) -> subprocess.Popen[bytes]:
     environment = {**settings, **os.environ, "PREFECT_HOME": str(folder), "PREFECT__SERVER_FINAL": "1"}
+    environment |= child.absolute_paths()
     for name in ("PREFECT_API_URL", "PREFECT_API_AUTH_STRING", "PREFECT_SERVER_API_AUTH_STRING"):
         environment.pop(name, None)
     if auth_string:
@@ -176,7 +193,7 @@ def _spawn(
         environment["PREFECT_SERVER_API_AUTH_STRING"] = environment["PREFECT_API_AUTH_STRING"] = auth_string
     with (folder / _LOG).open("wb") as log:
         return subprocess.Popen(
-            child.command("server", listener.fileno()),
+            child.command("server", listener.fileno(), *dashboard),
             env=environment,
             cwd=folder,
             stdin=subprocess.DEVNULL,

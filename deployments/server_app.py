@@ -1,14 +1,26 @@
-"""Prefect's server application, with one change to how it locks SQLite."""
+"""Prefect's server application, with the dashboard beside it and one change to how it locks SQLite."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from prefect.server.api.server import create_app
 from prefect.server.database.configurations import AioSqliteConfiguration
 from prefect.server.database.dependencies import set_database_config
-from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
+from prefect.settings import (
+    PREFECT_API_DATABASE_CONNECTION_URL,
+    PREFECT_SERVER_API_AUTH_STRING,
+    PREFECT_SERVER_CORS_ALLOWED_ORIGINS,
+)
+from starlette.responses import PlainTextResponse
+
+from ..dashboards.served import PATH
+from ..engine.core.home import Home
+from .dashboard_app import DashboardApp
+from .origins import OriginGuard
 
 _in_request = ContextVar("in_request", default=False)
 
@@ -27,12 +39,23 @@ class _Sqlite(AioSqliteConfiguration):
 
 
 class Application:
-    def __init__(self) -> None:
-        url = PREFECT_API_DATABASE_CONNECTION_URL.value()
-        if url.startswith("sqlite"):
-            set_database_config(_Sqlite(connection_url=url))
+    def __init__(self, home: str = "", url: str = "") -> None:
+        """With a home, it serves that home's dashboard. `url` is where readers reach the server."""
+        database = PREFECT_API_DATABASE_CONNECTION_URL.value()
+        if database.startswith("sqlite"):
+            set_database_config(_Sqlite(connection_url=database))
         self._prefect = create_app()
+        auth_string = PREFECT_SERVER_API_AUTH_STRING.value()
+        origins = PREFECT_SERVER_CORS_ALLOWED_ORIGINS.value().split(",")
+        self._guard = OriginGuard([url, *origins], has_password=bool(auth_string))
+        self._dashboard = DashboardApp(Home(Path(home)), auth_string) if home else None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         _in_request.set(scope["type"] == "http")
-        await self._prefect(scope, receive, send)
+        is_dashboard = scope["type"] == "http" and f"{scope['path']}/".startswith(PATH)
+        if scope["type"] != "lifespan" and (refusal := self._guard.refusal(scope, is_dashboard=is_dashboard)):
+            await PlainTextResponse(refusal, HTTPStatus.FORBIDDEN)(scope, receive, send)
+        elif is_dashboard and self._dashboard:
+            await self._dashboard(scope, receive, send)
+        else:
+            await self._prefect(scope, receive, send)

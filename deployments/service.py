@@ -17,6 +17,7 @@ from ..engine.core.errors import UserError
 from ..engine.core.files import sha256_of
 from ..engine.core.home import Home
 from ..tasks.agents import Agent
+from .child import absolute_paths
 from .connection import explain
 from .deploy import deploy
 from .plan import DeploymentPlan
@@ -60,10 +61,7 @@ def serve(workers: Sequence[PoolWorker], home: Home, root: Path, watches: Sequen
 
 def _pass_on_folders(home: Home, root: Path) -> None:
     """A flow run inherits the environment, and starts in a temporary folder: paths must be absolute."""
-    os.environ.update(NIGHTLAP_HOME=str(home.root), NIGHTLAP_ROOT=str(root))
-    for name in ("NIGHTLAP_CACHE", "NIGHTLAP_HOST_LOCK"):
-        if path := os.environ.get(name):
-            os.environ[name] = str(Path(path).expanduser().absolute())
+    os.environ.update(NIGHTLAP_HOME=str(home.root), NIGHTLAP_ROOT=str(root), **absolute_paths())
 
 
 async def _serve(workers: Sequence[PoolWorker], watches: Sequence[Watch]) -> None:

@@ -13,7 +13,8 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
-from ..dashboards.message import News, alert_body, alert_title
+from ..dashboards.message import News, alert_body, alert_title, dashboard_lines
+from ..dashboards.served import served_url
 from ..engine.core.errors import UserError
 from ..engine.core.files import write_atomically
 from ..engine.core.home import FORMAT_VERSION, Home, refuse_newer
@@ -117,9 +118,11 @@ def check_destinations(alerts: Alerts) -> list[str]:
 def send_test(alerts: Alerts) -> Delivery:
     """Send every destination a message, and ping the heartbeat. The record of sent alerts is untouched."""
     delivery = Delivery()
-    link = f"\n\nDashboard: {alerts.report_url}" if alerts.report_url else ""
+    links = dashboard_lines(alerts.report_url, served_url(Home.locate()))
     for number, url in enumerate(alert_urls(alerts), 1):
-        body = f"Alerts from nightlap arrive here. This one says nothing about your models.{link}"
+        body = (
+            f"Alerts from nightlap arrive here. This one says nothing about your models.\n\n{links}".strip()
+        )
         _Destination.at(number, url).send("nightlap: test message", body, NotifyType.INFO, delivery)
     ping_heartbeat(alerts, delivery)
     return delivery

@@ -35,6 +35,7 @@ def own_folders(tmp_path_factory):
             "NIGHTLAP_AGENT",
             "NIGHTLAP_ALERT_URLS",
             "NIGHTLAP_HEARTBEAT_URL",
+            "NIGHTLAP_URL",
             "PREFECT_API_URL",
             "PREFECT_API_AUTH_STRING",
         ):

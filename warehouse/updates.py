@@ -79,10 +79,10 @@ def retire(home: Home, agent: str, undo: bool = False) -> None:
     check(home)
 
 
-def triage(home: Home, act: Callable[[Home], list[Finding]]) -> list[Finding]:
+def triage(home: Home, act: Callable[[Home], list[Finding]], *, wait: bool = True) -> list[Finding]:
     """Record a decision and run the gate again. Returns the findings that were decided on."""
     _require_results(home, "findings")
-    with writing(home) as warehouse:
+    with writing(home, wait=wait) as warehouse:
         decided = act(warehouse.home)
         _load_files(warehouse)
         check_gate(warehouse)

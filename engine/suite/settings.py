@@ -80,7 +80,7 @@ class Alerts(Table):
     urls: list[str] = Field([], repr=False)
     """Where alerts go, as Apprise URLs. See docs/alerts.md."""
     report_url: str | None = None
-    """The dashboard's address, for the link in each alert."""
+    """The dashboard's address, for the links in each alert. By default the one that `up` serves."""
     heartbeat_url: str | None = Field(None, repr=False)
     """A monitor to ping after each check, so that you hear if nightlap itself stops."""
 

@@ -1,18 +1,16 @@
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
 
 from nightlap.dashboards.report import write_report
 from nightlap.engine.core.home import Home
 from nightlap.engine.core.records.machine import Device
 from nightlap.warehouse.checks.check import check
+from support.browser import chromium
 from support.nights import HOSTILE, store_night, upgraded_encoder
 from support.records import build, measurement, night
 
 LAST_NIGHT = 11
-expect.set_options(timeout=30_000)
 
 
 def measured_on(number):
@@ -48,15 +46,8 @@ def report(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        try:
-            chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        except Error:
-            if shutil.which("chromium"):
-                raise
-            pytest.skip("Chromium is missing: put it on PATH, or run `playwright install chromium`")
-        yield chromium
-        chromium.close()
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

@@ -30,7 +30,9 @@ def test_no_unit_stops_for_one_killed_process():
     assert ["OOMPolicy=continue" in unit.read_text().splitlines() for unit in units] == [True, True]
 
 
-def test_compose_keeps_the_agents_host_name_and_passes_on_where_news_goes():
+def test_compose_keeps_the_hosts_name_and_passes_on_where_news_goes():
     services = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
-    assert [services[name]["uts"] for name in ("cpu", "gpu")] == ["host", "host"]
-    assert {"NIGHTLAP_ALERT_URLS", "NIGHTLAP_HEARTBEAT_URL"} <= set(services["server"]["environment"])
+    assert [services[name]["uts"] for name in ("server", "cpu", "gpu")] == ["host"] * 3
+    assert {"NIGHTLAP_ALERT_URLS", "NIGHTLAP_HEARTBEAT_URL", "NIGHTLAP_URL"} <= set(
+        services["server"]["environment"]
+    )

@@ -5,7 +5,16 @@ import sys
 import httpx
 import pytest
 
-from support.server import AUTH, is_alive, pause, pause_after_one_scheduled_run, rows, using, wait_for
+from support.server import (
+    AUTH,
+    PATIENCE_SECONDS,
+    is_alive,
+    pause,
+    pause_after_one_scheduled_run,
+    rows,
+    using,
+    wait_for,
+)
 from support.suites import EVERY_MINUTE, write_suite
 
 
@@ -40,6 +49,9 @@ def test_a_scheduled_and_an_on_demand_night_from_two_homes_reach_the_warehouse(s
             ("cpu", "small", "ok"),
         ]
         assert not box.home.warehouse.exists()
+        assert f"Dashboard:  {address}/nightlap/" in up.output
+        page = httpx.get(f"{address}/nightlap/", auth=tuple(AUTH.split(":")), timeout=PATIENCE_SECONDS)
+        assert '"workload":"other"' in page.text
 
     suite.write_text("[[worklod]]")
     up.wait_to_say("The last good suite stays deployed")

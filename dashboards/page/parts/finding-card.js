@@ -9,6 +9,7 @@ import { copyable, note, withCode } from "./layout.js";
 import { remedyOf } from "./remedy.js";
 import { sparkline } from "./sparkline.js";
 import { table } from "./table.js";
+import { triageForm } from "./triage.js";
 
 export function findingLink(finding) {
   return link(["findings", finding.id]);
@@ -60,6 +61,7 @@ export function findingCard([finding, ...others], { onItsPage = false } = {}) {
     needsAction && copyable(finding.next_step),
     finding.advice && note(withCode(finding.advice)),
     others.length > 0 && companions(finding.group, others),
+    triageForm(finding, others, onItsPage),
   );
 }
 
