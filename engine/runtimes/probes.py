@@ -122,7 +122,15 @@ class Probe:
 
     def time(self, runs: int, min_seconds: float = 0) -> list[float]:
         """Each run's milliseconds. The rotation goes on from where the last call left it."""
-        reply = self._ask("running the model", "time", runs=runs, min_seconds=min_seconds)
+        self.begin_timing(runs, min_seconds)
+        return self.await_timing()
+
+    def begin_timing(self, runs: int, min_seconds: float = 0) -> None:
+        """The first half of `time`, which lets another probe run meanwhile."""
+        self._send("time", runs=runs, min_seconds=min_seconds)
+
+    def await_timing(self) -> list[float]:
+        reply = self._receive("running the model", "time")
         self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         return list(reply["samples_ms"])
 
@@ -207,8 +215,14 @@ class Probe:
         self._started.add(runtime)
 
     def _ask(self, doing: str, method: str, **arguments: Any) -> Any:
+        self._send(method, **arguments)
+        return self._receive(doing, method)
+
+    def _send(self, method: str, **arguments: Any) -> None:
         self._finish_starting()
         self._child.send(method, **arguments)
+
+    def _receive(self, doing: str, method: str) -> Any:
         grace = HEARTBEAT_SECONDS if method in ("time", "time_on_device", "call", "advance") else 0
         seconds = max(self.timeout_seconds, self._build_seconds)
         try:

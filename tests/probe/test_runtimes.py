@@ -49,6 +49,16 @@ def test_every_runtime_is_timed_alone_and_under_callers(tmp_path, on):
         assert min(probe.iterate(throughputs, callers=3, runs=2, min_seconds=0)) > 0
 
 
+def test_two_probes_can_be_timed_at_once(tmp_path):
+    with probe_for(target()) as first, probe_for(target()) as second:
+        for runs, probe in enumerate((first, second), 2):
+            probe.load(dense(tmp_path / f"{runs}.onnx"), target())
+            probe.feed([inputs_file(tmp_path / f"in{runs}", x=normals(4, 16))])
+            probe.begin_timing(runs)
+        assert [len(probe.await_timing()) for probe in (second, first)] == [3, 2]
+        assert min(first.cpu_ms, second.cpu_ms) > 0
+
+
 @pytest.mark.parametrize("on", COMPILED)
 def test_a_profile_names_the_nodes_and_counts_each_chunk(tmp_path, on):
     with probe_for(on) as probe:

@@ -54,6 +54,21 @@ def test_models_from_microseconds_to_seconds_are_raced_within_the_budget(track, 
     assert result.seconds <= 30
 
 
+def test_long_runs_share_the_core_so_that_a_machine_whose_speed_keeps_moving_hides_nothing(track, builds):
+    track.costs = costing({"Gemm": 300}, {"Gemm": 309})
+    track.slowness = lambda s: 1.2 + 0.2 * math.sin(s * s)
+    result = raced(builds)
+    assert (result.verdict, result.warnings) == ("slower", [])
+    assert result.ratio == pytest.approx(1.03, rel=0.006)
+    assert result.round_scatter < 0.02
+
+
+def test_a_long_run_that_sleeps_is_timed_by_the_clock_and_not_by_its_cpu_time(track, builds):
+    track.costs = costing({"Gemm": 100}, {"Gemm": 150})
+    track.asleep = lambda version: 0 if version == "1.0" else 1 / 3
+    assert raced(builds).ratio == pytest.approx(1.5, rel=0.02)
+
+
 def test_a_race_that_stays_unclear_ends_inconclusive_with_its_budget(track, builds):
     track.process_noise = 0.1
     result = raced(builds, limit_seconds=8)

@@ -36,9 +36,12 @@ class Track:
     """How long other work keeps a turn of this length from its core."""
     load_ms: object = None
     """`load_ms(model, version)`; by default ten runs' time."""
+    asleep: object = lambda version: 0
+    """The share of a run in which the runtime sleeps."""
     start_seconds: float = 0.15
     seconds: float = 0
     probes: list = field(default_factory=list)
+    running: list = field(default_factory=list)
     turns: list = field(default_factory=list)
     random: object = field(default_factory=lambda: np.random.default_rng(0))
 
@@ -84,7 +87,7 @@ class SimulatedProbe:
         track = self.track
         run_ms = sum(self.costs.values()) * self.luck * track.slowness(track.seconds)
         samples_ms = run_ms * np.exp(track.random.normal(0, track.run_noise, runs))
-        self.cpu_ms = samples_ms.sum()
+        self.cpu_ms = samples_ms.sum() * (1 - track.asleep(self.version))
         self.waited_ms = track.wait(self.cpu_ms)
         samples_ms[track.random.integers(runs)] += self.waited_ms
         track.seconds += samples_ms.sum() / 1e3
@@ -92,6 +95,23 @@ class SimulatedProbe:
         self.runs += runs
         self.position += runs
         return samples_ms.tolist()
+
+    def begin_timing(self, runs):
+        """Runs that go on at once all start in the same state of the machine, and wait for each other."""
+        track, began = self.track, self.track.seconds
+        (elapsed_ms,) = self.time(runs)
+        self.elapsed_ms, track.seconds = elapsed_ms, began
+        for other in track.running:
+            shared_ms = min(self.cpu_ms, other.cpu_ms)
+            self.elapsed_ms += shared_ms
+            other.elapsed_ms += shared_ms
+        track.running.append(self)
+
+    def await_timing(self):
+        if self.track.running:
+            self.track.seconds += max(probe.elapsed_ms for probe in self.track.running) / 1e3
+            self.track.running.clear()
+        return [self.elapsed_ms]
 
     def operator_times(self, skipped_runs):
         overhead = self.track.random.uniform(1.09, 1.34)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median_low
 from time import monotonic
 
@@ -22,6 +22,8 @@ _TURN_RUNS = 2
 """A turn's first run finds the caches full of the other side's data. The lower median leaves it out."""
 _LONG_RUN_MS = 25.0
 """Beside a run this long cold caches are nothing, and a turn is one run."""
+_DUET_MS = 12.0
+"""A run this long spans several of the scheduler's time slices, which are then the shorter turns."""
 _WARM_TURNS = 3
 _INTERRUPTED_SHARE = 0.03
 """Below this share of a turn, a wait for a core is only that of threads waking up."""
@@ -107,7 +109,7 @@ class Pairs:
         with self._loaded(profiling=True) as order:
             # The profiler writes an event for each node of each run, so the runs are few.
             runs = [min(count, _TURN_RUNS) for count in runs_per_turn([each.time(1) for each in order])]
-            _take_turns(order, runs, lambda *_: _PROFILE_ROUNDS, _PROFILE_SECONDS)
+            _repeat(partial(_round, order, runs), lambda _: _PROFILE_ROUNDS, _PROFILE_SECONDS)
             return [each.probe.operator_times(skipped_runs=2) for each in _old_first(order)]
 
     def _in_turns(
@@ -125,10 +127,17 @@ class Pairs:
         def wanted(round_seconds: float) -> int:
             return rounds_wanted(ProcessPair(old, new, start_seconds, round_seconds))
 
-        round_seconds = _take_turns(order, runs, wanted, max(most_seconds, _START_SHARE * start_seconds))
+        play = partial(_duet_round, order) if self._suits_a_duet(order) else partial(_round, order, runs)
+        round_seconds = _repeat(play, wanted, max(most_seconds, _START_SHARE * start_seconds))
         for runner in order:
             runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
         return ProcessPair(old, new, start_seconds, round_seconds)
+
+    def _suits_a_duet(self, order: Sequence["_Runner"]) -> bool:
+        """Whether the sides' runs are long, alike in length, and nothing but work on the one core."""
+        shorter, longer = sorted(runner.latest_ms for runner in order)
+        alike = shorter >= _DUET_MS and longer < 2 * shorter
+        return alike and len(self._cores) == 1 and all(runner.is_cpu_bound for runner in order)
 
     def _one_at_a_time(self, most_seconds: float) -> ProcessPair:
         """With no turns to cancel the machine's drift, each side runs about as long as it took to start."""
@@ -139,7 +148,7 @@ class Pairs:
                 runner.load([], profiling=False)
                 runs, spent = _warm([runner], self._warmup), monotonic() - began
                 seconds = min(spent, most_seconds / 2)
-                round_seconds += _take_turns([runner], runs, lambda _: 2**31, seconds)
+                round_seconds += _repeat(partial(_round, [runner], runs), lambda _: 2**31, seconds)
                 runner.lane.peak_memory_mb = runner.probe.peak_memory_mb()
             lanes[side], start_seconds = runner.lane, start_seconds + spent
         self._started += 1
@@ -192,6 +201,9 @@ class _Runner:
     def __init__(self, side: int, ready: ReadyBuild) -> None:
         self.side, self.ready, self.lane = side, ready, Lane()
         self.probe = Probe(ready.environment, ready.prepared.workload.timing.timeout_seconds)
+        self.latest_ms = 0.0
+        self.is_cpu_bound = False
+        """Whether, in the latest `time`, CPU time was all the time: the runtime never slept."""
         self._on_cpu = ready.target.device == "cpu"
         self._cores = min(ready.target.threads, usable_cores()) if self._on_cpu else usable_cores()
 
@@ -214,7 +226,11 @@ class _Runner:
 
     def time(self, runs: int) -> float:
         """The milliseconds of a typical one of these runs."""
-        return self._typical_ms(self.probe.time(runs))
+        samples_ms = self.probe.time(runs)
+        own_ms = sum(samples_ms) - self._lost_ms(sum(samples_ms), self._cores)
+        self.is_cpu_bound = math.isclose(self.probe.cpu_ms, own_ms, rel_tol=_INTERRUPTED_SHARE)
+        self.latest_ms = self._typical_ms(samples_ms)
+        return self.latest_ms
 
     def turn(self, runs: int) -> None:
         lane, samples_ms = self.lane, self.probe.time(runs)
@@ -225,6 +241,16 @@ class _Runner:
         lane.turns_ms.append(self._typical_ms(samples_ms))
         lane.runs += runs
         lane.seconds += sum(samples_ms) / 1e3
+
+    def note_duet(self, elapsed_ms: float, partner_ms: float) -> None:
+        """Count a run that shared its core with the other side's, by its CPU time."""
+        own_ms = self.probe.cpu_ms
+        lost_ms = max(0, elapsed_ms - own_ms - partner_ms)
+        self.lane.turns_ms.append(own_ms)
+        self.lane.runs += 1
+        # The two sides waited for other work together, so each bears half.
+        self.lane.lost_seconds += lost_ms / 2e3
+        self.lane.seconds += own_ms / 1e3 + lost_ms / 2e3
 
     def _typical_ms(self, samples_ms: list[float]) -> float:
         """The median passes over a few interrupted runs. Where most were, the wait has to be taken out."""
@@ -254,18 +280,32 @@ def _warm(runners: Sequence[_Runner], warmup: int | None) -> list[int]:
     return runs_per_turn(run_ms)
 
 
-def _take_turns(
-    runners: Sequence[_Runner], runs: Sequence[int], wanted: Callable[[float], int], most_seconds: float
-) -> float:
-    """Run as many rounds as are `wanted` at their cost in seconds, and return that cost.
-
-    A round is A B B A, which cancels any steady drift and any gain from going first.
-    """
+def _round(runners: Sequence[_Runner], runs: Sequence[int]) -> None:
+    """A B B A, which cancels any steady drift and any gain from going first."""
     turns = list(zip(runners, runs, strict=True))
+    for runner, count in (*turns, *reversed(turns)):
+        runner.turn(count)
+
+
+def _duet_round(runners: Sequence[_Runner]) -> None:
+    """Both sides run at once on their one core, twice (after duet benchmarking, Bulej et al. 2020).
+
+    A shared machine's speed moves by several percent within one long run, so whole runs in turns can't
+    cancel it. The scheduler's turns of a few milliseconds do.
+    """
+    for first, second in (runners, runners[::-1]):
+        for runner in (first, second):
+            runner.probe.begin_timing(1)
+        elapsed_ms = [sum(runner.probe.await_timing()) for runner in (first, second)]
+        first.note_duet(elapsed_ms[0], second.probe.cpu_ms)
+        second.note_duet(elapsed_ms[1], first.probe.cpu_ms)
+
+
+def _repeat(play_round: Callable[[], None], wanted: Callable[[float], int], most_seconds: float) -> float:
+    """Play as many rounds as are `wanted` at their cost in seconds, and return that cost."""
     began, rounds, goal = monotonic(), 0, FEWEST_ROUNDS
     while True:
-        for runner, count in (*turns, *reversed(turns)):
-            runner.turn(count)
+        play_round()
         rounds += 1
         round_seconds = (monotonic() - began) / rounds
         if rounds == goal:
