@@ -153,7 +153,7 @@ class _Inquiry:
             return None
         (old_ms,) = quick_times_ms(self.search, "timing the good target", good) or [race.old.median_ms]
         self.note(op_type=self._slow_operator(good, race.ratio))
-        return Slowdown(self.search, self.bad, good, old_ms * (race.ratio - 1))
+        return Slowdown(self.search, self.bad, good, race.ratio, old_ms * (race.ratio - 1))
 
     def _slow_operator(self, good: ReadyBuild, ratio: float) -> str | None:
         """The operator type, as the runtime has fused it, that most of the slowdown is in."""
@@ -242,7 +242,8 @@ class _Inquiry:
                 return None
             figures = {"ratio": ratio, "low": low, "high": high, "against": rival.target.name}
             self.note(remedies=_in_order([*before, remedy.model_copy(update=figures)]))
-        self.fixed.append(replace(candidate, target=candidate.target.model_copy(update={"name": words})))
+        named = candidate.target.model_copy(update={"name": f"{self.bad.target.name} with {words}"})
+        self.fixed.append(replace(candidate, target=named))
         return True
 
     def _raced(self, rival: ReadyBuild, candidate: ReadyBuild, words: str) -> tuple[float, float, float]:

@@ -18,6 +18,7 @@ MOST = 0.5
 """The share of a slowdown that a cut model must keep, and that a remedy must take away."""
 _ALIKE = 0.5
 """Two errors are the same one if this much of their text is, since a cut changes the names in it."""
+_RACE_SECONDS = 10
 _TURNS, _TURN_SECONDS = 5, 0.02
 
 
@@ -49,22 +50,26 @@ class Slowdown:
     search: Search
     bad: ReadyBuild
     good: ReadyBuild
+    ratio: float
     excess_ms: float
     """How much longer the whole model takes."""
 
     def is_fixed(self, candidate: ReadyBuild, doing: str) -> bool | None:
         """An option that speeds up the good target just as much is a gain of its own, and not this cause."""
+        times = quick_times_ms(self.search, doing, candidate, self.good)
+        if times is None or times[0] - times[1] > (1 - MOST) * self.excess_ms:
+            return None if times is None else False
         good, before = self.good, self.bad.target.options
         added = {key: value for key, value in candidate.target.options.items() if before.get(key) != value}
-        keeps_up = self._keeps_up(candidate, good, doing)
-        if keeps_up and added and good.target.runtime == candidate.target.runtime:
-            alike = self.search.candidate(good, options=good.target.options | added)
-            return self._keeps_up(candidate, alike, doing) is not False
-        return keeps_up
-
-    def _keeps_up(self, candidate: ReadyBuild, rival: ReadyBuild, doing: str) -> bool | None:
-        times = quick_times_ms(self.search, doing, candidate, rival)
-        return None if times is None else times[0] - times[1] <= (1 - MOST) * self.excess_ms
+        alike = self.search.candidate(good, options=good.target.options | added)
+        if good.target.runtime != candidate.target.runtime or alike.build in (good.build, candidate.build):
+            return True
+        # No later race tells such a gain from a remedy, so this is no matter for a quick timing.
+        try:
+            race = self.search.race(alike, candidate, doing, (1 - MOST) * (self.ratio - 1), _RACE_SECONDS)
+        except NotMeasured:
+            return True
+        return race.high < self.ratio and race.ratio - 1 <= (1 - MOST) * (self.ratio - 1)
 
     def shows(self, cut: Prepared, control: ReadyBuild, doing: str) -> bool:
         sides = (replace(side, prepared=cut) for side in (self.good, self.bad))

@@ -30,6 +30,7 @@ _INFO = 1
 def optimizers(model: Path, settings: Settings) -> dict[str, bool]:
     """Those that ran on this model, in their order, and whether each changed it.
 
+    A level's optimisers run in rounds, so one that changed the model stands where it last did so.
     A rewrite rule follows its transformer, and counts as having changed the model if that did.
     """
     options = session_options(settings)
@@ -41,5 +42,7 @@ def optimizers(model: Path, settings: Settings) -> dict[str, bool]:
     fired: dict[str, bool] = {}
     for transformer, modified in _APPLIED.findall("\n".join(log)):
         for name in (transformer, *REWRITE_RULES.get(transformer, ())):
-            fired[name] = fired.get(name, False) or modified == "1"
+            if modified == "1":
+                fired.pop(name, None)
+            fired.setdefault(name, modified == "1")
     return fired

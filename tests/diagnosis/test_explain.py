@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +13,17 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import nightlap
+from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.core.records.explanation import Explanation, Remedy
 from nightlap.engine.diagnosis.messages import blame_sentence, outcome_sentence
 from nightlap.engine.diagnosis.reduction import buried_weights
 from nightlap.engine.diagnosis.snippets import python_lines, suite_lines
+from nightlap.engine.runtimes.probes import Probe
 from nightlap.engine.stats.bisection import minimise
 from nightlap.engine.suite.target import Target
 from support import command
 from support.buried import buried, buried_gelu
-from support.models import dense
+from support.models import dense, save_model, tensor
 
 APPROXIMATING = """
 [[workload]]
@@ -88,6 +91,29 @@ def test_an_optimiser_is_blamed_and_its_remedy_holds_in_a_suite_and_in_python(mo
     script.write_text(script.read_text().replace("approximation', '1'", "approximation', '0'"))
     assert script_status("out") == 0
     assert "`GeluApproximation` causes it" in Path("out/report.md").read_text()
+
+
+def test_an_optimiser_that_fails_before_it_is_logged_is_blamed(monkeypatch):
+    listed, run = Probe.optimizers, Probe.run
+    loaded, load = {}, Probe.load
+
+    def logging_up_to_it(probe, model, target):
+        names = listed(probe, model, target).items()
+        return dict(takewhile(lambda each: model.stem != "net" or each[0] != "GeluFusionL2", names))
+
+    def noting(probe, model, target, optimise=True, **keys):
+        loaded[probe] = optimise and "GeluFusionL2" not in target.options.get("disabled_optimizers", ())
+        return load(probe, model, target, optimise=optimise, **keys)
+
+    def failing(probe, *arguments):
+        if loaded[probe] and probe._runtime == "onnxruntime":
+            raise NotMeasured("crashed", "It died.")
+        return run(probe, *arguments)
+
+    for name, planted in {"optimizers": logging_up_to_it, "load": noting, "run": failing}.items():
+        monkeypatch.setattr(Probe, name, planted)
+    found = nightlap.explain(dense(Path("net.onnx")), progress=stop_at_cutting)
+    assert (found.problem, found.optimizers) == ("broken", ["GeluFusionL2"])
 
 
 def test_a_node_that_a_runtime_refuses_is_cut_out_with_random_weights():
@@ -219,6 +245,27 @@ def test_a_real_fault_of_a_release_is_explained_from_its_finding(prefect_api):
     assert (found.reproducer.fails_on, found.reproducer.passes_on) == (["1.20.1"], ["1.21.0", "1.19.2"])
     statuses = nightlap.validate("out", targets=["onnxruntime==1.20.1", "onnxruntime"]).measurements
     assert [each.status for each in statuses] == ["mismatch", "ok"]
+
+
+@pytest.mark.slow
+@pytest.mark.index
+def test_the_optimiser_that_came_last_is_blamed_though_it_is_listed_first():
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["same"], perm=[0, 1]),
+        helper.make_node("MatMul", ["same", "w"], ["product"]),
+        helper.make_node("Add", ["product", "bias"], ["y"]),
+    ]
+    weights = {"w": np.ones((5, 3), "f"), "bias": np.ones(3, "f")}
+    save_model(
+        Path("net.onnx"), nodes, [tensor("x", [2, 5])], [tensor("y", [2, 3])], weights, opset=17, ir_version=9
+    )
+    found = nightlap.explain("net.onnx", targets="onnxruntime==1.26.0", progress=stop_at_cutting)
+    assert (found.problem, found.optimizers) == ("broken", ["GemmTransposeFusion"])
+
+
+def stop_at_cutting(doing):
+    if doing.startswith("cutting"):
+        raise KeyboardInterrupt
 
 
 @pytest.mark.slow
