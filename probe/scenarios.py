@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from . import chunks
@@ -37,10 +38,24 @@ class Model:
 
 
 @cache
-def defined(source: str, name: str) -> Callable[..., Any]:
-    """The function of this name in an excerpt of a scenario's file."""
+def defined(source: str, name: str, file: str) -> Callable[..., Any]:
+    """The function of this name in an excerpt of a scenario's file. A built-in one gives no `file`."""
     # Dataclasses look their module up by name.
     sys.modules[f"scenario_{name}"] = module = ModuleType(f"scenario_{name}")
-    exec(source, vars(module))
+    # It inherits this module's postponed annotations, which may name what the excerpt leaves out.
+    exec(compile(source, file, "exec"), vars(module))
     function: Callable[..., Any] = getattr(module, name)
     return function
+
+
+def is_excerpt(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith("scenario_") and bool(frame.f_code.co_filename)
+
+
+def whereabouts(error: BaseException, is_own: Callable[[FrameType], bool] = is_excerpt) -> str:
+    """The error's type and the plug-in's last line that it passed, in brackets. Empty if it passed none."""
+    own = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_own(frame)]
+    if not own:
+        return ""
+    code, line = own[-1]
+    return f" ({type(error).__name__} in {Path(code.co_filename).name}, line {line})"

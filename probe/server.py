@@ -10,6 +10,7 @@ from typing import Any
 from .adapter import Refusal
 from .device_errors import device_refusal
 from .host_errors import host_refusal
+from .scenarios import whereabouts
 from .values import dump_values
 from .worker import Worker
 
@@ -37,7 +38,7 @@ def _answer(stream: BufferedIOBase, worker: Worker, request: dict[str, Any], on_
         meant = (
             (device_refusal(said, loading=method == "load") if on_device else None)
             or host_refusal(said)
-            or Refusal("unsupported", said)
+            or Refusal("unsupported", said + whereabouts(error))
         )
         _send(stream, {"status": meant.status, "reason": str(meant)})
     else:

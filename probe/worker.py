@@ -76,12 +76,12 @@ class Worker:
         clock.time_calls(cycle(calls), warmup, 0, self._heartbeat)
         return clock.time_calls(cycle(calls), runs, min_seconds, self._heartbeat)
 
-    def call(self, source: str, name: str, arguments: dict[str, Any]) -> Any:
+    def call(self, source: str, name: str, file: str, arguments: dict[str, Any]) -> Any:
         model = scenarios.Model(self._adapter, self._fed, self._load_another, self._heartbeat)
-        return scenarios.defined(source, name)(model, **arguments)
+        return scenarios.defined(source, name, file)(model, **arguments)
 
-    def iterate(self, source: str, name: str, arguments: dict[str, Any]) -> None:
-        self._yielded = self.call(source, name, arguments)
+    def iterate(self, source: str, name: str, file: str, arguments: dict[str, Any]) -> None:
+        self._yielded = self.call(source, name, file, arguments)
 
     def advance(self) -> list[Any]:
         """The next value of the latest `iterate`, in a list that is empty at its end."""

@@ -10,7 +10,7 @@ import ast
 import dis
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.util import resolve_name
 from types import CodeType, ModuleType
@@ -21,8 +21,12 @@ from ..core.errors import NotMeasured
 
 @cache
 def excerpt(function: Callable[..., Any]) -> str:
-    """The function, with the top-level imports and definitions that it uses. Annotations use none."""
-    statements = list(_statements(sys.modules[function.__module__]))
+    """The function, with the top-level imports and definitions that it uses. Annotations use none.
+
+    Each stays on its own line number, so that an error can name the line of the file.
+    """
+    module = sys.modules[function.__module__]
+    statements = list(_statements(module))
     names = [_names(statement) for statement in statements]
     if function.__qualname__ != function.__name__ or not inspect.isfunction(function):
         raise NotMeasured("invalid", f"{function.__qualname__} must be a top-level function.")
@@ -37,17 +41,29 @@ def excerpt(function: Callable[..., Any]) -> str:
                 f"{function.__name__} runs in the probe, where it can't use {statement.names[0].name} from "
                 f"{statement.module}. Have it return plain data instead.",
             )
-    return "\n".join(["from __future__ import annotations", *map(ast.unparse, kept)])
+    return _in_place(kept, inspect.getsource(module).split("\n"))
+
+
+def _in_place(statements: Sequence[ast.stmt], original: Sequence[str]) -> str:
+    lines = [""] * len(original)
+    for statement in statements:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            lines[statement.lineno - 1] += f"{ast.unparse(statement)}; "
+        else:
+            first = min(node.lineno for node in [statement, *getattr(statement, "decorator_list", [])]) - 1
+            lines[first : statement.end_lineno] = original[first : statement.end_lineno]
+    return "\n".join(lines)
 
 
 def _statements(module: ModuleType) -> Iterator[ast.stmt]:
     """Each import is absolute, and of one name."""
     for statement in ast.parse(inspect.getsource(module)).body:
         if isinstance(statement, ast.Import):
-            yield from (ast.Import([alias]) for alias in statement.names)
+            yield from (ast.copy_location(ast.Import([alias]), statement) for alias in statement.names)
         elif isinstance(statement, ast.ImportFrom):
             origin = resolve_name("." * statement.level + (statement.module or ""), module.__package__)
-            yield from (ast.ImportFrom(origin, [alias], 0) for alias in statement.names)
+            for alias in statement.names:
+                yield ast.copy_location(ast.ImportFrom(origin, [alias], 0), statement)
         else:
             yield statement
 

@@ -238,7 +238,10 @@ class Probe:
 
 
 def _request(function: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    return {"source": excerpt(function), "name": function.__name__, "arguments": arguments}
+    source = excerpt(function)
+    # An error that passes through a built-in scenario is the runtime's, and our line would only distract.
+    file = "" if function.__module__.startswith("nightlap.engine.") else function.__code__.co_filename
+    return {"source": source, "name": function.__name__, "file": file, "arguments": arguments}
 
 
 MAX_SHARED_PROBES = 4

@@ -3,6 +3,7 @@
 import math
 import time
 from importlib.metadata import EntryPoint
+from pathlib import Path
 
 import pytest
 from pydantic import Field
@@ -39,11 +40,19 @@ class Width(Scenario):
     def validate(self, probe):
         if self.settings.fail == "check":
             raise NotMeasured("mismatch", "It is crooked.")
+        if self.settings.fail == "lookup":
+            self.warnings.append({}["absent"])
 
     def measure(self, probe):
         for width in probe.iterate(widths, times=self.settings.times, fail=self.settings.fail):
             value = math.nan if self.settings.fail == "nan" else width
             yield [] if self.settings.fail == "silence" else [Reading(metric=WIDTH, value=value)]
+
+
+class Unsure(Width):
+    @classmethod
+    def suits(cls, prepared):
+        return prepared.no_such_attribute
 
 
 def widths(model: Model, times, fail):
@@ -114,6 +123,30 @@ def test_a_scenario_that_fails_leaves_no_latency(tmp_path, fail, status, reason)
     assert found["reason"].startswith(reason)
 
 
+def place_of(code):
+    lines = Path(__file__).read_text().splitlines()
+    return f"{Path(__file__).name}, line {next(n for n, line in enumerate(lines, 1) if code in line)}"
+
+
+@pytest.mark.parametrize(
+    ("fail", "kind", "code"),
+    [("measure", "ZeroDivisionError", "yield math.floor"), ("lookup", "KeyError", '{}["absent"]')],
+)
+def test_an_error_in_either_half_of_a_plugin_gives_its_type_and_line(tmp_path, fail, kind, code):
+    result = nightlap("bench", write_suite(tmp_path, more=f'width = {{ fail = "{fail}" }}\n'), "--json")
+    assert result.code == 1
+    assert f"({kind} in {place_of(code)})" in result.json["measurements"][0]["reason"]
+
+
+def test_a_plugin_that_cant_tell_whether_it_suits_is_left_out_with_a_warning(tmp_path, monkeypatch):
+    point = EntryPoint("unsure", f"{__name__}:Unsure", "nightlap.scenarios")
+    monkeypatch.setitem(registered("scenario"), "unsure", point)
+    [found] = nightlap("bench", write_suite(tmp_path), "--json").json["measurements"]
+    [warning] = [each for each in found["warnings"] if each.startswith("unsure was left out")]
+    assert found["status"] == "ok"
+    assert f"(AttributeError in {place_of('prepared.no_such_attribute')})" in warning
+
+
 def test_a_race_judges_a_metric_in_its_own_direction(tmp_path):
     wide, narrow = (
         ready_build(dense(tmp_path / f"{width}.onnx", width=width), scenarios={"width": True})
@@ -129,7 +162,11 @@ def test_a_race_survives_a_scenario_that_only_the_old_side_fails(tmp_path):
     model = dense(tmp_path / "m.onnx")
     sound, failing = (ready_build(model, scenarios={"width": {"fail": fail}}) for fail in ("", "measure"))
     raced = race_scenarios(failing, sound, min_change=0.02, limit_seconds=0.1)
-    assert (raced.unraced, raced.warnings) == (["width"], ["width couldn't be raced. division by zero"])
+    [warning] = raced.warnings
+    assert (raced.unraced, warning.startswith("width couldn't be raced. division by zero")) == (
+        ["width"],
+        True,
+    )
     with pytest.raises(NotMeasured, match="width: division by zero"):
         race_scenarios(sound, failing, min_change=0.02, limit_seconds=0.1)
 

@@ -1,15 +1,16 @@
 """Validating, measuring and racing the scenarios of a build. Nothing here names one."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from statistics import median
 from time import monotonic
 from typing import Any
 
-from ...core.errors import NotMeasured, UserError
+from ....probe.scenarios import whereabouts
+from ...core.errors import DISK_FULL, NotMeasured, UserError
 from ...core.plugins import load_plugin, registered
 from ...core.records.measurement import Measurement
 from ...core.records.metrics import Metric, MetricChange, Reading
@@ -44,26 +45,35 @@ class RacedScenarios:
     unraced: list[str] = field(default_factory=list)
 
 
-def scenarios_of(ready: ReadyBuild) -> dict[str, Scenario[Any]]:
+def scenarios_of(
+    ready: ReadyBuild, warn: Callable[[str], None] = lambda warning: None
+) -> dict[str, Scenario[Any]]:
     """By key: those that the workload asks for, and those that suit it unasked."""
     given, found = ready.prepared.workload.scenarios, {}
     for key in registered("scenario"):
         if key not in given:
             # A broken plug-in troubles only the workloads that ask for it.
-            with suppress(UserError):
-                if (kind := load_plugin("scenario", key)).suits(ready.prepared):
-                    found[key] = kind(ready, scenario_settings(key, True), asked=False)
+            try:
+                with suppress(UserError), _plugin_errors(key):
+                    if (kind := load_plugin("scenario", key)).suits(ready.prepared):
+                        found[key] = kind(ready, scenario_settings(key, True), asked=False)
+            except NotMeasured as error:
+                warn(_left_out(key, error))
         elif given[key] is not False:
-            found[key] = load_plugin("scenario", key)(ready, scenario_settings(key, given[key]))
+            try:
+                with _plugin_errors(key):
+                    found[key] = load_plugin("scenario", key)(ready, scenario_settings(key, given[key]))
+            except NotMeasured as error:
+                raise _failure(key, error) from error
     return found
 
 
 def with_parts(ready: ReadyBuild) -> ReadyBuild:
     """`ready`, with the further models that its scenarios run."""
     parts = dict[str, ModelFile]()
-    for scenario in scenarios_of(ready).values():
+    for key, scenario in scenarios_of(ready).items():
         # Validation will say what is amiss.
-        with suppress(NotMeasured):
+        with suppress(NotMeasured), _plugin_errors(key):
             parts |= scenario.parts()
     return replace(ready, prepared=replace(ready.prepared, model=replace(ready.prepared.model, parts=parts)))
 
@@ -77,9 +87,16 @@ def validate_scenarios(ready: ReadyBuild, validated: ValidationResult) -> Valida
     if validated.status not in TIMED or validated.validation is None:
         return validated
     warnings, passed = list(validated.warnings), []
-    for key, scenario in scenarios_of(ready).items():
+    try:
+        scenarios = scenarios_of(ready, warnings.append)
+    except NotMeasured as error:
+        return replace(validated, **vars(error))
+    for key, scenario in scenarios.items():
         try:
-            with shared_probe(ready.environment, scenario.workload.timing.timeout_seconds) as probe:
+            with (
+                _plugin_errors(key),
+                shared_probe(ready.environment, scenario.workload.timing.timeout_seconds) as probe,
+            ):
                 _load(ready, probe)
                 scenario.validate(probe)
         except NotMeasured as error:
@@ -104,7 +121,7 @@ def measure_scenarios(
             listener(f"measuring {key}")
             wanted = min(scenario.workload.timing.processes, scenario.most_processes)
             try:
-                with host_lock(listener):
+                with host_lock(listener), _plugin_errors(key):
                     processes = [_alone(scenario) for _ in range(wanted)]
             except NotMeasured as error:
                 if scenario.asked:
@@ -144,20 +161,21 @@ def race_scenarios(
             try:
                 if key not in after:
                     raise NotMeasured("invalid", "The new model doesn't suit it.")
-                raced.changes |= _race(before, after[key], names, min_change, limit_seconds, comparisons)
+                with _plugin_errors(key):
+                    raced.changes |= _race(before, after[key], names, min_change, limit_seconds, comparisons)
                 raced.warnings += after[key].warnings
             except NotMeasured as error:
-                if key in after and after[key].asked and not _runs(after[key]):
+                if key in after and after[key].asked and not _runs(key, after[key]):
                     raise _failure(key, error) from error
                 # Validation has said why one that nobody asked for is left out, if neither side can run it.
-                if before.asked or _runs(before):
+                if before.asked or _runs(key, before):
                     raced.unraced.append(key)
                     raced.warnings.append(f"{key} couldn't be raced. {error.reason}")
     return raced
 
 
-def _runs(scenario: Scenario[Any]) -> bool:
-    with suppress(NotMeasured):
+def _runs(key: str, scenario: Scenario[Any]) -> bool:
+    with suppress(NotMeasured), _plugin_errors(key):
         return bool(_alone(scenario))
     return False
 
@@ -287,6 +305,22 @@ def _with_columns(statistics: Statistics, ready: ReadyBuild, readings: Sequence[
     known: Mapping[str, Any] = ready.prepared.workload.scenarios | {r.metric.name: r.value for r in readings}
     empty = [name for name, value in statistics if value is None]
     return statistics.model_copy(update={name: known[name] for name in empty if known.get(name)})
+
+
+@contextmanager
+def _plugin_errors(key: str) -> Iterator[None]:
+    """An error in an outside plug-in's code is its scenario's failure, and no fault in nightlap."""
+    try:
+        yield
+    except (NotMeasured, UserError):
+        raise
+    except Exception as error:
+        module = registered("scenario")[key].module
+        package = module.partition(".")[0]
+        where = whereabouts(error, lambda frame: frame.f_globals.get("__name__", "").split(".")[0] == package)
+        if not where or module.startswith(str(__package__)) or getattr(error, "errno", None) in DISK_FULL:
+            raise
+        raise NotMeasured("crashed", f"{str(error) or 'It failed'}{where}.") from error
 
 
 def _failure(key: str, error: NotMeasured) -> NotMeasured:
