@@ -208,7 +208,7 @@ def test_a_suite_is_raced_between_two_targets_at_95_percent_in_all(project):
 
 
 def test_the_documented_workflow_gates_a_merge_in_a_clone_two_commits_deep(project, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/pull-requests.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/pull-requests.md").read_text()
     project.git("checkout", "--quiet", "-b", "change")
     dense(Path("models/b.onnx"), layers=4)
     project.commit()
