@@ -42,7 +42,7 @@ def show(
     json: JsonOption = False,
     home: HomeOption = None,
 ) -> int:
-    """List the findings of the latest check, worst first: open and suspected ones or, as JSON, all."""
+    """List the open and suspected findings, worst first. With --json, every state is listed."""
     from ..engine.core.home import Home
     from ..warehouse.findings.store import load_findings
 
@@ -70,7 +70,7 @@ def accept(*ids: str, note: NoteOption = None, json: JsonOption = False, home: H
     Parameters
     ----------
     ids
-        The ids of findings or groups, or enough of their start.
+        The ids of findings or groups. The first few characters of each are enough.
     """
     from ..warehouse.findings.triage import decide
 
@@ -84,7 +84,7 @@ def dismiss(*ids: str, note: NoteOption = None, json: JsonOption = False, home: 
     Parameters
     ----------
     ids
-        The ids of findings or groups, or enough of their start.
+        The ids of findings or groups. The first few characters of each are enough.
     """
     from ..warehouse.findings.triage import decide
 
@@ -98,7 +98,7 @@ def reopen(*ids: str, json: JsonOption = False, home: HomeOption = None) -> int:
     Parameters
     ----------
     ids
-        The ids of findings or groups, or enough of their start.
+        The ids of findings or groups. The first few characters of each are enough.
     """
     from ..warehouse.findings import triage
 

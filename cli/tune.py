@@ -41,7 +41,7 @@ def command(
     to
         A new folder for the model, its suite and a report. By default tuned-NAME.
     goal
-        latency (the default), throughput or memory.
+        What to optimise: latency, throughput or memory.
     keep
         What must stay as it is: model, precision, shapes, runtime, threads or options. Repeatable.
     margin

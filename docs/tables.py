@@ -40,16 +40,16 @@ class Undescribed(Exception):
 
 
 def keys(path: str) -> str:
-    """The keys that a pydantic model declares itself."""
+    """The fields that a pydantic model or a dataclass declares itself."""
     module, _, name = path.rpartition(".")
     model = getattr(import_module(f"nightlap.{module}"), name)
     (definition,) = ast.parse(inspect.getsource(model)).body
+    fields, hints = getattr(model, "model_fields", None) or model.__dataclass_fields__, model.__annotations__
     rows = []
     for key, text in _docstrings(definition).items():
-        if key in model.model_fields and key not in INTERNAL_KEYS:
-            field = model.model_fields[key]
+        if key in fields and key not in INTERNAL_KEYS:
             text = _required(text, f"The key {key} of {path} needs a docstring under it.")
-            rows.append([f"`{key}`", _default(field.default), text + _choices(field.annotation)])
+            rows.append([f"`{key}`", _default(fields[key].default), text + _choices(hints[key])])
     return _table(["key", "default", "meaning"], rows)
 
 
@@ -206,7 +206,7 @@ def _usage(argument: Argument) -> str:
 
 def _default(value: object) -> str:
     match value:
-        case tuple():
+        case (int(), *_):
             return _default("x".join(map(str, value)))
         case float():
             return f"`{value:g}`"

@@ -16,11 +16,11 @@ class Needs:
     """What some releases of a runtime need, on some devices."""
 
     releases: str = ""
-    """A version specifier, such as `<1.19`. With none, it holds for every release and for a user's build."""
+    """The releases that it applies to, such as `<1.19`. By default every release, and a user's own build."""
     devices: tuple[str, ...] = ()
-    """With none, it holds for every device."""
+    """The devices that it applies to. By default all."""
     cards: str = ""
-    """A specifier for an NVIDIA card's compute capability, such as `<7.5`."""
+    """The NVIDIA compute capabilities that it applies to, such as `<7.5`. By default all."""
     packages: tuple[str, ...] = ()
     """Requirements to install beside the runtime."""
     extras: str = ""
@@ -32,26 +32,33 @@ class Needs:
     obstacle: str = ""
     """Why these releases can't run on these devices at all, as words that follow a release's name."""
     newest: str | None = None
-    """The last of `releases`. A target that names no release turns to it if its own can't run here."""
+    """The last of `releases`. A target with no version falls back to it if the usual release can't run
+    here."""
 
 
 @dataclass(frozen=True)
 class Runtime:
     name: str
+    """What a target gives as its `runtime`. It must be the entry point's name."""
     package: str
-    """Its name on the package index."""
+    """The runtime's name on the package index."""
     adapter: str
-    """The module with `load(model, settings)`, which the probe imports in the runtime's environment."""
+    """The module with `load(model, settings)`, which may be the spec's own."""
     version: str | None = None
-    """The release for a target that names none. Without it, the one that is installed beside nightlap."""
+    """The release for a target that names none. Without it, such a target runs the one that is installed
+    beside nightlap."""
     module: str | None = None
-    """Its name in an `import`, where that isn't `name`."""
+    """The runtime's name in an `import`, if that isn't `name`. It is imported before the load is timed."""
     devices: tuple[str, ...] = ("cpu",)
+    """The devices that it runs on, by default only `cpu`. Any other is measured in the pool `gpu`. nightlap
+    looks for `cuda`, `tensorrt`, `webgpu` and `opencl` before it installs anything."""
     device_packages: Mapping[str, str] = field(default_factory=dict)
-    """For a device that needs another build, the package that takes the place of `package`."""
+    """Another package for a device, as in `{"cuda": "acme-runtime-gpu"}`."""
     other_builds: str = ""
-    """A regular expression for the names of other packages that are this runtime, such as a nightly."""
+    """A regular expression for other packages that are this runtime, such as a nightly, so that a target's
+    `packages` can bring one."""
     needs: tuple[Needs, ...] = ()
+    """What some releases or devices need, each as a `Needs`."""
     borrows: tuple[str, ...] = ()
     """Pure-Python modules beside nightlap that the adapter imports, in whichever environment it runs."""
     workarounds: tuple[Mapping[str, object], ...] = ()
