@@ -62,7 +62,9 @@ def _serve(descriptor: str, *dashboard: str) -> None:
 
     from .server_app import Application
 
-    config = uvicorn.Config(Application(*dashboard), log_level="warning", timeout_graceful_shutdown=3)
+    config = uvicorn.Config(
+        Application(command("dashboard"), *dashboard), log_level="warning", timeout_graceful_shutdown=3
+    )
     gc.freeze()
     gc.enable()
     uvicorn.Server(config).run(sockets=[socket.socket(fileno=int(descriptor))])

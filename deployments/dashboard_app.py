@@ -3,6 +3,7 @@
 import hmac
 import time
 from base64 import b64decode
+from collections.abc import Sequence
 from contextlib import suppress
 from html import escape
 from http import HTTPStatus
@@ -21,7 +22,6 @@ from starlette.types import Receive, Scope, Send
 
 from ..dashboards.served import LONGEST_NOTE, PATH, as_served
 from ..engine.core.home import Home
-from . import child
 from .dashboard_jobs import JobReply, TriageRequest
 
 # Room for a group of some 30,000 findings.
@@ -49,8 +49,9 @@ _NOTICE = """<!doctype html>
 
 
 class DashboardApp:
-    def __init__(self, home: Home, auth_string: str | None) -> None:
-        self._home, self._auth_string = home, auth_string
+    def __init__(self, home: Home, auth_string: str | None, job_command: Sequence[str]) -> None:
+        """`job_command`, followed by the home's path, starts a process for one of `dashboard_jobs`."""
+        self._home, self._auth_string, self._job_command = home, auth_string, job_command
         self._started_ns = time.time_ns()
         self._one_job = anyio.Lock()
         self._routes = Starlette(
@@ -141,7 +142,7 @@ class DashboardApp:
         return max(_changed_ns(self._home.report), _changed_ns(self._home.warehouse))
 
     async def _job(self, request: str) -> JobReply:
-        command = child.command("dashboard", self._home.root)
+        command = [*self._job_command, str(self._home.root)]
         with anyio.move_on_after(_JOB_SECONDS), suppress(ValidationError):
             done = await anyio.run_process(command, input=f"{request}\n".encode(), stderr=None, check=False)
             return JobReply.model_validate_json(done.stdout)

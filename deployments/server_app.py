@@ -1,6 +1,6 @@
 """Prefect's server application, with the dashboard beside it and one change to how it locks SQLite."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from http import HTTPStatus
@@ -39,7 +39,7 @@ class _Sqlite(AioSqliteConfiguration):
 
 
 class Application:
-    def __init__(self, home: str = "", url: str = "") -> None:
+    def __init__(self, job_command: Sequence[str], home: str = "", url: str = "") -> None:
         """With a home, it serves that home's dashboard. `url` is where readers reach the server."""
         database = PREFECT_API_DATABASE_CONNECTION_URL.value()
         if database.startswith("sqlite"):
@@ -48,7 +48,7 @@ class Application:
         auth_string = PREFECT_SERVER_API_AUTH_STRING.value()
         origins = PREFECT_SERVER_CORS_ALLOWED_ORIGINS.value().split(",")
         self._guard = OriginGuard([url, *origins], has_password=bool(auth_string))
-        self._dashboard = DashboardApp(Home(Path(home)), auth_string) if home else None
+        self._dashboard = DashboardApp(Home(Path(home)), auth_string, job_command) if home else None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         _in_request.set(scope["type"] == "http")
