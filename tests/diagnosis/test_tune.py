@@ -225,6 +225,16 @@ def test_calibration_reaches_the_end_of_sorted_data_and_fills_a_fixed_batch(tmp_
     assert 85 < 255 * onnx.numpy_helper.to_array(scale) <= 100
 
 
+def test_static_int8_of_an_old_opset_is_a_valid_model(tmp_path):
+    nodes = [helper.make_node("MatMul", ["x", "w1"], ["y"])]
+    ends = [tensor("x", ["batch", 8])], [tensor("y", ["batch", 16])]
+    model = save_model(tmp_path / "net.onnx", nodes, *ends, {"w1": WEIGHTS["w1"]}, opset=11, ir_version=6)
+    start = build(model, quality={"data": saved(tmp_path / "x.npz", x=labelled(40)["x"])})
+    made = Variants(start.prepared, tmp_path, tmp_path).prepared(Form("static int8"))
+    assert "DequantizeLinear" in operators(made.model.path)
+    onnx.checker.check_model(made.model.path, full_check=True)
+
+
 @pytest.mark.parametrize(
     ("low", "lost", "rel_l2", "passes"),
     [(-0.009, 9, 0.01, True), (-0.04, 1, 0.01, False), (-0.04, 0, 0.01, True), (-0.04, None, 1e-6, True)],

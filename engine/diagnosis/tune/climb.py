@@ -152,7 +152,9 @@ class Climb:
         trial.note(model=str(ready.prepared.model.path))
         checked = self._validate(ready, f"validating {name}")
         if checked.status not in TIMED:
-            raise NotMeasured(checked.status, checked.reason or "")
+            is_ours = checked.status == "invalid" and ready.prepared is not self.start.prepared
+            blame = "The conversion is at fault, and not your export. " * is_ours
+            raise NotMeasured(checked.status, f"{blame}{checked.reason}")
         if lost := self._scenarios - {*(checked.validation.scenarios if checked.validation else ())}:
             raise NotMeasured("unsupported", f"It can't do the scenario {min(lost)}, which the start can.")
         screened = self.goal.race(

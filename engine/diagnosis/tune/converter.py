@@ -19,6 +19,9 @@ from onnxruntime import quantization
 from ....probe import chunks
 from ....probe.values import Value, read_values
 
+_PER_CHANNEL_OPSET = 13
+"""The first in which DequantizeLinear takes a scale for each channel."""
+
 
 def simplify(source: str, result: str, sizes: Mapping[str, int]) -> None:
     """Fold constants, once the dims in `sizes` are fixed. Every node gets a name of its own."""
@@ -66,9 +69,14 @@ def static_int8(
     rows: int | None,
 ) -> None:
     """`rows` is the batch size of a model that takes no other."""
-    calls = _calls(batches, rows)
+    calls, model = _calls(batches, rows), onnx.load(source)
+    if (
+        next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+        < _PER_CHANNEL_OPSET
+    ):
+        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     quantization.quantize_static(
-        source,
+        model,
         result,
         SimpleNamespace(get_next=lambda: next(calls, None)),
         op_types_to_quantize=op_types,
