@@ -1,27 +1,27 @@
 """Each series' measurements over time, as columns."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from statistics import median
 
 import numpy as np
 from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
 
+from ..engine.core.records.metrics import STATISTICS
+from ..engine.core.statuses import TIMED
 from ..engine.core.text import redact
 from ..warehouse.storage.connection import Row, fetch_rows
-from .packing import Floats, Integers, figure_codes, pack
-from .query import query_text
+from .metrics import Trend, trends
+from .packing import Integers, figure_codes, pack
+from .query import longest_kept, query_text
 
-# The page prints three digits. The latency's line and its band get a fourth, so that 1% of noise has a shape.
-FIGURE_DIGITS = {
-    **dict.fromkeys(("median_ms", "median_low_ms", "median_high_ms"), 4),
-    **dict.fromkeys(("p95_ms", "load_ms", "peak_memory_mb"), 3),
-}
 # This many leave room in 20 MB for the chart script and the rest.
 MOST_POINTS = 800_000
-_SPARK_POINTS = 60
-# A sparkline spans at least a fifth of its level, so that 1% of noise doesn't look like a cliff.
-_SPARK_LEAST_SPAN = 0.2
+_EXCLUDED = 2
+_USUAL_OF = 7
 
 _OUTCOMES = """
     CREATE OR REPLACE TEMP TABLE report_outcomes AS
@@ -37,33 +37,56 @@ class History:
     """For each measurement, its status and reason as an index into `outcomes`."""
     mark: Integers
     """1 for an ad hoc measurement, 2 for an excluded one, else 0."""
-    figures: dict[str, Floats]
+    timed: NDArray[np.bool_]
     outcomes: list[Row]
+    trends: list[Trend]
 
-    def glance(self) -> Row:
-        """The sparkline, and the latest median over the median of the seven before it."""
-        medians = self.figures["median_ms"][self.mark == self.mark.min()][-_SPARK_POINTS:]
-        known = medians > 0
-        timed = medians[known]
-        if not len(timed):
-            return {}
-        low, high = float(timed.min()), float(timed.max())
-        span = max(high - low, _SPARK_LEAST_SPAN * low)
-        heights = np.where(known, np.rint(99 * (0.5 + (medians - (low + high) / 2) / span)), -1)
-        return {
-            "spark": heights.astype(int).tolist(),
-            "spark_range": [low, high],
-            "ratio": float(timed[-1] / np.median(timed[-8:-1])) if known[-1] and len(timed) > 1 else None,
+    @cached_property
+    def glances(self) -> list[Row]:
+        """For each metric, its latest value and the median of the seven before it."""
+        counts = (self.mark == self.mark.min()) & (self.mark != _EXCLUDED)
+        return [self._glance(trend, counts) for trend in self.trends]
+
+    def _glance(self, trend: Trend, counts: NDArray[np.bool_]) -> Row:
+        metric, start = trend.metric, len(self.at) - trend.oldest
+        glance = {"name": metric.name, "title": metric.title, "unit": metric.unit, "better": metric.better}
+        glance |= {
+            "by_difference": metric.compare == "difference" or None,
+            "is_quality": trend.is_quality or None,
         }
+        known = np.flatnonzero(np.isfinite(trend.columns[0]) & counts[start : start + trend.length])
+        if not len(known):
+            return glance
+        later = slice(start + known[-1] + 1, None)
+        if (counts[later] & ~self.timed[later]).any():
+            return glance
+        *before, value = trend.columns[0][known[-_USUAL_OF - 1 :]].tolist()
+        at = int(self.at[start + known[-1]])
+        return glance | {"value": value, "usual": median(before) if before else None, "at": at}
 
     def packed_with(self, details: Row) -> str:
         used, outcome = np.unique(self.outcome, return_inverse=True)
-        start = int(self.at[0])
-        codes = [figure_codes(self.figures[name], digits) for name, digits in FIGURE_DIGITS.items()]
+        start, outcomes = int(self.at[0]), [self.outcomes[code] for code in used]
+        metrics = [glance | _layout(trend) for glance, trend in zip(self.glances, self.trends, strict=True)]
+        codes = [figure_codes(np.concatenate(trend.columns), trend.digits) for trend in self.trends]
         return pack(
-            details | {"start": start, "outcomes": [self.outcomes[code] for code in used]},
+            details | {"start": start, "length": len(self.at), "outcomes": outcomes, "metrics": metrics},
             [self.at - start, outcome, self.mark, *codes],
         )
+
+
+def _layout(trend: Trend) -> Row:
+    """How to read a trend's columns, and what only its series' page needs."""
+    return {
+        "oldest": trend.oldest,
+        "length": trend.length,
+        "digits": trend.digits,
+        "has_interval": trend.has_interval or None,
+        "is_cut": trend.is_cut or None,
+        "is_statistic": trend.metric.name in STATISTICS or None,
+        "min_change": trend.metric.min_change,
+        "curve": trend.curve,
+    }
 
 
 def choose_points(db: DuckDBPyConnection, lengths: list[int]) -> None:
@@ -72,29 +95,21 @@ def choose_points(db: DuckDBPyConnection, lengths: list[int]) -> None:
     db.execute(query_text("points"), {"most": longest_kept(lengths, MOST_POINTS)})
 
 
-def histories(db: DuckDBPyConnection, series_count: int) -> Iterator[History]:
-    """The history of each series in `report_series`, in order."""
+def histories(
+    db: DuckDBPyConnection, series_count: int, with_findings: Collection[tuple[int, str]]
+) -> Iterator[History]:
+    """The history of each series in `report_series`, in order. A metric with a finding keeps all of it."""
     outcomes = [
         {"status": row["status"], "reason": row["reason"] and redact(row["reason"])}
         for row in fetch_rows(db, "FROM report_outcomes ORDER BY code")
     ]
+    by_series = trends(db, with_findings)
     columns = db.sql(
-        "SELECT * EXCLUDE (measurement_id) FROM report_points ORDER BY number, age DESC"
+        'SELECT number, "at", outcome, mark FROM report_points ORDER BY number, age DESC'
     ).fetchnumpy()
     at, outcome, mark = (np.asarray(columns[name], np.int64) for name in ("at", "outcome", "mark"))
-    figures: dict[str, Floats] = {
-        name: np.ma.filled(np.ma.asarray(columns[name], float), np.nan) for name in FIGURE_DIGITS
-    }
-    for start, end in pairwise(np.searchsorted(columns["number"], np.arange(series_count + 1))):
+    timed = np.array([each["status"] in TIMED for each in outcomes], bool)[outcome]
+    bounds = np.searchsorted(columns["number"], np.arange(series_count + 1))
+    for number, (start, end) in enumerate(pairwise(bounds)):
         own = slice(start, end)
-        yield History(at[own], outcome[own], mark[own], {k: v[own] for k, v in figures.items()}, outcomes)
-
-
-def longest_kept(lengths: list[int], budget: int) -> int:
-    """The greatest length to which series can be cut for all of them to fit in the budget."""
-    for position, length in enumerate(sorted(lengths)):
-        share = budget // (len(lengths) - position)
-        if length > share:
-            return max(share, _SPARK_POINTS)
-        budget -= length
-    return max(lengths, default=0)
+        yield History(at[own], outcome[own], mark[own], timed[own], outcomes, by_series.get(number, []))

@@ -11,17 +11,16 @@ from ..warehouse.findings.explanations import explanation_words
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import advice, next_step, sentence
 from ..warehouse.findings.staleness import is_overdue
-from ..warehouse.findings.store import load_findings
+from ..warehouse.findings.store import Triage, load_findings, load_triage
 from ..warehouse.ingest.service import retired_agents
 from ..warehouse.storage.connection import Row, fetch_rows
-from .history import FIGURE_DIGITS
 from .query import query_text
 from .series import collect_series
 
 MOST_PAST_FINDINGS = 4000
 _MOST_CONCERNS = 2000
 _FINDING_FIELDS = {
-    *("id", "workload", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
+    *("id", "workload", "target", "agent", "metric", "kind", "cause", "state", "new", "group", "note"),
     *("ratio", "low", "high", "before", "after", "evidence", "undecided"),
 }
 
@@ -29,7 +28,7 @@ _FINDING_FIELDS = {
 def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dict[str, str]]:
     """The index, and the packed texts by their element's id. Moments are whole seconds since 1970."""
     on_file = load_findings(home)
-    findings = _most_wanted(on_file)
+    findings = _most_wanted(on_file, load_triage(home))
     series, packed = collect_series(db, findings)
     numbers = {(row["workload"], row["target"], row["agent"]): number for number, row in enumerate(series)}
     verdict = judge(db, home, on_file, now)
@@ -48,7 +47,6 @@ def collect(db: DuckDBPyConnection, home: Home, now: datetime) -> tuple[Row, dic
         "findings": [_finding_entry(f, home, numbers.get(f.series)) for f in findings],
         "findings_left_off": len(on_file) - len(findings),
         "series": series,
-        "figure_digits": FIGURE_DIGITS,
     }
     return index, packed
 
@@ -65,11 +63,14 @@ def _verdict_entry(verdict: Verdict) -> Row:
     }
 
 
-def _most_wanted(findings: list[Finding]) -> list[Finding]:
-    """All that are active, then the latest of the rest, of which years of history hold a great many."""
-    past = sorted(
-        (f for f in findings if not f.is_active), key=lambda f: f.recovered_at or f.since, reverse=True
-    )
+def _most_wanted(findings: list[Finding], triage: dict[str, Triage]) -> list[Finding]:
+    """All that are active, then those that were settled last, of which years of history hold a great many."""
+
+    def settled_at(finding: Finding) -> datetime:
+        decided = triage.get(finding.id)
+        return finding.recovered_at or (decided.decided_at if decided else finding.since)
+
+    past = sorted((f for f in findings if not f.is_active), key=settled_at, reverse=True)
     return [finding for finding in findings if finding.is_active] + past[:MOST_PAST_FINDINGS]
 
 

@@ -1,8 +1,8 @@
 """JSON and columns of integers as one compressed text, which page/unpack.js reads.
 
-The JSON is followed by a zero byte and the columns. A column is stored as the differences between its rows,
-zigzag-coded, with the first bytes of all rows together, then the second bytes, and so on. Neighbouring nights
-are close, so the upper planes are nearly all zero and compress to almost nothing.
+The JSON is followed by a zero byte and the columns, end to end. They are stored as the differences between
+neighbours, zigzag-coded, with the first bytes of all of them together, then the second bytes, and so on.
+Neighbouring nights are close, so the upper planes are nearly all zero and compress to almost nothing.
 """
 
 import json
@@ -25,20 +25,21 @@ def pack(details: dict[Any, Any], columns: Sequence[Integers] = ()) -> str:
 
 
 def _planes(columns: Sequence[Integers]) -> bytes:
-    steps = np.diff(np.stack(columns), prepend=0).astype(np.int32)
+    steps = np.diff(np.concatenate(columns), prepend=0).astype(np.int32)
     zigzag = ((steps << 1) ^ (steps >> 31)).astype("<i4")
-    return zigzag.view(np.uint8).reshape(len(columns), -1, 4).transpose(0, 2, 1).tobytes()
+    return zigzag.view(np.uint8).reshape(-1, 4).T.tobytes()
 
 
 def figure_codes(values: Floats, digits: int) -> Integers:
-    """Positive values to so many significant digits, as integers in the same order. Any other value is 0."""
-    known = (values > 1e-15) & (values < 1e30)
-    safe = np.where(known, values, 1.0)
+    """Values to so many significant digits, as signed integers. Zero is 1, and a missing value is 0."""
+    sizes = np.abs(values)
+    known = (sizes > 1e-15) & (sizes < 1e30)
+    safe = np.where(known, sizes, 1.0)
     exponents = np.floor(np.log10(safe)) - (digits - 1)
     least = 10 ** (digits - 1)
     # A mantissa that rounds up to a further digit gives the same code as the next exponent's least.
     codes = (exponents + 20) * 9 * least + np.rint(safe / 10**exponents) - least
-    return np.where(known, codes, 0).astype(np.int64)
+    return np.where(known, np.copysign(codes, values), sizes <= 1e-15).astype(np.int64)
 
 
 def compact(value: Any) -> Any:

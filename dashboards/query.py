@@ -1,10 +1,13 @@
-"""The report's queries, which are the files in `queries/`."""
+"""The report's queries, which are the files in `queries/`, and how much of their rows it keeps."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from importlib.resources import files
 
 from ..warehouse.storage.connection import Row
+
+# Enough for a sparkline.
+_LEAST_KEPT = 60
 
 
 def query_text(name: str) -> str:
@@ -17,3 +20,13 @@ def by_series(rows: Iterable[Row]) -> defaultdict[int, list[Row]]:
     for row in rows:
         grouped[row.pop("number")].append(row)
     return grouped
+
+
+def longest_kept(lengths: list[int], budget: int) -> int:
+    """The greatest length to which these can be cut for all of them to fit in the budget."""
+    for position, length in enumerate(sorted(lengths)):
+        share = budget // (len(lengths) - position)
+        if length > share:
+            return max(share, _LEAST_KEPT)
+        budget -= length
+    return max(lengths, default=0)

@@ -10,11 +10,11 @@ from ..engine.core.text import redact
 from ..engine.suite.names import split_name
 from ..warehouse.findings.finding import Finding
 from ..warehouse.storage.connection import Row, fetch_rows
+from .answers import answer_histories
 from .builds import build_histories
 from .cells import collect_cells
 from .distribution import histograms
 from .history import choose_points, histories
-from .metrics import other_metrics
 from .packing import pack
 from .profiles import Profiles
 from .query import by_series, query_text
@@ -49,18 +49,21 @@ _OUTPUTS = """
 
 
 def collect_series(db: DuckDBPyConnection, findings: Sequence[Finding]) -> tuple[list[Row], dict[str, str]]:
-    """The index entries, and as packed texts each series' details and the cells of Compare and Sweeps."""
+    """The index entries, and packed texts: each series' details, and what the views of all series need."""
     db.execute(f"CREATE OR REPLACE TEMP TABLE report_series AS {query_text('series')}")
     latest = fetch_rows(db, _LATEST)
     choose_points(db, [row["length"] for row in latest])
     details = _details(db, latest, findings)
-    entries, packed = [], {"cells": pack(collect_cells(db))}
-    for number, history in enumerate(histories(db, len(latest))):
+    numbers = {(row["workload"], row["target"], row["agent"]): row["number"] for row in latest}
+    with_findings = {(numbers[f.series], f.metric) for f in findings if f.series in numbers}
+    entries, glances, packed = [], {}, {"cells": pack(collect_cells(db))}
+    for number, history in enumerate(histories(db, len(latest), with_findings)):
         row = latest[number]
-        entries.append(_entry(row) | (_EXCLUDED if row["excluded"] else history.glance()))
+        entries.append(_entry(row) | (_EXCLUDED if row["excluded"] else {}))
+        glances[number] = history.glances
         left_off = row["length"] - len(history.at)
         packed[f"series-{number}"] = history.packed_with(details[number] | {"left_off": left_off})
-    return entries, packed
+    return entries, packed | {"glances": pack(glances)}
 
 
 def _entry(row: Row) -> Row:
@@ -99,13 +102,13 @@ def _details(db: DuckDBPyConnection, latest: list[Row], findings: Sequence[Findi
     around_findings = [id_ for f in findings for id_ in (f.previous_measurement_id, f.measurement_id)]
     profiles = Profiles(db, [*(row["timed_id"] for row in latest), *previous_ids.values(), *around_findings])
     timed, outputs = by_series(fetch_rows(db, _TIMED)), by_series(fetch_rows(db, _OUTPUTS))
-    distributions, metrics = histograms(db), other_metrics(db)
+    distributions, answers = histograms(db), answer_histories(db, len(latest), findings)
     return [
         {
             "latest": _latest_facts(row),
             "timed": next(iter(timed[number]), None),
             "outputs": outputs[number],
-            "metrics": metrics.get(number, []),
+            "answers": answers.get(number, []),
             "histogram": distributions.get(number),
             "builds": builds.get(number, []),
             "profiles": profiles.of_series(

@@ -1,12 +1,5 @@
 // Numbers, times and names as text. Moments are seconds since 1970, and are shown in UTC.
 
-// The metrics that every series' points have columns for. A series lists its others in its details.
-export const METRICS = {
-  median_ms: { label: "Median latency", unit: "ms" },
-  p95_ms: { label: "p95 latency", unit: "ms" },
-  load_ms: { label: "Load time", unit: "ms" },
-  peak_memory_mb: { label: "Peak memory", unit: "MB" },
-};
 export const DAY_SECONDS = 86400;
 
 const THREE_DIGITS = new Intl.NumberFormat("en", {
@@ -22,8 +15,10 @@ const DATE = new Intl.DateTimeFormat("en-GB", {
 });
 
 export function metricLabel({ name, title }) {
+  // A sentence says "latency", but a menu has several.
+  if (name === "median_ms") return "Median latency";
   const label = title ? title[0].toUpperCase() + title.slice(1) : name;
-  return METRICS[name]?.label ?? label.replace(/^P(?=\d)/, "p");
+  return label.replace(/^P(?=\d)/, "p");
 }
 
 export function figure(value) {
@@ -53,12 +48,18 @@ export function bounds({ low, high }) {
 }
 
 export function difference(value, unit = "") {
-  return `${value < 0 ? "−" : "+"}${amount(Math.abs(value), unit)}`;
+  return `${value < 0 ? "−" : value > 0 ? "+" : ""}${amount(Math.abs(value), unit)}`;
 }
 
 /** A finding's size, as a ratio or as a difference in its metric's unit. */
 export function sizeOf({ by_difference, before, after, unit, ratio }) {
   return by_difference ? difference(after - before, unit) : ratio && change(ratio);
+}
+
+/** A metric's latest value against its usual one. */
+export function changeSinceUsual({ value, usual, unit, by_difference }) {
+  if (usual == null) return "–";
+  return by_difference || usual <= 0 || value <= 0 ? difference(value - usual, unit) : change(value / usual);
 }
 
 export function times(ratio) {

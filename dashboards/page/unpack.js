@@ -1,7 +1,10 @@
 // The inverse of packing.py. A text is unpacked only when a view needs it.
 
-import { report } from "./data.js";
-import { METRICS, metricLabel } from "./format.js";
+import { isTimed } from "./data.js";
+import { metricLabel } from "./format.js";
+
+const unpackedSeries = new Map();
+const NO_METRIC = { name: "", label: "Nothing was timed", unit: "", values: [] };
 
 /** The JSON in the element of this id, and the bytes of its columns. */
 export async function unpack(id) {
@@ -13,44 +16,64 @@ export async function unpack(id) {
   return [JSON.parse(new TextDecoder().decode(bytes.subarray(0, end))), bytes.subarray(end + 1)];
 }
 
-/** A series' details, with its measurements as `points`, and each of its `metrics`' `key` into them. */
-export async function unpackSeries(series) {
-  const [details, planes] = await unpack(`series-${series.number}`);
-  const figures = Object.entries(report.figure_digits);
-  const length = planes.length / 4 / (3 + figures.length);
-  const column = (number) => runningSums(planes.subarray(number * 4 * length), length);
-  const [seconds, outcomes, marks] = [column(0), column(1), column(2)];
-  const points = seconds.map((offset, row) => ({
+/** A series' details, with its measurements as `points`, and its `metrics`, the leading one first. */
+export function unpackSeries({ number }) {
+  if (!unpackedSeries.has(number)) unpackedSeries.set(number, unpack(`series-${number}`).then(decodeSeries));
+  return unpackedSeries.get(number);
+}
+
+/** By series' number, each of its metrics with its latest `value` and its `usual` one. */
+export async function unpackGlances() {
+  const [glances] = await unpack("glances");
+  return Object.values(glances).map((own) => own.map(labelled));
+}
+
+/** The points that measured this metric or failed, each with its `value`, `low` and `high`. */
+export function pointsOf({ points }, { values, lows, highs }) {
+  return points
+    .map((point, row) => ({ ...point, row, value: values[row], low: lows?.[row], high: highs?.[row] }))
+    .filter((point) => point.value != null || !isTimed(point.status));
+}
+
+function labelled(metric) {
+  return { ...metric, label: metricLabel(metric) };
+}
+
+function decodeSeries([details, planes]) {
+  const integers = runningSums(planes);
+  let start = 0;
+  const column = (length = details.length) => integers.subarray(start, (start += length));
+  const [seconds, outcomes, marks] = [column(), column(), column()];
+  const points = Array.from(seconds, (offset, row) => ({
     at: details.start + offset,
     ...details.outcomes[outcomes[row]],
     mark: [null, "ad hoc", "excluded"][marks[row]],
   }));
-  figures.forEach(([name, digits], number) =>
-    column(3 + number).forEach((code, row) => (points[row][name] = decodeFigure(code, digits))),
-  );
-  const packed = Object.entries(METRICS).map(([name, shown]) => ({ name, key: name, better: "lower", ...shown }));
-  const others = details.metrics.map(({ ages, values, ...metric }) => {
-    // A metric may have any name, even that of a point's own fields.
-    const key = `metric ${metric.name}`;
-    ages.forEach((age, number) => (points[length - age][key] = values[number]));
-    return { ...metric, key, label: metricLabel(metric), left_off: metric.length - ages.length };
-  });
-  const metrics = [...packed, ...others].filter(({ key }) => points.some((point) => point[key] != null));
-  return { ...details, points, metrics: metrics.length ? metrics : packed.slice(0, 1) };
+  const figures = ({ oldest, length, digits }) =>
+    Array(points.length - oldest).concat(Array.from(column(length), (code) => decodeFigure(code, digits)));
+  const metrics = details.metrics.map((metric) => ({
+    ...labelled(metric),
+    values: figures(metric),
+    ...(metric.has_interval && { lows: figures(metric), highs: figures(metric) }),
+  }));
+  return { ...details, points, metrics: metrics.length ? metrics : [NO_METRIC] };
 }
 
-function runningSums(planes, length) {
+function runningSums(planes) {
+  const length = planes.length / 4;
+  const byte = (plane, row) => planes[plane * length + row] << (8 * plane);
   let sum = 0;
-  return Array.from({ length }, (_, row) => {
-    const zigzag = [0, 1, 2, 3].reduce(
-      (value, plane) => value | (planes[plane * length + row] << (8 * plane)),
-      0,
-    );
+  return new Int32Array(length).map((_, row) => {
+    const zigzag = byte(0, row) | byte(1, row) | byte(2, row) | byte(3, row);
     return (sum += (zigzag >>> 1) ^ -(zigzag & 1));
   });
 }
 
 function decodeFigure(code, digits) {
-  const least = 10 ** (digits - 1);
-  return code === 0 ? null : Number(`${(code % (9 * least)) + least}e${Math.floor(code / (9 * least)) - 20}`);
+  if (code === 0 || code === 1) return code ? 0 : null;
+  const [size, least] = [Math.abs(code), 10 ** (digits - 1)];
+  const mantissa = Math.sign(code) * ((size % (9 * least)) + least);
+  const exponent = Math.floor(size / (9 * least)) - 20;
+  // A negative power of ten isn't exact.
+  return exponent < 0 ? mantissa / 10 ** -exponent : mantissa * 10 ** exponent;
 }

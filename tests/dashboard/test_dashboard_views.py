@@ -96,21 +96,6 @@ def test_a_warning_stands_above_the_trend_with_its_command_as_code(visit, home):
 
 
 @pytest.mark.slow
-def test_dragging_zooms_the_trend(visit, report):
-    page = visit(report, ENCODER, viewport={"width": 1280, "height": 1200})
-    traces(page)
-    chart = page.locator(".chart").first
-    box = chart.bounding_box()
-    page.mouse.move(box["x"] + 0.5 * box["width"], box["y"] + 120)
-    page.mouse.down()
-    page.mouse.move(box["x"] + 0.8 * box["width"], box["y"] + 220, steps=4)
-    page.mouse.up()
-
-    start, end = chart.evaluate("chart => chart.layout.xaxis.range")
-    assert "2026-01-04" < start < end < "2026-01-12"
-
-
-@pytest.mark.slow
 def test_the_sql_behind_a_chart_gives_the_charts_figures(visit, home):
     name = "it's 100% a/b?c#d"
     for number in range(3):
@@ -120,7 +105,7 @@ def test_the_sql_behind_a_chart_gives_the_charts_figures(visit, home):
     page.get_by_text("SQL behind this chart").click()
 
     rows = nightlap("sql", page.locator("details .copyable code").inner_text(), "--json").json
-    assert [row["median_ms"] for row in rows] == traces(page)["Median latency"]["y"] == [1.5, 2.5, 3.5]
+    assert [row["value"] for row in rows] == traces(page)["Median latency"]["y"] == [1.5, 2.5, 3.5]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from nightlap.dashboards import history
+from nightlap.dashboards import history, metrics
 from nightlap.dashboards import index as index_module
 from nightlap.dashboards.distribution import histogram
 from nightlap.dashboards.report import write_report
@@ -195,6 +195,16 @@ def test_history_beyond_the_budget_loses_its_oldest_points_and_says_so(home, mon
 
     assert (encoder["left_off"], encoder["start"]) == (8, night(8).timestamp())
     assert short["left_off"] == 0
+
+
+def test_beyond_the_budget_the_leading_metric_and_those_with_findings_stay_whole(home, monkeypatch):
+    monkeypatch.setattr(metrics, "MOST_VALUES", 1)
+    for number in range(65):
+        store_night(home, number, measurement())
+    save_ledger(home, [finding(metric="load_ms", since=night(2))])
+    lengths = {metric["name"]: metric["length"] for metric in contents(home, night(65))[1][0]["metrics"]}
+
+    assert (lengths["median_ms"], lengths["load_ms"], lengths["p95_ms"]) == (65, 65, 60)
 
 
 def test_only_the_oldest_of_the_past_findings_are_left_off(home, monkeypatch):

@@ -6,7 +6,10 @@ const CHART_CONFIG = { displayModeBar: false, showTips: false, doubleClick: "res
 const figures = new Map();
 const chartSizes = new ResizeObserver((entries) => entries.forEach(({ target }) => draw(target)));
 
-/** An element that draws `makeFigure(colour)` once it is on the page, and again when its size changes. */
+/**
+ * An element that draws `makeFigure(colour)` once it is on the page, and again when its size changes.
+ * A figure has Plotly's `data` and `layout`, and may have `listeners` for its events.
+ */
 export function chart(description, makeFigure, size = "") {
   const element = h("div", { class: `chart ${size}`, role: "img", "aria-label": description });
   figures.set(element, makeFigure);
@@ -41,8 +44,10 @@ function draw(element) {
     if (!window.Plotly) document.head.append(h("script", {}, document.getElementById("plotly").textContent));
     const styles = getComputedStyle(element);
     const colour = (name) => styles.getPropertyValue(`--${name}`).trim();
-    const { data, layout } = figures.get(element)(colour);
+    const { data, layout, listeners = {} } = figures.get(element)(colour);
+    const isNew = !element.data;
     Plotly.react(element, data, dressed(layout, element, colour), CHART_CONFIG);
+    if (isNew) Object.entries(listeners).forEach(([event, listener]) => element.on(event, listener));
   });
 }
 

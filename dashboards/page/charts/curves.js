@@ -1,6 +1,6 @@
 // A sweep's curves. Each has its own marker and dash as well as its own colour.
 
-import { amount, figure } from "../format.js";
+import { amount } from "../format.js";
 import { chart, hoverText, plain } from "./chart.js";
 
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "star", "triangle-down"];
@@ -55,38 +55,6 @@ export function curvesChart(curves, { name: axisName, steps, numeric }, { label,
     }),
     "tall",
   );
-}
-
-/** The points that a metric's value was read from, such as latency against load. */
-export function readingCurve({ x_label: xLabel, y_label: yLabel, points, limit }) {
-  const known = points.filter((point) => point.every(Number.isFinite)).sort(([a], [b]) => a - b);
-  const [x, y] = [0, 1].map((axis) => known.map((point) => point[axis]));
-  return chart(`${yLabel} against ${xLabel}.`, (colour) => ({
-    data: [
-      {
-        name: plain(yLabel),
-        mode: known.length > 60 ? "lines" : "lines+markers",
-        x,
-        y,
-        line: { color: colour("accent"), width: 2 },
-        hoverinfo: "text",
-        hovertext: known.map(([a, b]) => hoverText(`${xLabel}: ${figure(a)}`, `${yLabel}: ${figure(b)}`)),
-      },
-      limit != null && {
-        name: `Limit, ${figure(limit)}`,
-        mode: "lines",
-        x: [x[0], x.at(-1)],
-        y: [limit, limit],
-        hoverinfo: "skip",
-        line: { color: colour("bad"), width: 1.2, dash: "dash" },
-      },
-    ].filter(Boolean),
-    layout: {
-      showlegend: limit != null,
-      xaxis: { title: plain(xLabel) },
-      yaxis: { title: plain(yLabel), tickformat: ",~g", ...(isWide(y) ? { type: "log", dtick: "D2" } : {}) },
-    },
-  }));
 }
 
 /** Whether a linear axis would crush the smaller values together. */

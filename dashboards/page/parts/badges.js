@@ -47,6 +47,11 @@ export function findingTone({ kind, state }) {
   return kind === "improvement" ? "good" : "bad";
 }
 
+/** What a search may call a finding: as its badge does, or as the JSON does. */
+export function findingWords({ kind, state, cause, metric, new: isNew }) {
+  return [kind, words(kind), state, cause, metric, isNew ? "new" : ""].join(" ");
+}
+
 export function findingBadge(finding) {
   const { kind, state, before, after } = finding;
   const way = after > before ? "up" : "down";

@@ -5,7 +5,7 @@ import { h, refill } from "../dom.js";
 
 /** An element that `redraw(query)` fills with what `render(query)` gives. */
 export function liveRegion(query, render) {
-  const element = h("div", { class: "stack" });
+  const element = h("div", { class: "stack live" });
   const redraw = (amended) => {
     const focused = element.contains(document.activeElement) && document.activeElement.dataset.control;
     refill(element, render(amended, redraw));
@@ -48,10 +48,19 @@ export function menu(label, key, options, chosen, redraw) {
   );
 }
 
-export function filterMenu(label, key, options, query, redraw) {
+/** A link may filter by a value that nothing has. The menu shows it, as it explains the empty list. */
+export function filterMenu(label, key, options, query, redraw, none = "All") {
+  const chosen = query[key];
+  const unknown = chosen && !options.some((option) => [option].flat()[0] === chosen) ? [chosen] : [];
   return (
-    (options.length > 1 || query[key]) && menu(label, key, [["", "All"], ...options], query[key], redraw)
+    (options.length > 1 || chosen) && menu(label, key, [["", none], ...options, ...unknown], chosen, redraw)
   );
+}
+
+/** Content that folds away. Whether it is open is in the address too. */
+export function disclosure(label, key, query, content) {
+  const onclick = (event) => amendQuery({ [key]: event.target.parentElement.open ? null : "open" });
+  return h("details", { open: query[key] === "open" }, h("summary", { onclick }, label), content);
 }
 
 export function segments(label, key, pairs, chosen, redraw) {
@@ -74,12 +83,19 @@ export function segments(label, key, pairs, chosen, redraw) {
 /** The first items, and a button for more. Drawing thousands at once would stall a phone. */
 export function paged(items, query, redraw, size = 100) {
   const shown = items.slice(0, Number(query.rows) || size);
-  const onclick = () => redraw(amendQuery({ rows: shown.length + size }));
+  const onclick = (event) => {
+    const region = event.target.closest(".live");
+    const listed = () => region.querySelectorAll("tbody tr, article");
+    const before = listed().length;
+    redraw(amendQuery({ rows: shown.length + size }));
+    // The reader goes on from the first of the new items, and the button may be gone.
+    Object.assign(listed()[before], { tabIndex: -1 }).focus();
+  };
   const more =
     shown.length < items.length &&
     h(
       "button",
-      { type: "button", class: "more", "data-control": "more", onclick },
+      { type: "button", class: "more", onclick },
       `Show more (${(items.length - shown.length).toLocaleString("en")} left)`,
     );
   return [shown, more];

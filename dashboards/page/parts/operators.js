@@ -1,7 +1,7 @@
 // Time by operator type, before and after a change.
 
 import { h } from "../dom.js";
-import { amount } from "../format.js";
+import { amount, difference } from "../format.js";
 import { card, emptyState, note } from "./layout.js";
 import { table } from "./table.js";
 
@@ -26,7 +26,7 @@ export function operatorsCard(profile) {
     },
     compared && { label: "Before", numeric: true, cell: (o) => amount(o.old_ms) },
     { label: compared ? "After" : "Time", numeric: true, cell: (o) => amount(o.new_ms) },
-    compared && { label: "Change", numeric: true, cell: (o) => signedAmount(o.new_ms - o.old_ms) },
+    compared && { label: "Change", numeric: true, cell: (o) => difference(o.new_ms - o.old_ms, "ms") },
   ];
   const key =
     compared &&
@@ -44,8 +44,4 @@ export function operatorsCard(profile) {
     table("Time by operator", columns.filter(Boolean), operators, { style: "plain" }),
     note(`${caption} Profiling is a pass of its own, and adds overhead.`),
   );
-}
-
-function signedAmount(ms) {
-  return `${ms > 0 ? "+" : ms < 0 ? "−" : ""}${amount(Math.abs(ms))}`;
 }

@@ -4,6 +4,7 @@ import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { count, words } from "../format.js";
 import { distinct, matches } from "../lists.js";
+import { findingWords } from "../parts/badges.js";
 import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/controls.js";
 import { findingCard, findingGroups } from "../parts/finding-card.js";
 import { emptyState, heading, note } from "../parts/layout.js";
@@ -28,7 +29,11 @@ export function findingsView(query) {
   const menus = FINDING_FILTERS.map((key) =>
     filterMenu(words(key), key, distinct(report.findings.map((finding) => finding[key])), query, redraw),
   );
-  return [title, toolbar(searchBox("Workload, operator, version or id", query, redraw), menus), results];
+  return [
+    title,
+    toolbar(searchBox("Workload, kind, state, version, note or id", query, redraw), menus),
+    results,
+  ];
 }
 
 function findingResults(query, redraw) {
@@ -38,6 +43,7 @@ function findingResults(query, redraw) {
       matches(
         query.search,
         finding.sentence,
+        findingWords(finding),
         finding.workload,
         finding.agent,
         finding.id,

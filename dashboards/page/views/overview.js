@@ -39,11 +39,7 @@ export function welcomeView() {
       { class: "steps" },
       step("Try it", "Run the built-in suite. It needs no download.", "run"),
       step("Measure your model", "Give an ONNX file, a test folder or a suite.", "run model.onnx"),
-      step(
-        "Bring your history",
-        "Import latencies from CSV, Parquet or JSON Lines.",
-        "import history.csv",
-      ),
+      step("Bring your history", "Import latencies from CSV, Parquet or JSON Lines.", "import history.csv"),
     ),
   ];
 }
@@ -79,14 +75,17 @@ function openSection() {
   );
 }
 
+/** The index lists them by when they were settled, the latest first. */
 function settledSection() {
-  const settled = report.findings.filter(({ state }) => state === "recovered" || state === "accepted");
+  const settled = report.findings.filter(({ state }) => state !== "open" && state !== "suspected");
+  const title = "Recovered, accepted or dismissed";
   return (
     settled.length > 0 &&
     section(
-      "Recovered or accepted",
-      null,
-      findingsTable("Recovered or accepted", settled.slice(0, LAST_SETTLED)),
+      title,
+      settled.length > LAST_SETTLED &&
+        h("a", { href: "#/findings" }, `The last ${LAST_SETTLED} of ${settled.length.toLocaleString("en")}`),
+      findingsTable(title, settled.slice(0, LAST_SETTLED)),
     )
   );
 }

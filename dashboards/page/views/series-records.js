@@ -1,12 +1,13 @@
 // The tables at the foot of a series' page.
 
+import { seriesLink } from "../address.js";
 import { h } from "../dom.js";
-import { amount, bounds, change, count, dayAndTime, errorSize } from "../format.js";
-import { badge, statusBadge } from "../parts/badges.js";
+import { amount, bounds, change, changeSinceUsual, count, day, dayAndTime, errorSize } from "../format.js";
+import { badge } from "../parts/badges.js";
 import { card, definitionList, note } from "../parts/layout.js";
+import { sparkline } from "../parts/sparkline.js";
 import { table } from "../parts/table.js";
 
-const LISTED_MEASUREMENTS = 60;
 const ERRORS = {
   max_abs_error: "Max abs. error",
   max_rel_error: "Max rel. error",
@@ -19,33 +20,28 @@ const RACE_BADGES = {
   inconclusive: ["warn", "question"],
 };
 
-export function measurementsTable(points, charted) {
-  const rows = points.slice(-LISTED_MEASUREMENTS).reverse();
-  const figures = [
-    ["median_ms", "Median"],
-    ["p95_ms", "p95"],
-    ["load_ms", "Load"],
-    ["peak_memory_mb", "Peak memory", "MB"],
-  ];
-  if (charted.key !== charted.name) figures.unshift([charted.key, charted.label, charted.unit]);
+export function metricsCard(series, metrics) {
   const columns = [
-    { label: "Measured", cell: (point) => dayAndTime(point.at) },
     {
-      label: "Status",
-      cell: (point) => [
-        statusBadge(point),
-        point.mark && ` ${point.mark}`,
-        point.reason && h("p", { class: "reason" }, point.reason),
+      label: "Metric",
+      cell: ({ name, label, better, at }) => [
+        h("a", { href: seriesLink(series, { metric: name }) }, label),
+        h("small", {}, `${better} is better`, at < series.at && `; as of ${day(at)}`),
       ],
     },
-    ...figures
-      .filter(([key]) => rows.some((point) => point[key] != null))
-      .map(([key, label, unit]) => ({ label, numeric: true, cell: (point) => amount(point[key], unit) })),
+    { label: "Trend", key: "trend", cell: ({ name }) => sparkline(series, name) },
+    { label: "Latest", numeric: true, cell: ({ value, unit }) => amount(value, unit) },
+    { label: "Change", key: "change", numeric: true, cell: changeSinceUsual },
   ];
-  return [
-    table("Measurements", columns, rows),
-    rows.length < points.length && note(`The last ${rows.length} of ${points.length}.`),
-  ];
+  return (
+    metrics.length > 1 &&
+    card(
+      "Metrics",
+      null,
+      table("Metrics", columns, metrics, { style: "plain metrics" }),
+      note("Change is the latest value against the median of the seven before it."),
+    )
+  );
 }
 
 export function buildsCard(builds) {

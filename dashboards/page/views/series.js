@@ -1,29 +1,20 @@
 // One series' page. A finding's address opens it too, with that finding first.
 
-import { readingCurve } from "../charts/curves.js";
-import { trendChart } from "../charts/trend.js";
-import { command, findSeries, isFailing, isTimed, report } from "../data.js";
+import { readingChart } from "../charts/reading.js";
+import { findSeries, isFailing, isTimed, report } from "../data.js";
 import { h } from "../dom.js";
-import { DAY_SECONDS, amount, count, day, dayAndTime, figure, words } from "../format.js";
+import { amount, count, day, dayAndTime, figure, words } from "../format.js";
+import { answersCard } from "../parts/answers-card.js";
 import { TONE_ICONS, icon } from "../parts/badges.js";
-import { liveRegion, menu, segments } from "../parts/controls.js";
+import { liveRegion } from "../parts/controls.js";
 import { distributionCard } from "../parts/distribution-card.js";
-import { findingCard, findingsTable } from "../parts/finding-card.js";
-import { breakable, card, copyable, heading, notFound, note, withCode } from "../parts/layout.js";
+import { findingCard, findingsTable, groupOf } from "../parts/finding-card.js";
+import { breakable, card, heading, notFound, note, withCode } from "../parts/layout.js";
 import { operatorsCard } from "../parts/operators.js";
 import { standingBadge } from "../parts/standing.js";
+import { trendCard } from "../parts/trend-card.js";
 import { unpackSeries } from "../unpack.js";
-import { buildsCard, latestCard, measurementsTable } from "./series-records.js";
-
-const SPANS = [
-  ["30", "30 days"],
-  ["90", "90 days"],
-  ["365", "1 year"],
-];
-const SCALES = [
-  ["", "Linear"],
-  ["log", "Log"],
-];
+import { buildsCard, latestCard, metricsCard } from "./series-records.js";
 
 export function seriesView([workload, target, agent], query) {
   const series = findSeries(workload, target, agent);
@@ -36,7 +27,7 @@ export function findingView(id, query) {
   if (finding.series) return seriesPage(finding.series, query, finding);
   return [
     heading(finding.workload, "This series has no measurement yet."),
-    findingCard([finding], { onItsPage: true }),
+    findingCard(groupOf(finding), { onItsPage: true }),
   ];
 }
 
@@ -46,8 +37,11 @@ async function seriesPage(series, query, focus) {
     focus,
     ...series.findings.filter((finding) => finding.state === "open" && finding !== focus),
   ].filter(Boolean);
-  const others = series.findings.filter((finding) => !leading.includes(finding));
+  const others = series.findings.filter((one) => !leading.includes(one)).sort((a, b) => b.since - a.since);
   const [trend] = liveRegion(query, (amended, redraw) => trendCard(series, details, focus, amended, redraw));
+  const cards = leading.map((finding) => findingCard(groupOf(finding), { onItsPage: true }));
+  const ofAnswers = leading.find((finding) => finding.evidence === "answers");
+  const answers = answersCard(details.answers, ofAnswers);
   return [
     h(
       "header",
@@ -63,11 +57,13 @@ async function seriesPage(series, query, focus) {
     series.reason &&
       !leading.some((finding) => finding.sentence.includes(series.reason.slice(0, -1))) &&
       h("p", { class: `notice reason ${isFailing(series) ? "bad" : "quiet"}` }, series.reason),
-    leading.map((finding) => findingCard([finding], { onItsPage: true })),
+    focus ? cards[0] : cards,
     isTimed(series.status) && tiles(series, details),
     (details.latest.warnings ?? []).map(warningNotice),
-    trend,
+    focus?.evidence === "answers" ? [answers, trend] : [trend, answers],
+    focus && cards.slice(1),
     details.metrics.filter((metric) => metric.curve).map(curveCard),
+    metricsCard(series, details.metrics),
     !series.imported &&
       details.timed &&
       h(
@@ -98,99 +94,26 @@ function tiles({ at }, { latest, points, metrics }) {
     );
   const interval =
     latest.median_low_ms && `95%: ${figure(latest.median_low_ms)} to ${amount(latest.median_high_ms)}`;
+  const readings = metrics.filter((metric) => metric.at === at && !metric.is_statistic);
+  const reading = ({ label, value, unit, better }) =>
+    tile(label, unit ? value : figure(value), unit, `${words(better)} is better`);
   const all = [
     tile("Median", latest.median_ms, "ms", interval),
+    readings.filter((metric) => metric.is_quality).map(reading),
     tile("p95", latest.p95_ms, "ms", latest.p99_ms && `p99: ${amount(latest.p99_ms)}`),
     tile("Kept on the device", latest.device_median_ms, "ms"),
     tile("Load", latest.load_ms, "ms", latest.first_run_ms && `First run: ${amount(latest.first_run_ms)}`),
     tile("Peak memory", latest.peak_memory_mb, "MB"),
     tile("Throughput", latest.calls_per_second, "calls/s", latest.callers && count(latest.callers, "caller")),
-    metrics
-      .filter(({ name, is_reading }) => is_reading && latest[name] == null)
-      .map(({ key, label, unit, better }) => {
-        const value = points.findLast((point) => point[key] != null && point.at === at)?.[key];
-        return tile(label, value != null && !unit ? figure(value) : value, unit, `${words(better)} is better`);
-      }),
+    readings.filter((metric) => !metric.is_quality).map(reading),
     tile("Measurements", points.length.toLocaleString("en"), "", `Since ${day(points[0].at)}`),
   ];
   return h("dl", { class: "tiles" }, all);
 }
 
-function trendCard(series, details, focus, query, redraw) {
-  const { metrics } = details;
-  const lead = focus ?? series.findings.find((finding) => finding.state === "open" && finding.before != null);
-  const named = (name) => metrics.find((one) => one.name === name);
-  const metric = named(query.metric) ?? named(lead?.metric) ?? metrics[0];
-  const hasLogScale = details.points.every((point) => !(point[metric.key] <= 0) || point[metric.key] == null);
-  const last = details.points.at(-1).at;
-  const spans = SPANS.filter(([days]) => last - details.points[0].at > days * DAY_SECONDS);
-  const span = spans.find(([days]) => days === query.days)?.[0] ?? "";
-  const points = details.points.filter((point) => !span || point.at >= last - span * DAY_SECONDS);
-  const scale = hasLogScale && query.scale === "log" ? "log" : "";
-  return card(
-    "Trend",
-    h(
-      "div",
-      { class: "toolbar compact" },
-      menu(
-        "Metric",
-        "metric",
-        metrics.map(({ name, label }) => [name, label]),
-        metric.name,
-        redraw,
-      ),
-      segments("Period", "days", [...spans, ["", "All"]], span, redraw),
-      hasLogScale && segments("Scale", "scale", SCALES, scale, redraw),
-    ),
-    trendChart({
-      points,
-      metric,
-      builds: details.builds,
-      findings: series.findings,
-      focus,
-      logarithmic: scale === "log",
-    }),
-    note(
-      h("span", { class: "for-mouse" }, "Drag to zoom, and double-click to go back. "),
-      "Times are UTC.",
-      details.left_off > 0 &&
-        ` The ${count(details.left_off, "measurement")} before ${day(details.points[0].at)} are left off; the SQL gives them all.`,
-      metric.left_off > 0 && ` This metric's ${count(metric.left_off, "earliest value")} are left off.`,
-    ),
-    h("details", {}, h("summary", {}, "Table of measurements"), measurementsTable(points, metric)),
-    h(
-      "details",
-      {},
-      h("summary", {}, "SQL behind this chart"),
-      copyable(trendSql(series, metric)),
-      note(
-        "Run it with ",
-        h("code", {}, command("sql")),
-        ", or in any DuckDB client that opens warehouse.duckdb read-only.",
-      ),
-    ),
-  );
-}
-
-function trendSql({ workload, target, agent }, { name, key }) {
-  const literal = (text) => `'${text.replaceAll("'", "''")}'`;
-  const series = `workload = ${literal(workload)} AND target = ${literal(target)} AND agent = ${literal(agent)}`;
-  const lines =
-    key === name
-      ? [
-          `SELECT measured_at, status, ${name}${name === "median_ms" ? ", median_low_ms, median_high_ms" : ""},`,
-          "       runtime_version, model_sha256, ad_hoc, excluded",
-          "FROM measurements",
-          `WHERE ${series}`,
-        ]
-      : [
-          "SELECT measured_at, value, unit, low, high, ad_hoc, excluded",
-          "FROM metrics",
-          `WHERE metric = ${literal(name)} AND ${series}`,
-        ];
-  return [...lines, "ORDER BY measured_at"].join("\n");
-}
-
-function curveCard({ label, curve }) {
-  return card(label, null, readingCurve(curve), note("The latest measurement's points, which its value is read from."));
+function curveCard(metric) {
+  const { at, mark, value } = metric.curve;
+  const source = ["measurement", "ad hoc run", "excluded run"][mark];
+  const caption = `The points behind ${amount(value, metric.unit)}, from the ${source} of ${day(at)}.`;
+  return card(metric.label, null, readingChart(metric), note(caption));
 }

@@ -1,0 +1,1 @@
+ALTER TABLE stored.findings ADD COLUMN host VARCHAR;
