@@ -1,5 +1,7 @@
 """`run`: the whole pipeline on this machine."""
 
+import gc
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -78,9 +80,14 @@ def _shares(suite: Suite, agent: str | None) -> list["Share"]:
 
 
 def _import_ahead() -> None:
-    """Prefect and Great Expectations take seconds to import, and the server takes longer to start."""
-    for module in ("..deployments.local", "..warehouse.checks.evaluate"):
-        import_module(module, __package__)
+    """Prefect and Great Expectations take seconds to import, as the server does to start."""
+    with ExitStack() as stack:
+        # A sixth of that time would go to the collector, scanning objects that all last.
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        for module in ("..deployments.local", "..warehouse.checks.evaluate"):
+            import_module(module, __package__)
 
 
 def _with_operators(measurement: Measurement, home: Home) -> Measurement:

@@ -1,6 +1,7 @@
 """The entry point: the list of commands, and the one place where errors become exit statuses."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -95,7 +96,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Under cron the locale may be ASCII, and a model's name may not be.
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run_command(sys.argv[1:]))
+    status = run_command(sys.argv[1:])
+    # Python would scan every imported object several times as it exits, which takes `run` a second.
+    gc.freeze()
+    sys.exit(status)
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -264,7 +264,7 @@ def _suite_remarks(result: "SuiteComparisonResult", strict: bool, quote: Quote) 
     found = [each.record for each in result.comparisons]
     unchanged = [named(each) for each in found if each.state == "unchanged"]
     raced = sum(each.race is not None for each in found)
-    remarks = [f"The intervals hold at 95% for all {raced} races together."] if raced > 1 else []
+    remarks = [f"The intervals hold at 95% for the {raced} races together."] if raced > 1 else []
     if unchanged:
         rest = f", and {len(unchanged) - _MOST_NAMED:,} more" if unchanged[_MOST_NAMED:] else ""
         remarks.append(f"Skipped, since the build is unchanged: {', '.join(unchanged[:_MOST_NAMED])}{rest}.")

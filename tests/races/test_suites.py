@@ -83,7 +83,7 @@ def test_the_markdown_is_one_table_with_the_worst_first_and_a_marker(project):
     rows = [line.split(" | ")[:3] for line in lines if line.startswith("|")][2:]
     assert rows == [["| `c`", "`onnxruntime`", "slower"], ["| `a`", "`onnxruntime`", "faster"]]
     assert lines[0].startswith("**failed**: 3 series")
-    assert {"<!-- nightlap compare -->", "The intervals hold at 95% for all 2 races together."} <= set(lines)
+    assert {"<!-- nightlap compare -->", "The intervals hold at 95% for the 2 races together."} <= set(lines)
 
 
 def test_changed_weights_beside_an_unchanged_graph_are_seen(clone, by_layers):

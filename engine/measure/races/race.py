@@ -238,7 +238,8 @@ def _warnings(busy_share: float, by_process: bool) -> list[str]:
     found = []
     if busy_share > BUSY_SHARE:
         found.append(
-            f"The machine was busy: other work held the race's cores for {busy_share:.0%} of its turns. That "
+            # With no figure of its own, so that a suite says it once.
+            f"The machine was busy: other work held the cores for over {BUSY_SHARE:.0%} of the turns. That "
             "wait is left out, but crowded caches can still move the ratio. `nightlap doctor` names the work."
         )
     if by_process:
