@@ -29,6 +29,8 @@ from .scenario import Scenario
 _DEFAULT_SECONDS, _LONGEST_DEFAULT_SECONDS = 40, 900
 """For a pair that takes a second. The limit grows with the root of that cost, as that of latency does."""
 _LONGEST_UNASKED_SECONDS = 40
+_LONG_RUN_MS = 100
+"""In a race, one run this long is warm-up enough. More would take the time of further pairs."""
 _PAIRS_FOR_A_VERDICT = 3
 _PAIRS_FOR_A_SUSPICION = 6
 """While a metric looks worse but isn't proven so, a race goes past its budget, up to this many pairs."""
@@ -258,7 +260,8 @@ def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:
             _load(side.ready, probe, racing=True)
             if cores and not side.concurrent:
                 probe.pin(cores)
-            probe.time(1 + side.workload.timing.warmup)
+            if probe.time(1)[0] < _LONG_RUN_MS and side.workload.timing.warmup:
+                probe.time(side.workload.timing.warmup)
         going = [(side.measure(p), own) for side, p, own in zip(sides, probes, readings, strict=True)]
         while going:
             turns = [(lane, next(lane[0], None)) for lane in going]
