@@ -81,6 +81,7 @@ def _while_starting() -> None:
 
 
 def _print_welcome(server: "Server", plan: "DeploymentPlan", home: Home, pools: list[str]) -> None:
+    night = f"nightly/{plan.first_agent}"
     lines = {
         "Server": server.address,
         "Suite": f"{plan.suite.name}, {len(plan.suite.series)} series",
@@ -88,7 +89,7 @@ def _print_welcome(server: "Server", plan: "DeploymentPlan", home: Home, pools: 
         "Dashboard": _dashboard_text(home, pools),
         "As a file": home.report,
         "Next run": next_run_text(plan),
-        "To run now": f"PREFECT_API_URL={server.api_url} prefect deployment run 'nightly/cpu' --watch",
+        "To run now": f"PREFECT_API_URL={server.api_url} prefect deployment run '{night}' --watch",
     }
     if server.auth_string:
         lines["Password"] = (

@@ -81,6 +81,12 @@ class DeploymentPlan:
                     )
         return agents
 
+    @property
+    def first_agent(self) -> str:
+        """An agent that the suite gives work to, and one that needs no device if there is any."""
+        target = min((target for _, target in self.suite.series), key=lambda target: target.pool != "cpu")
+        return target.agents[0] if target.agents else target.pool
+
     def local_files(self) -> list[str]:
         """The files that the suite names and doesn't carry, so every agent needs a copy."""
         paths = {Path(name) for name in self._sources() if name and "://" not in name}

@@ -11,6 +11,7 @@ import pytest
 
 from nightlap.cli.main import make_app
 from nightlap.deployments.deploy import join
+from nightlap.deployments.plan import DeploymentPlan
 from nightlap.deployments.registration import register
 from nightlap.engine.core.errors import UserError
 from nightlap.engine.core.home import Home
@@ -237,3 +238,18 @@ def test_a_service_unit_starts_a_command_that_exists(unit):
 
     assert command.__module__ == f"nightlap.cli.{arguments[0]}"
     assert "pool" in bound.arguments
+
+
+@pytest.mark.parametrize(
+    ("targets", "agent"),
+    [
+        ("", "cpu"),
+        ('[[target]]\nname = "a"\ndevice = "cuda"\n', "gpu"),
+        ('[[target]]\nname = "a"\ndevice = "cuda"\nagents = ["a100"]\n', "a100"),
+        ('[[target]]\nname = "a"\ndevice = "cuda"\n[[target]]\nname = "b"\nagents = ["box"]\n', "box"),
+    ],
+)
+def test_the_night_that_up_suggests_is_of_an_agent_with_work(targets, agent, tmp_path):
+    suite = tmp_path / "suite.toml"
+    suite.write_text(f'[[workload]]\nname = "dense"\ngenerate = "dense"\n{targets}')
+    assert DeploymentPlan.read(suite).first_agent == agent
