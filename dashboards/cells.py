@@ -8,6 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from ..engine.core.records.metrics import LATENCY, STATISTICS, Metric
 from ..warehouse.storage.connection import Row, fetch_rows
+from ..warehouse.storage.schema.migrate import with_statistics
 from .query import query_text
 
 _Kind = tuple[str, str, str]
@@ -15,16 +16,29 @@ _Kind = tuple[str, str, str]
 
 _MOST_RELEASES = 12
 _CELLS = """
-    SELECT * EXCLUDE (ids, last_id), if(version IS NULL, NULL, len(ids)) AS measurements
+    SELECT cell, number, version, model, status, failures, processor, device_name, quality, data_id,
+        if(version IS NULL, NULL, "at") AS "at",
+        if(version IS NULL OR failure IS NOT NULL, NULL, measurements) AS measurements
     FROM report_cells ORDER BY cell
 """
+_STATISTICS = "SELECT cell, unnest(figures, max_depth := 2) FROM report_cells WHERE failure IS NULL"
 # Quality has no noise to average out, and its data may have changed, so only its last score counts.
-_FIGURES = """
-    SELECT cell, metric, unit, better, median(value), median(low), median(high)
-    FROM metrics JOIN (SELECT cell, quality, last_id, unnest(ids) AS measurement_id FROM report_cells)
-        USING (measurement_id)
-    WHERE isfinite(value) AND (metric IS DISTINCT FROM quality OR measurement_id = last_id)
-    GROUP BY ALL ORDER BY ALL
+_READINGS = """
+    SELECT cell, reading ->> 'name' AS metric, median((reading ->> 'value')::DOUBLE),
+        coalesce(reading ->> 'unit', ''), coalesce(reading ->> 'better', 'lower'),
+        median((reading ->> 'low')::DOUBLE), median((reading ->> 'high')::DOUBLE)
+    FROM (
+        SELECT number, version, model, measurement_id, unnest(readings) AS reading
+        FROM report_members WHERE failure IS NULL AND len(readings) > 0
+    ) AS m
+    JOIN report_cells AS c
+        ON (c.number, c.model) = (m.number, m.model) AND c.version IS NOT DISTINCT FROM m.version
+    WHERE metric IS DISTINCT FROM quality OR measurement_id = last_id
+    GROUP BY ALL
+"""
+_FIGURES = f"""
+    SELECT cell, metric, unit, better, value, low, high FROM ({_STATISTICS} UNION ALL {_READINGS})
+    WHERE isfinite(value) ORDER BY ALL
 """
 _DEFINITIONS = """
     SELECT reading ->> 'name', coalesce(reading ->> 'unit', ''), coalesce(reading ->> 'better', 'lower'),
@@ -39,7 +53,7 @@ _DEFINITIONS = """
 
 def collect_cells(db: DuckDBPyConnection) -> Row:
     """The `metrics`, and the `cells`, whose `figures` are a metric's place, a value and its interval."""
-    db.execute(query_text("cells"), {"most": _MOST_RELEASES})
+    db.execute(with_statistics(query_text("cells"), "median"), {"most": _MOST_RELEASES})
     cells = {row.pop("cell"): row | {"figures": []} for row in fetch_rows(db, _CELLS)}
     places: dict[_Kind, int] = {_kind(LATENCY): 0}
     for cell, name, unit, better, value, *interval in db.sql(_FIGURES).fetchall():

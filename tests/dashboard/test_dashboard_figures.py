@@ -1,6 +1,6 @@
 """Compare, Sweeps and Correctness say no more than was measured."""
 
-# ruff: noqa: RUF001 (the page prints multiplication and minus signs)
+# ruff: noqa: RUF001 (the page prints a multiplication sign)
 
 import pytest
 from playwright.sync_api import expect
@@ -154,7 +154,7 @@ def test_a_sweep_keeps_apart_series_that_name_no_batch_and_compares_like_with_li
     page = visit(write_report(home, now=night(0)), "sweeps")
     page.get_by_label("batch", exact=True).select_option("32")
 
-    expect(page.locator(".fixed")).to_have_text("Fixed: batch=32, agent=cpu, target=ort")
+    expect(page.locator(".fixed")).to_have_text("Fixed: batch=32, target=ort, agent=cpu")
     expect(page.get_by_role("row", name="form=int8").locator("td")).to_have_text(
         ["cell=lstm, form=int8against form=native", "40.0 ms1.25× faster", "80.0 ms1.25× faster"]
     )
@@ -269,7 +269,7 @@ def test_quality_stands_beside_latency_and_any_metric_can_be_compared(visit, hom
     expect(page.locator(".cell")).to_have_text(
         [
             "10.0 msaccuracy 0.910",
-            "5.00 ms2.00× fasteraccuracy 0.850−0.0600 worse",
+            "5.00 ms2.00× fasteraccuracy 0.8500.0600 worse",
             "10.0 mssimilar (0.0%)accuracy 0.500scored on other data",
         ]
     )
@@ -286,7 +286,7 @@ def test_a_releases_quality_is_its_last_score_and_two_units_are_two_metrics(visi
         store_night(home, number, measurement(build=build(version), **fields))
     page = visit(write_report(home), "compare?releases=ort&metric=accuracy")
 
-    expect(page.locator(".cell")).to_have_text(["0.900", "0.800−0.100 worse"])
+    expect(page.locator(".cell")).to_have_text(["0.900", "0.8000.100 worse"])
     page.get_by_label("Metric").select_option("energy J lower")
     expect(page.locator(".figure")).to_have_text(["1.00 J", "2.00 J"])
 

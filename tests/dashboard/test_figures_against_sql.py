@@ -157,7 +157,7 @@ def check_contrast(text, truth, base, metric):
         expected = 100 * (new / old - 1) if metric in RATIOS else size
         assert number_in(text) == pytest.approx(expected, abs=0.51 if metric in RATIOS else 0.001)
         return
-    assert number_in(text) == pytest.approx(size, rel=0.006)
+    assert number_in(text) == pytest.approx(abs(size), rel=0.006)
     assert bool(re.search("faster|better", text)) == ((new > old) == (truth["better"] == "higher"))
     overlap = truth["low"] is not None and truth["low"] <= base["high"] and base["low"] <= truth["high"]
     assert text.startswith("perhaps") == (overlap or ("measured_at" in truth and are_apart(truth, base)))

@@ -8,7 +8,7 @@ const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 const CURVE_COLOURS = 6;
 
 /** `curves` are `{ name, points: [{ x, y, joined, hollow, remark }] }`. `steps` are all x values, in order. */
-export function curvesChart(curves, { name: axisName, steps, numeric }, { label, unit, better }) {
+export function curvesChart(curves, { name: axisName, steps, numeric }, { label, unit }) {
   const place = (step) => (numeric ? Number(step) : steps.indexOf(step));
   const values = curves.flatMap((curve) => curve.points.map((point) => point.y));
   const logarithmic = isWide(values);
@@ -47,7 +47,7 @@ export function curvesChart(curves, { name: axisName, steps, numeric }, { label,
           ticktext: steps.map(plain),
         },
         yaxis: {
-          title: plain(`${label}${scale && ` (${scale})`}, ${better} is better`),
+          title: plain(`${label}${scale && ` (${scale})`}`),
           tickformat: ",~g",
           ...(logarithmic ? { type: "log", dtick: "D2" } : { rangemode: "tozero" }),
         },

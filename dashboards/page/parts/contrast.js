@@ -1,7 +1,7 @@
 // One cell's figure against another's, claiming no more than the two measurements can show.
 
 import { h } from "../dom.js";
-import { DAY_SECONDS, change, count, difference, times } from "../format.js";
+import { DAY_SECONDS, amount, change, count, difference, times } from "../format.js";
 import { badge } from "./badges.js";
 import { OLD_AFTER_SECONDS } from "./standing.js";
 
@@ -12,8 +12,7 @@ export function contrast(cell, base, metric) {
   const [ours, theirs] = [cell.figures.get(metric), base?.figures.get(metric)];
   if (!ours || !theirs || cell === base) return null;
   const hedged = (text) => h("span", { class: "contrast muted" }, text);
-  if (cell.series.workload === base.series.workload && cell.model !== base.model)
-    return hedged("other model or settings");
+  if (ranOtherModel(cell, base)) return hedged("other model or settings");
   const isQuality = metric === cell.quality;
   if (isQuality && cell.data_id !== base.data_id) return hedged("scored on other data");
   const gap = gapBetween(ours.value, theirs.value, metric, isQuality ? 0 : NOISE_SHARE);
@@ -27,7 +26,12 @@ export function contrast(cell, base, metric) {
   return h("span", { class: "contrast" }, badge(isBetter ? "good" : "warn", claim, isHigher ? "up" : "down"));
 }
 
-/** What else than their names sets two cells apart, if anything does. */
+/** Two workloads may differ in their models on purpose, but one workload's cells must share theirs. */
+export function ranOtherModel(cell, other) {
+  return cell.series.workload === other.series.workload && cell.model !== other.model;
+}
+
+/** What, beyond their names, sets two cells apart, if anything does. */
 export function otherConditions(cell, other) {
   const [ours, theirs] = [cell.series, other.series];
   const differ = (a, b) => Boolean(a && b) && a !== b;
@@ -52,8 +56,11 @@ function gapBetween(value, base, { compare, min_change: least = 0, min_amount: l
     return { isSmall, size: times(ratio), change: change(value / base) };
   }
   const limit = compare === "difference" && least ? least : share * larger;
-  const text = difference(value - base, unit);
-  return { isSmall: distance < Math.max(limit, leastAmount) || !distance, size: text, change: text };
+  return {
+    isSmall: distance < Math.max(limit, leastAmount) || !distance,
+    size: amount(distance, unit),
+    change: difference(value - base, unit),
+  };
 }
 
 function comparatives({ unit, better }) {

@@ -5,7 +5,7 @@ import { isTimed } from "../data.js";
 import { h } from "../dom.js";
 import { amount, count, day, dayAndTime, figure } from "../format.js";
 import { statusBadge } from "./badges.js";
-import { contrast } from "./contrast.js";
+import { contrast, ranOtherModel } from "./contrast.js";
 import { menu } from "./controls.js";
 import { note } from "./layout.js";
 import { absent } from "./matrix.js";
@@ -60,9 +60,9 @@ export function contrastNote() {
 }
 
 function qualityLine(cell, base) {
-  const { quality, model } = cell;
+  const { quality } = cell;
   const { value } = cell.figures.get(quality);
-  const moved = base?.model === model && base?.figures.get(quality)?.value !== value;
+  const moved = base && !ranOtherModel(cell, base) && base.figures.get(quality)?.value !== value;
   return h(
     "span",
     { class: "quality" },

@@ -7,7 +7,7 @@ import { count } from "../format.js";
 import { distinct } from "../lists.js";
 import { otherConditions } from "../parts/contrast.js";
 import { liveRegion, menu, toolbar } from "../parts/controls.js";
-import { contrastNote, figureCell, metricMenu, remarksOn } from "../parts/figure-cell.js";
+import { contrastNote, figureCell, metricCaption, metricMenu, remarksOn } from "../parts/figure-cell.js";
 import { breakable, card, copyable, emptyState, heading, note } from "../parts/layout.js";
 import { matrix } from "../parts/matrix.js";
 import {
@@ -85,7 +85,7 @@ function sweepResults(sweeps, latency, query, redraw) {
     ),
     card(
       `${sweep.name} by ${axis}`,
-      null,
+      h("p", { class: "muted caption" }, metricCaption(metric)),
       curves.length
         ? sweepFigures(sweep, curves, axis, across, metric)
         : note("No series has these settings."),
@@ -94,9 +94,10 @@ function sweepResults(sweeps, latency, query, redraw) {
 }
 
 function sweepFigures({ members, values }, curves, axis, across, metric) {
+  const last = [...SETTING_LABELS.keys()];
   const others = distinct(values.keys())
     .filter((key) => key !== axis)
-    .sort((a, b) => SETTING_LABELS.has(a) - SETTING_LABELS.has(b));
+    .sort((a, b) => last.indexOf(a) - last.indexOf(b));
   const fixed = others.filter((key) =>
     curves.every(({ settings }) => settings[key] === curves[0].settings[key]),
   );
@@ -123,8 +124,9 @@ function sweepFigures({ members, values }, curves, axis, across, metric) {
       : note(`${metric.label} wasn't measured with these settings.`),
     drawn.some(({ points }) => points.slice(1).some((point) => !point.joined)) &&
       note(
-        "A line breaks at a failure, and between points of different weeks, releases, hardware or kinds of run.",
+        "A line breaks at a failure, and where two points were measured over a week apart or under other conditions.",
       ),
+    drawn.some(({ points }) => points.some((point) => point.hollow)) && note("Hollow marks are ad hoc runs."),
     matrix(
       "The sweep's figures",
       curves,

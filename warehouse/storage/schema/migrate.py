@@ -17,8 +17,8 @@ MIGRATIONS = sorted((_HERE / "migrations").glob("*.sql"))
 _VIEWS = sorted((_HERE / "views").glob("*.sql"))
 _COMMENTS = _HERE / "comments.toml"
 _INTERVALS = {
-    "median_ms": "low: median_low_ms, high: median_high_ms",
-    "rows_per_second": 'low: "rows" / median_high_ms * 1e3, high: "rows" / nullif(median_low_ms, 0) * 1e3',
+    "median_ms": ("median_low_ms", "median_high_ms"),
+    "rows_per_second": ('"rows" / median_high_ms * 1e3', '"rows" / nullif(median_low_ms, 0) * 1e3'),
 }
 VIEW_NAMES = [path.stem.partition("_")[2] for path in _VIEWS]
 
@@ -70,13 +70,19 @@ def _views_digest() -> str:
     return fingerprint([_read(path) for path in [*_VIEWS, _COMMENTS]])
 
 
-def _read(script: Path) -> str:
+def with_statistics(sql: str, aggregate: str = "") -> str:
+    """Fills in each statistic that is a metric, as a struct with the columns of the `metrics` view."""
     figures = (
-        f"{{metric: '{name}', value: {name}, unit: '{metric.unit}', better: '{metric.better}', "
-        f"{_INTERVALS.get(name, 'low: NULL, high: NULL')}}}"
+        f"{{metric: '{name}', value: {aggregate}({name}), unit: '{metric.unit}', better: '{metric.better}', "
+        f"low: {aggregate}({low}), high: {aggregate}({high})}}"
         for name, metric in STATISTICS.items()
+        for low, high in [_INTERVALS.get(name, ("NULL::DOUBLE", "NULL::DOUBLE"))]
     )
-    return script.read_text().replace("/* statistics */", ", ".join(figures))
+    return sql.replace("/* statistics */", ", ".join(figures))
+
+
+def _read(script: Path) -> str:
+    return with_statistics(script.read_text())
 
 
 def _comment(db: DuckDBPyConnection) -> None:
