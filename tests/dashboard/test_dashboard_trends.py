@@ -171,6 +171,7 @@ def test_the_sql_gives_the_points_of_the_period_on_show(visit, long_report, quer
     )
 
 
+@pytest.mark.slow
 def test_a_drag_goes_into_the_address_and_a_double_click_takes_it_out(visit, long_report):
     page = visit(long_report, LATENCY, viewport={"width": 1280, "height": 2400})
     drawn(page)
@@ -187,6 +188,7 @@ def test_a_drag_goes_into_the_address_and_a_double_click_takes_it_out(visit, lon
     expect(page).to_have_url(re.compile("metric=median_ms$"))
 
 
+@pytest.mark.slow
 def test_keys_zoom_in_on_a_finding_and_pan_without_losing_the_focus(visit, long_report):
     page = visit(long_report, "findings/step")
     page.get_by_role("button", name="Zoom in").focus()
@@ -225,6 +227,7 @@ def test_a_period_that_is_empty_or_garbled_leaves_a_way_back(visit, long_report)
 
 
 @pytest.mark.parametrize(("scale", "value_at"), [("", float), ("log", lambda place: 10**place)])
+@pytest.mark.slow
 def test_a_spike_is_marked_at_the_edge_and_flattens_nothing(visit, long_report, scale, value_at):
     page = visit(long_report, f"{LATENCY}&scale={scale}")
     traces = drawn(page)
@@ -236,6 +239,7 @@ def test_a_spike_is_marked_at_the_edge_and_flattens_nothing(visit, long_report, 
     assert value_at(drawn(page)["range"][1]) > 600
 
 
+@pytest.mark.slow
 def test_the_table_reaches_every_row_and_the_focus_goes_to_the_first_new_one(visit, long_report):
     page = visit(long_report, f"{LATENCY}&days=90")
     page.get_by_text("Table of measurements").click()
@@ -246,6 +250,7 @@ def test_the_table_reaches_every_row_and_the_focus_goes_to_the_first_new_one(vis
     expect(rows.nth(60)).to_be_focused()
 
 
+@pytest.mark.slow
 def test_a_finding_on_any_metric_has_its_sparkline_and_opens_its_chart(visit, long_report):
     page = visit(long_report)
     card = page.locator(".finding", has_text="more memory")
@@ -278,6 +283,7 @@ def test_a_fall_in_quality_shows_beside_latency_with_the_examples_that_were_lost
     }
 
 
+@pytest.mark.slow
 def test_the_list_of_series_shows_quality_beside_latency_or_any_other_metric(visit, long_report):
     page = visit(long_report, "series")
     expect(page.locator("td.column-median")).to_have_text("13.0 msAccuracy 0.915")
