@@ -17,7 +17,7 @@ from ..core.statuses import TIMED
 from ..measure.host_lock import host_lock
 from ..measure.profiling import profile
 from ..models.prepare import prepare
-from ..models.prepared import ReadyBuild
+from ..models.prepared import Prepared, ReadyBuild
 from ..runtimes.environment import host_environment
 from ..runtimes.environments.resolve import resolve_environment
 from ..stats.operators import operator_changes
@@ -26,7 +26,7 @@ from ..suite.workload import Workload
 from ..validation.references.audit import node_name
 from . import reproducer
 from .faults import MOST, Failure, Fault, Slowdown, quick_times_ms
-from .messages import settings_words
+from .messages import remedy_sentence, settings_words
 from .reduction import (
     Cut,
     Recording,
@@ -343,6 +343,7 @@ class _Inquiry:
             )
             if race.low <= 1:
                 raise NotMeasured("unvalidated", "A race didn't confirm that the cut model is slower.")
+            self._check_the_blame(fault, saved)
             times = quick_times_ms(self.search, "timing the cut", replace(fault.good, prepared=saved))
             old_ms = times[0] if times else race.old.median_ms
             limit = old_ms * math.sqrt(race.ratio)
@@ -369,6 +370,19 @@ class _Inquiry:
             for ready in self.fixed:
                 if ready.environment.runtime_version != self.bad.environment.runtime_version:
                     self._run_script(ready)
+
+    def _check_the_blame(self, fault: Slowdown, cut: Prepared) -> None:
+        """An option under which the cut stays slow has only hidden the slowdown, by a gain elsewhere."""
+        for ready in [each for each in self.fixed if each.environment == self.bad.environment]:
+            with_it = replace(fault, bad=ready, excess_ms=fault.excess_ms / 2)
+            if with_it.shows(cut, ready, "timing the cut with the remedy"):
+                gain, *releases = self.found.remedies
+                self.fixed.remove(ready)
+                self.note(optimizers=[], options=[], remedies=releases)
+                self.remark(
+                    f"{remedy_sentence(self.found, gain)} That is a gain elsewhere in the model, and no "
+                    "remedy: the reproducer stays slow with it."
+                )
 
     def _write_test(self, cut: Cut, real_weights: list[str]) -> None:
         reproducer.write_test(cut, self.folder)

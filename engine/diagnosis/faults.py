@@ -19,6 +19,8 @@ MOST = 0.5
 _ALIKE = 0.5
 """Two errors are the same one if this much of their text is, since a cut changes the names in it."""
 _RACE_SECONDS = 10
+_LUCK = 0.15
+"""How far apart the quick times of two processes of one build can be."""
 _TURNS, _TURN_SECONDS = 5, 0.02
 
 
@@ -55,26 +57,45 @@ class Slowdown:
     """How much longer the whole model takes."""
 
     def is_fixed(self, candidate: ReadyBuild, doing: str) -> bool | None:
-        """An option that speeds up the good target just as much is a gain of its own, and not this cause."""
-        times = quick_times_ms(self.search, doing, candidate, self.good)
-        if times is None or times[0] - times[1] > (1 - MOST) * self.excess_ms:
-            return None if times is None else False
+        """None if the candidate can't run, or if its race leaves it in doubt."""
         good, before = self.good, self.bad.target.options
+        if candidate.build.id == good.build.id:
+            return True
+        if (times := quick_times_ms(self.search, doing, candidate, good)) is None:
+            return None
+        over_ms = times[0] - times[1] - (1 - MOST) * self.excess_ms
+        if candidate.environment != self.bad.environment:
+            # One wrong answer would send the search among releases the wrong way.
+            return over_ms <= 0 if abs(over_ms) > _LUCK * times[1] else self._keeps_up(candidate, good, doing)
+        if over_ms > 0:
+            return False
+        # An option that speeds up the good target just as much is a gain of its own, and not this cause.
         added = {key: value for key, value in candidate.target.options.items() if before.get(key) != value}
         alike = self.search.candidate(good, options=good.target.options | added)
         if good.target.runtime != candidate.target.runtime or alike.build in (good.build, candidate.build):
             return True
-        # No later race tells such a gain from a remedy, so this is no matter for a quick timing.
+        return self._keeps_up(candidate, alike, doing)
+
+    def _keeps_up(self, candidate: ReadyBuild, rival: ReadyBuild, doing: str) -> bool | None:
+        allowed = (1 - MOST) * (self.ratio - 1)
         try:
-            race = self.search.race(alike, candidate, doing, (1 - MOST) * (self.ratio - 1), _RACE_SECONDS)
+            race = self.search.race(rival, candidate, doing, allowed, _RACE_SECONDS)
         except NotMeasured:
-            return True
-        return race.high < self.ratio and race.ratio - 1 <= (1 - MOST) * (self.ratio - 1)
+            return None
+        if race.ratio > 1 + allowed:
+            return False if race.low > 1 else None
+        return True if race.high < self.ratio else None
 
     def shows(self, cut: Prepared, control: ReadyBuild, doing: str) -> bool:
-        sides = (replace(side, prepared=cut) for side in (self.good, self.bad))
-        times = quick_times_ms(self.search, doing, *sides)
-        return times is not None and times[1] - times[0] >= MOST * self.excess_ms
+        """Where luck alone could give the excess, it must show again, with the other side loaded first."""
+        good, bad = (replace(side, prepared=cut) for side in (self.good, self.bad))
+        times = quick_times_ms(self.search, doing, good, bad)
+        if times is None or times[1] - times[0] < MOST * self.excess_ms:
+            return False
+        if times[1] - times[0] > 2 * _LUCK * times[0]:
+            return True
+        times = quick_times_ms(self.search, doing, bad, good)
+        return times is not None and times[0] - times[1] >= MOST * self.excess_ms
 
 
 Fault = Failure | Slowdown

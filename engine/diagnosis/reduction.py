@@ -112,6 +112,12 @@ class Recording:
             node.ClearField("metadata_props")
         return Cut(model, *({name: self._values[name] for name in names} for names in (fed, shown)))
 
+    def light_nodes(self) -> list[onnx.NodeProto]:
+        """Those of the operator types that never read a matrix of weights."""
+        matrices = {name for name, tensor in self._weights.items() if len(tensor.dims) > 1}
+        heavy = {node.op_type for node in self.nodes if matrices.intersection(node.input)}
+        return [node for node in self.nodes if node.op_type not in heavy]
+
     def _declare(self, name: str) -> onnx.ValueInfoProto:
         value = self._values[name]
         element_type = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -139,8 +145,11 @@ def reduce(
     def of_types(op_types: Collection[str | None]) -> list[onnx.NodeProto]:
         return [node for node in recording.nodes if node.op_type in op_types]
 
-    for nodes in (of_types([suspect]), recording.nodes):
-        if holds(nodes):
+    # A suspect that no node has was fused by the runtime, often from nodes with no matrix of weights.
+    is_fused = by_type and suspect and not of_types([suspect])
+    for nodes in (recording.light_nodes() if is_fused else of_types([suspect]), recording.nodes):
+        # A race has shown the whole model's slowdown, which a quick timing could miss.
+        if (by_type and nodes is recording.nodes) or holds(nodes):
             if by_type:
                 op_types = list(dict.fromkeys(node.op_type for node in nodes))
                 nodes = of_types(minimise(op_types, lambda kept: holds(of_types(kept))))

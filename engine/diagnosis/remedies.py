@@ -111,7 +111,8 @@ def other_releases(fault: Fault, good: ReadyBuild | None) -> Iterator[tuple[str 
     later = [each for each in releases(bad.target, oldest=faulty) if Version(each) > Version(faulty)]
     if later:
         found = boundary([faulty, *later], is_fixed)[1] if is_fixed(later[-1]) else None
-        yield found, f"the newest release, {later[-1]}"
+        unjudged = " (it couldn't be judged)" * (is_fixed(later[-1]) is None)
+        yield found, f"the newest release, {later[-1]}{unjudged}"
     known = good.environment.runtime_version if good and good.target.runtime == runtime else faulty
     oldest = known if Version(known) < Version(faulty) else None
     earlier = [each for each in releases(bad.target, oldest, faulty) if Version(each) < Version(faulty)][::-1]
