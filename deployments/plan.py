@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from ..engine.core.errors import UserError
 from ..engine.core.files import sha256_of
 from ..engine.core.records.base import utc_now
+from ..engine.suite.answers import split_function
 from ..engine.suite.loading import BUILTIN, parse_suite, read_toml
 from ..engine.suite.schedule import scheduled_times
 from ..engine.suite.settings import Schedule
@@ -97,6 +98,12 @@ class DeploymentPlan:
             yield workload.model
             yield from (recipe.file for recipe in workload.inputs.values())
             yield from (expected.file for expected in workload.outputs.values())
+            if quality := workload.quality:
+                function = split_function(quality.data)
+                yield str(function[0]) if function else quality.data
+                if function := split_function(quality.metric or ""):
+                    yield str(function[0])
         for target in self.suite.targets:
             yield target.python
-            yield from (package for package in target.packages if Path(package).is_absolute())
+            lists = [target.packages, *(each for each in target.options.values() if isinstance(each, list))]
+            yield from (str(item) for items in lists for item in items if Path(str(item)).is_absolute())

@@ -59,6 +59,23 @@ def test_deploying_twice_gives_the_same_pools_deployments_and_schedules(prefect_
     assert f"{datetime.fromisoformat(again['next_run']):%H:%M %Z}" == "18:15 UTC"
 
 
+def test_the_files_to_copy_include_examples_metrics_and_custom_operators(tmp_path):
+    (suite := tmp_path / "suite.toml").write_text("""
+        [[workload]]
+        name = "a"
+        model = "a.onnx"
+        quality = { data = "test.npz", labels = "label", metric = "f1" }
+        [[workload]]
+        name = "b"
+        model = "hf://owner/repo/b.onnx"
+        quality = { data = "data.py:batches", metric = "score.py:overlap" }
+        [[target]]
+        options = { custom_op_libraries = ["/opt/ops.so"], disabled_optimizers = ["GeluFusionL2"] }
+    """)
+    listed = DeploymentPlan.read(suite).local_files()
+    assert listed == ["/opt/ops.so", "a.onnx", "data.py", "score.py", "test.npz"]
+
+
 def test_an_agent_that_joins_gets_its_own_queue_and_every_later_edit(prefect_api, tmp_path):
     nightlap("deploy", write_suite(tmp_path, more=SCHEDULE))
 
