@@ -15,7 +15,9 @@ Flag = Annotated[bool, Parameter(show_default=False)]
 Repeatable = Annotated[tuple[str, ...], Parameter(show_default=False)]
 HomeOption = Annotated[
     Path | None,
-    Parameter(name="--home", help="The folder of results. By default NIGHTLAP_HOME, else the user's."),
+    Parameter(
+        name="--home", help="The folder of results. By default NIGHTLAP_HOME, else ~/.local/share/nightlap."
+    ),
 ]
 JsonOption = Annotated[
     bool, Parameter(name="--json", help="Print one JSON value and nothing else.", show_default=False)

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nightlap.engine.suite.settings import Timing
+from nightlap.engine.suite.answers import AnswerLimits
+from nightlap.engine.suite.settings import Detection, Timing
 from nightlap.engine.suite.target import Target
 from nightlap.engine.suite.workload import Workload
 from support.command import nightlap
@@ -80,6 +81,11 @@ def test_a_flags_help_gives_the_default_of_the_key_that_it_overrides(tables):
     given = re.findall(r"^\| `--([\w-]+)` .*\((\d+)\)\.", tables.flags("measuring"), re.MULTILINE)
     assert len(given) >= 5
     assert given == [(flag, f"{defaults[flag.replace('-', '_')]:g}") for flag, _ in given]
+    assert f"({Detection().min_change:.0%})." in tables.flags("racing")
+    limits = re.findall(r"^\| `--(flipped|cosine|rel-l2)` .*\(([\d.]+)\)\.", tables.commands(), re.MULTILINE)
+    assert {flag.replace("-", "_"): float(value) for flag, value in limits} == AnswerLimits().model_dump(
+        include={"flipped", "cosine", "rel_l2"}
+    )
 
 
 def test_the_manual_uses_only_commands_and_flags_that_exist():
