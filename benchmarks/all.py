@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 NAMES = """peers bias quality night detector races releases node_cases false_findings opened_findings
-warehouse importing dashboard explain"""
+warehouse importing dashboard explain tune"""
 
 
 def main():
