@@ -22,7 +22,7 @@ from ..core.statuses import TIMED
 from ..measure.races.baseline_files import SeriesName
 from ..measure.steps import Pipeline, Setback
 from ..models.prepare import prepare
-from ..models.prepared import ReadyBuild
+from ..models.prepared import Prepared, ReadyBuild
 from ..runtimes.environment import Environment
 from ..runtimes.environments.resolve import restore_environment
 from ..suite.target import Target
@@ -44,6 +44,9 @@ _NO_PART_OF_A_TARGET = {"model_sha256", "model_source", "model_revision", "model
 class Installed(Record):
     target: Target
     environment: Environment
+
+    def running(self, prepared: Prepared) -> ReadyBuild:
+        return ReadyBuild(prepared, self.target, restore_environment(self.target, self.environment))
 
 
 class Case(Record):
@@ -88,12 +91,7 @@ class Case(Record):
         def builds() -> tuple[ReadyBuild, ReadyBuild | None]:
             prepared = prepare(self.workload)
             search.step("installing the runtimes")
-            bad, good = (
-                side and ReadyBuild(prepared, side.target, restore_environment(side.target, side.environment))
-                for side in (self.bad, self.good)
-            )
-            assert bad
-            return bad, good
+            return self.bad.running(prepared), self.good.running(prepared) if self.good else None
 
         return explain_builds(search, self.unexplained, builds, folder, self.min_change, on_found)
 
