@@ -49,7 +49,12 @@ class History:
 
     def _glance(self, trend: Trend, counts: NDArray[np.bool_]) -> Row:
         metric, start = trend.metric, len(self.at) - trend.oldest
-        glance = {"name": metric.name, "title": metric.title, "unit": metric.unit, "better": metric.better}
+        glance: Row = {
+            "name": metric.name,
+            "title": metric.title,
+            "unit": metric.unit,
+            "better": metric.better,
+        }
         glance |= {
             "by_difference": metric.compare == "difference" or None,
             "is_quality": trend.is_quality or None,
