@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,9 +18,9 @@ from onnx import helper
 
 import nightlap
 from nightlap.engine.core.errors import NotMeasured
-from nightlap.engine.core.records.answers import AnswerComparison, Answers, QualityChange
-from nightlap.engine.diagnosis.search import OutOfTime
-from nightlap.engine.diagnosis.tune import choices, spinning
+from nightlap.engine.core.records.answers import AnswerComparison, Answers, OutputChange, QualityChange
+from nightlap.engine.diagnosis.search import OutOfTime, Search
+from nightlap.engine.diagnosis.tune import choices, climb, spinning
 from nightlap.engine.diagnosis.tune.climb import is_within_limit
 from nightlap.engine.diagnosis.tune.goals import Goal, Raced
 from nightlap.engine.diagnosis.tune.variants import Form, Variants
@@ -29,6 +30,7 @@ from nightlap.engine.suite.loading import load_suite
 from support import command
 from support.classifiers import WEIGHTS, build, classifier, labelled, saved
 from support.models import dense, save_model, tensor
+from support.translator import translator_decoder, translator_encoder
 from support.webgpu import webgpu
 
 __all__ = ["webgpu"]
@@ -107,6 +109,34 @@ def test_a_lucky_leader_loses_the_last_race(plant):
     assert "doesn't show a gain of 5%" in found.notes[0]
 
 
+def test_a_leader_that_dies_in_the_last_race_gives_way_to_the_one_before(plant):
+    def last_cost(ready):
+        if ready.target.options:
+            raise NotMeasured("crashed", "It died of SIGSEGV.")
+        return 1 / ready.target.threads
+
+    plant(lambda r: (0.8 if r.target.options == NO_ARENA else 1) / r.target.threads, last_cost)
+    found = nightlap.tune(dense(Path("net.onnx")), keep=SETTINGS)
+    assert (found.best.threads, found.best.options, found.confirmed) == (2, {}, True)
+    assert [row.options for row in found.candidates if row.status == "crashed"] == [NO_ARENA]
+
+
+def test_a_candidate_that_hangs_is_a_row_and_leaves_the_budget_to_the_others(plant, monkeypatch):
+    validate = Search.validate
+
+    def hanging(search, ready, doing):
+        if ready.target.threads == 2:
+            # The clock is wound on to the nearest deadline.
+            signal.raise_signal(signal.SIGALRM)
+        return validate(search, ready, doing)
+
+    monkeypatch.setattr(Search, "validate", hanging)
+    plant(lambda ready: 0.5 if ready.target.options == NO_ARENA else 1)
+    found = nightlap.tune(dense(Path("net.onnx")), keep=SETTINGS, budget=10_000)
+    assert (found.candidates[0].status, "--budget" in found.candidates[0].reason) == ("timeout", True)
+    assert (found.best.options, found.stopped) == (NO_ARENA, None)
+
+
 def test_for_throughput_more_is_better_and_the_suites_get_their_callers(plant):
     plant(lambda ready: ready.target.threads)
     found = nightlap.tune(dense(Path("net.onnx")), goal="throughput", keep=[*SETTINGS, "options"], to="out")
@@ -149,6 +179,7 @@ def test_int8_is_calibrated_on_the_data_and_judged_by_its_labels(plant):
     assert (found.best.variant, Path(found.best.model)) == ("static int8", Path("out/model.onnx").absolute())
     assert (found.best.quality.examples, found.best.quality.margin) == (2000, 0.03)
     assert model.read_bytes() == before
+    assert "256 of the 2,000 examples that judged the winner also calibrated it" in found.notes[0]
     assert len(ElementTree.parse("out/plot.svg").findall(".//{*}circle")) == 3
     again = nightlap.tune("out/suite.toml", keep=PRECISION)
     assert again.best is None
@@ -182,6 +213,50 @@ def test_the_most_sensitive_node_is_left_in_float_and_generated_inputs_calibrate
     assert operators(mended.model).count("MatMulInteger") == 2
     assert "judged on generated inputs" in found.notes[0]
     assert "Static int8 wasn't tried" in found.notes[1]
+
+
+@pytest.mark.slow
+def test_a_long_search_for_sensitive_nodes_leaves_time_for_the_settings(plant, monkeypatch):
+    def endless(*_):
+        signal.raise_signal(signal.SIGALRM)
+        yield "middle"
+
+    monkeypatch.setattr(climb, "most_sensitive", endless)
+    plant(lambda ready: float_products(ready) / ready.target.threads)
+    found = nightlap.tune(with_outlier(Path("net.onnx")), keep=["runtime", "options", "shapes"], to="out")
+    assert (found.best.variant, found.best.threads, found.stopped) == ("original", 2, None)
+    assert any("half of the time" in note for note in found.notes)
+
+
+@pytest.mark.slow
+def test_a_form_that_missed_the_limit_is_not_eligible_on_another_runtime(plant, monkeypatch):
+    monkeypatch.setattr(choices, "registered", lambda kind: ["opencv"])
+    plant(lambda ready: 1)
+    found = nightlap.tune(with_outlier(Path("net.onnx")), keep=PRECISION[1:])
+    lossy = [row for row in found.candidates if row.variant == "dynamic int8"]
+    assert [(row.runtime, row.status, row.eligible) for row in lossy] == [
+        (runtime, "ok", False) for runtime in ("onnxruntime", "opencv")
+    ]
+
+
+@pytest.mark.slow
+def test_a_decoder_is_tuned_and_written_with_its_encoder_and_its_settings(plant):
+    plant(lambda ready: 0.5 if ready.prepared.model.path.stem == "simplified" else 1)
+    Path("t5").mkdir()
+    translator_decoder(Path("t5/decoder_model.onnx"), cached=False)
+    translator_decoder(Path("t5/decoder_with_past_model.onnx"), cached=True)
+    translator_encoder(encoder := Path("t5/encoder_model.onnx"))
+    onnx.save(onnx.load(encoder), encoder, save_as_external_data=True, location="table", size_threshold=0)
+    Path("t5/config.json").write_text('{"decoder_start_token_id": 3}')
+    Path("s.toml").write_text('[[workload]]\nname = "a"\nmodel = "t5"\ndecode = { prompt = 5, tokens = 3 }\n')
+
+    found = nightlap.tune("s.toml", keep=[*PRECISION, "precision"], to="out")
+
+    assert (found.best.variant, Path(found.best.model).name) == ("simplified", "decoder_with_past_model.onnx")
+    assert Path("out/config.json").is_file()
+    shutil.rmtree("t5")
+    (checked,) = nightlap.validate("out/suite.toml").measurements
+    assert (checked.status, checked.validation.scenarios) == ("ok", ["decode"])
 
 
 @pytest.mark.slow
@@ -225,6 +300,14 @@ def test_calibration_reaches_the_end_of_sorted_data_and_fills_a_fixed_batch(tmp_
     assert 85 < 255 * onnx.numpy_helper.to_array(scale) <= 100
 
 
+def test_a_small_data_set_is_not_all_spent_on_calibration(tmp_path):
+    quality = {"data": saved(tmp_path / "x.npz", x=labelled(128)["x"])}
+    variants = Variants(
+        build(classifier(tmp_path / "net.onnx"), quality=quality).prepared, tmp_path, tmp_path
+    )
+    assert sum(batch.rows for batch in variants.sample(256)) == 64
+
+
 def test_static_int8_of_an_old_opset_is_a_valid_model(tmp_path):
     nodes = [helper.make_node("MatMul", ["x", "w1"], ["y"])]
     ends = [tensor("x", ["batch", 8])], [tensor("y", ["batch", 16])]
@@ -244,6 +327,15 @@ def test_with_labels_a_loss_must_be_ruled_out(low, lost, rel_l2, passes):
     quality = QualityChange(metric="f1", better="higher", examples=100, verdict="inconclusive", **figures)
     answers = Answers(verdict="same", examples=100, changed=0, rel_l2=rel_l2)
     assert is_within_limit(AnswerComparison(answers=answers, quality=quality)) == passes
+
+
+def test_no_score_clears_nan():
+    figures = {"old": 0.9, "new": 0.9, "low": 0, "high": 0, "margin": 0.01, "lost": 0, "gained": 0}
+    quality = QualityChange(metric="f1", better="higher", examples=100, verdict="same", **figures)
+    for count in (0, 1):
+        unscored = OutputChange(name="hidden", kind="tensor", changed=1, not_finite=count)
+        answers = Answers(verdict="changed", examples=100, changed=1, outputs=[unscored])
+        assert is_within_limit(AnswerComparison(answers=answers, quality=quality)) == (count == 0)
 
 
 def test_the_other_side_has_its_turn_only_once_the_spinning_has_stopped(tmp_path):

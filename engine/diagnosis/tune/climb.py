@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from time import monotonic
 from typing import Any
 
+from ...core.deadline import deadline
 from ...core.errors import NotMeasured
 from ...core.records.answers import AnswerComparison
-from ...core.records.tuning import Candidate
+from ...core.records.tuning import Candidate, Variant
 from ...core.statuses import TIMED
 from ...measure.scenarios.running import validate_scenarios
 from ...models.prepared import ReadyBuild
@@ -30,8 +32,14 @@ _HOPELESS = 1.25
 """A change that is this far behind the leader isn't tried again on the next one."""
 _ROUNDING = 1e-4
 """Outputs within this relative L2 error are the same numbers, summed in another order."""
+_LEAST_PATIENCE_SECONDS, _PATIENCE_SHARE, _PATIENCE_IN_STARTS = 30, 0.25, 10
+"""An install or a validation gets the most of: seconds, a share of the budget, and times the start's."""
+_FLOAT_NODES_SHARE = 0.5
+"""Of the time left. Each step converts the model again, and the settings are yet to be tried."""
+_TOO_SLOW = "It took half of the time that was left. A larger --budget allows more."
 _EVEN = Estimate(1, 1, 1)
 _GUESSED = "Its sizes were guessed, and it takes no others. If they are yours, give them with --dim."
+_MISSED_BEFORE = "This form of the model missed the limit on its answers with other settings."
 _UNFINISHED = "The search stopped before it was done with this candidate."
 
 
@@ -63,23 +71,37 @@ class Climb:
     trials: list[Trial] = field(default_factory=list)
     """The first is the start."""
     warnings: list[str] = field(default_factory=list)
-    leader: Trial = field(init=False)
+    leaders: list[Trial] = field(default_factory=list)
+    """All that have led, from the start to the present one."""
+    _patience_seconds: float = field(init=False)
     _scenarios: set[str] = field(default_factory=set)
     """Those that the start passes."""
     _judged: list[tuple[Choice, AnswerComparison]] = field(default_factory=list)
     _absent: set[str] = field(default_factory=set)
-    """The runtimes that can't be installed."""
+    """The runtimes that can't be installed, or that hang."""
+    _given_up: set[Variant] = field(default_factory=set)
+    """The variants whose sensitive nodes couldn't be found."""
+
+    @property
+    def leader(self) -> Trial:
+        return self.leaders[-1]
 
     def begin(self) -> None:
         """Raises `NotMeasured` if the start itself fails."""
+        began = monotonic()
         checked = self._validate(self.start, f"validating {self.start.target.name}")
+        self._patience_seconds = max(
+            _LEAST_PATIENCE_SECONDS,
+            _PATIENCE_SHARE * self.search.limit_seconds,
+            _PATIENCE_IN_STARTS * (monotonic() - began),
+        )
         if checked.status not in TIMED:
             advice = "" if checked.status == "invalid" else " `nightlap explain` looks for a remedy."
             raise NotMeasured(
                 checked.status, f"There is nothing sound to start from. {checked.reason}{advice}"
             )
         self._scenarios = set(checked.validation.scenarios if checked.validation else ())
-        self.leader = self._trial(Choice.of(self.start.target))
+        self.leaders.append(self._trial(Choice.of(self.start.target)))
         self.leader.ready = self.start
         self.leader.note(
             model=str(self.start.prepared.model.path), status=checked.status, reason=checked.reason
@@ -120,7 +142,8 @@ class Climb:
             tried[change] = trial = known or self._try(choice)
             if not known and trial.misses_limit and choice.form.variant in LOSSY:
                 tried[change] = self._with_float_nodes(trial, moves)
-            if trial.row.status == "unavailable":
+            is_foreign = choice.runtime != self.leader.choice.runtime
+            if trial.row.status == "unavailable" or (trial.row.status == "timeout" and is_foreign):
                 self._absent.add(choice.runtime)
         least = self._gain(self.leader) / _HOPELESS
         return {
@@ -150,7 +173,8 @@ class Climb:
         assert leader.ratio
         trial.ready = ready = self._build(choice, name)
         trial.note(model=str(ready.prepared.model.path))
-        checked = self._validate(ready, f"validating {name}")
+        with self._patience("validating it"):
+            checked = self._validate(ready, f"validating {name}")
         if checked.status not in TIMED:
             is_ours = checked.status == "invalid" and ready.prepared is not self.start.prepared
             blame = "The conversion is at fault, and not your export. " * is_ours
@@ -176,9 +200,18 @@ class Climb:
             trial.rate(chained(leader.ratio, duel))
             gain = self.goal.gain(duel)
         wins = gain.low > 1 and gain.ratio >= least
-        if not wins or self._keeps_answers(trial, name):
-            trial.note(eligible=True, reason=checked.reason)
-            self.leader = trial if wins else leader
+        # To judge one that has lost anyway would only take time from the others.
+        if wins or any(each == choice.arithmetic for each, _ in self._judged):
+            if not self._keeps_answers(trial, name):
+                return
+        elif choice.form.variant in LOSSY and not any(
+            each.form == choice.form and is_within_limit(found) for each, found in self._judged
+        ):
+            trial.note(reason=_MISSED_BEFORE)
+            return
+        trial.note(eligible=True, reason=checked.reason)
+        if wins:
+            self.leaders.append(trial)
 
     def _keeps_answers(self, trial: Trial, name: str) -> bool:
         assert trial.ready
@@ -195,7 +228,7 @@ class Climb:
         trial.note(answers=found.answers, quality=found.quality)
         if is_within_limit(found):
             return True
-        by_labels = found.quality and not found.quality.at_chance
+        by_labels = found.quality and not found.quality.at_chance and not _is_damaged(found)
         trial.note(
             reason=quality_sentence(found.quality) if found.quality and by_labels else answers_sentence(found)
         )
@@ -205,8 +238,9 @@ class Climb:
     def _with_float_nodes(self, trial: Trial, moves: Moves) -> Trial:
         """Leave more and more of the most sensitive nodes in float, for as long as that could still win."""
         choice, form = trial.choice, replace(trial.choice.form, float_nodes=())
-        if choice.form.float_nodes:
+        if choice.form.float_nodes or form.variant in self._given_up:
             return trial
+        ends_at = monotonic() + _FLOAT_NODES_SHARE * self.search.seconds_left
         total, nodes = len(self.variants.nodes(form)), list[str]()
         assert trial.ready
         ranking = most_sensitive(
@@ -216,9 +250,13 @@ class Climb:
             if not (more := min(max(1, len(nodes) // 2), total - 1 - len(nodes))):
                 break
             try:
-                nodes += islice(ranking, more)
+                with deadline(ends_at - monotonic(), _TOO_SLOW):
+                    nodes += islice(ranking, more)
             except NotMeasured as error:
-                self.warnings.append(f"No node was left in float for {form.variant}. {error.reason}")
+                self._given_up.add(form.variant)
+                self.warnings.append(
+                    f"The search for nodes that {form.variant} harms was stopped. {error.reason}"
+                )
                 break
             trial = self._try(replace(choice, form=replace(form, float_nodes=tuple(nodes))))
         if trial.row.eligible:
@@ -247,9 +285,17 @@ class Climb:
         if choice.runtime != self.start.target.runtime:
             changes |= {"runtime": choice.runtime, "version": None, "packages": [], "python": None}
             changes |= {"provider_options": {}}
-        ready = self.search.candidate(self.start, **changes)
+        with self._patience(f"installing {choice.runtime}"):
+            ready = self.search.candidate(self.start, **changes)
         self.search.step(f"making {name}")
         return replace(ready, prepared=self.variants.prepared(choice.form))
+
+    def _patience(self, doing: str) -> AbstractContextManager[None]:
+        """A probe's own timeout is longer than the usual budget, all of which one hang would take."""
+        seconds = self._patience_seconds
+        return deadline(
+            seconds, f"Gave up, as {doing} took over {seconds:.0f} s. A larger --budget allows more."
+        )
 
     def _validate(self, ready: ReadyBuild, doing: str) -> ValidationResult:
         with _apart(ready):
@@ -259,11 +305,16 @@ class Climb:
 def is_within_limit(found: AnswerComparison) -> bool:
     """With labels a loss beyond the margin must be ruled out, or few examples would pass anything."""
     quality, answers = found.quality, found.answers
-    if found.alarming:
+    if found.alarming or _is_damaged(found):
         return False
     if quality is None or quality.at_chance or quality.no_worse or quality.lost == 0:
         return True
     return answers is not None and not answers.changed and (answers.rel_l2 or 0) < _ROUNDING
+
+
+def _is_damaged(found: AnswerComparison) -> bool:
+    """No score clears NaN or infinity: it may be in an output that the labels say nothing of."""
+    return found.answers is not None and any(output.not_finite for output in found.answers.outputs)
 
 
 @contextmanager

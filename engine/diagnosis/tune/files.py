@@ -10,7 +10,8 @@ from ...core.errors import UserError
 from ...core.records.tuning import Candidate, Tuning
 from ...core.text import code_span, redact
 from ...measure.machine import describe_machine
-from ...models.prepared import Prepared, ReadyBuild
+from ...models.model_file import weight_files
+from ...models.prepared import ModelFile, Prepared, ReadyBuild
 from ...suite.errors import INTERNAL_KEYS
 from ...suite.names import split_name
 from ...suite.target import Target
@@ -19,6 +20,7 @@ from . import messages
 from .plot import plot
 
 VARIANTS, MODEL = "variants", "model.onnx"
+_SETTINGS = ("config.json", "genai_config.json")
 
 
 def check_folder(folder: Path) -> None:
@@ -40,16 +42,20 @@ def check_folder(folder: Path) -> None:
 def write(found: Tuning, start: ReadyBuild, winner: ReadyBuild, folder: Path) -> Tuning:
     folder.mkdir(parents=True, exist_ok=True)
     made, source = winner.prepared.model, None
+    path = made.path
     if made.path != start.prepared.model.path:
-        made.path.rename(folder / MODEL)
-        found, source = _with_moved(found, str(made.path), str(folder / MODEL)), MODEL
+        # A model's parts are found by its name.
+        source = _file_name(start.prepared.model) if made.parts else MODEL
+        path = made.path.rename(folder / source)
+        found = _with_moved(found, str(made.path), str(path))
+        _copy_companions(start.prepared.model, folder)
         # With a test folder's inputs beside it, the model is a test folder too.
         for data_set in made.data_set_folders:
             shutil.copytree(data_set, folder / data_set.name, ignore=shutil.ignore_patterns("output_*"))
             source = "."
     target = winner.target.model_copy(update={"name": "tuned"}) if found.best else winner.target
     suite = _suite(winner.prepared, target, source)
-    python = python_lines(target, repr(str(folder / MODEL if source else made.path)))
+    python = python_lines(target, repr(str(path)))
     found = found.model_copy(update={"folder": str(folder), "suite": suite, "python": python})
     contents = {
         "suite.toml": suite,
@@ -60,6 +66,22 @@ def write(found: Tuning, start: ReadyBuild, winner: ReadyBuild, folder: Path) ->
     for name, content in contents.items():
         (folder / name).write_text(content, encoding="utf-8")
     return found
+
+
+def _file_name(model: ModelFile) -> str:
+    """A download has another name in the cache."""
+    return Path(model.source).name if model.source.endswith(".onnx") else model.path.name
+
+
+def _copy_companions(model: ModelFile, folder: Path) -> None:
+    """What a scenario looks for beside a model, such as a decoder's encoder and its settings."""
+    copies = {name: file for name in _SETTINGS if (file := model.path.with_name(name)).is_file()}
+    for part in model.parts.values():
+        copies[_file_name(part)] = part.path
+        copies |= zip(weight_files(part.path), part.external_data, strict=True)
+    for name, file in copies.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
 
 
 def _with_moved(found: Tuning, old: str, new: str) -> Tuning:

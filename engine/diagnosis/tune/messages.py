@@ -7,12 +7,13 @@ from ...core.records.metrics import Metric, MetricChange
 from ...core.records.tuning import Candidate, Tuning
 from ...core.statuses import TIMED
 from ...measure.races.wording import amount_words, bounds_words
-from ...suite.workload import Workload
 from ...validation.answers.wording import comparison_lines
 from ..messages import settings_words
-from .variants import LOSSY
+from .variants import LOSSY, Variants
 
 COLUMNS = ("#", "model", "runtime", "threads", "options", "status", "against the start", "answers")
+_TELLING_SHARE = 0.1
+"""Up to this share of the judged examples, those that calibrated a model barely flatter it."""
 _STOPPED = {
     "budget": "The budget ran out, so this is the best so far. Raise --budget to go on.",
     "interrupt": "It was interrupted, so this is the best so far.",
@@ -61,17 +62,27 @@ def best_lines(found: Tuning) -> Iterator[str]:
         yield f"Left in float, the most sensitive first: {', '.join(best.float_nodes)}."
 
 
-def warnings_on(best: Candidate, workload: Workload) -> Iterator[str]:
+def warnings_on(best: Candidate, variants: Variants) -> Iterator[str]:
+    start = variants.start
     if best.answers and best.answers.generated:
         rounds = best.variant in LOSSY or "precision" in best.options
         advice = " Before you ship it, tune with --data: real inputs may fare worse." * rounds
         yield f"The winner's answers were judged on generated inputs.{advice}"
+    if best.answers and best.variant == "static int8":
+        used, judged = variants.calibration_examples, best.answers.examples
+        if used > _TELLING_SHARE * judged:
+            yield (
+                f"{used:,} of the {judged:,} examples that judged the winner also calibrated it, which "
+                "flatters it. Before you ship it, run `nightlap compare` with other --data."
+            )
+    if best.variant != "original" and start.model.parts:
+        yield f"Only the model that was named is converted, and not {' or '.join(start.model.parts)}."
     if best.fixed_dims:
         sizes = ", ".join(f"{name} = {size}" for name, size in best.fixed_dims.items())
         yield f"The winning model takes only {sizes}. If you need other sizes, tune with --keep shapes."
     if best.status == "unvalidated":
         yield f"No reference could check the winner's outputs. {best.reason}"
-    if best.threads > 1 and "callers" not in workload.scenarios:
+    if best.threads > 1 and "callers" not in start.workload.scenarios:
         yield "More threads help one call at a time. For several callers at once, use --goal throughput."
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from ...core.errors import NotMeasured
 from ...core.records.tuning import Tuning
 from ...measure.machine import usable_cores
+from ...measure.scenarios.running import with_parts
 from ...models.prepare import prepare
 from ...models.prepared import ReadyBuild
 from ...runtimes.environments.resolve import resolve_environment
@@ -51,7 +52,7 @@ def tune(
                     climb.run(Moves(target, offered, bool(variants.fixable_dims), keep, climb.leading_choice))
             except OutOfTime:
                 keys["stopped"] = "budget"
-            if climb and climb.trials and climb.leader is not climb.trials[0]:
+            if climb and len(climb.leaders) > 1:
                 with search.within_budget():
                     keys |= _confirm(search, climb, notes)
         except OutOfTime:
@@ -62,7 +63,7 @@ def tune(
         return found.model_copy(update=keys)
     first, *others = climb.trials
     best = climb.leader.row if climb.leader is not first else None
-    notes = [*(warnings_on(best, workload) if best else ()), *notes, *climb.warnings]
+    notes = [*(warnings_on(best, climb.variants) if best else ()), *notes, *climb.warnings]
     keys |= {"start": first.row, "best": best, "candidates": [trial.row for trial in others], "notes": notes}
     assert climb.leader.ready
     return files.write(found.model_copy(update=keys), climb.start, climb.leader.ready, folder)
@@ -83,7 +84,7 @@ def _start(search: Search, workload: Workload, target: Target) -> ReadyBuild:
     search.step("preparing the model")
     prepared = prepare(workload)
     check_data(prepared)
-    return ReadyBuild(prepared, target, environment)
+    return with_parts(ReadyBuild(prepared, target, environment))
 
 
 def _confirm(search: Search, climb: Climb, notes: list[str]) -> dict[str, Any]:
@@ -95,8 +96,9 @@ def _confirm(search: Search, climb: Climb, notes: list[str]) -> dict[str, Any]:
     except NotMeasured as error:
         leader.note(status=error.status, reason=error.reason, eligible=False)
         notes.append(f"The leader, {label(leader.row)}, failed in the last race. {error.reason}")
-        climb.leader = climb.trials[0]
-        return {}
+        climb.leaders.pop()
+        # One bad step mustn't take the earlier gains with it.
+        return _confirm(search, climb, notes) if len(climb.leaders) > 1 else {}
     if raced.busy:
         notes.append("The machine was busy, which counts most against more threads. Tune on a quiet one.")
     if goal.gain(raced.ratio).low < 1 + goal.min_change:
@@ -104,7 +106,7 @@ def _confirm(search: Search, climb: Climb, notes: list[str]) -> dict[str, Any]:
             f"The leader, {label(leader.row)}, was {gain_words(leader.row, goal.metric)} in the last race, "
             f"which doesn't show a gain of {goal.min_change * 100:g}%."
         )
-        climb.leader = climb.trials[0]
+        del climb.leaders[1:]
         return {}
     if goal.name == "latency" and differ_in_spinning(climb.start, leader.ready):
         notes.append(

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -57,6 +58,7 @@ class Variants:
     start: Prepared
     folder: Path
     scratch: Path
+    calibration_examples: int = 0
     _made: dict[Form, Prepared | NotMeasured] = field(default_factory=dict)
 
     def offered(self, on_cpu: bool) -> tuple[list[Variant], list[str]]:
@@ -138,7 +140,10 @@ class Variants:
         return self._on_own_inputs(path, form)
 
     def sample(self, count: int) -> Iterator[Batch]:
-        """About that many examples, from all over the user's data, since that may be sorted by class."""
+        """About that many examples, from all over the user's data, since that may be sorted by class.
+
+        It takes every second batch at most, so that a variant is also judged on examples that it never saw.
+        """
         quality = self.start.workload.quality
         if quality is None:
             yield from islice(
@@ -146,7 +151,7 @@ class Variants:
             )
             return
         batches = users_examples(self.start, quality).batches
-        stride = max(1, math.ceil(sum(batch.rows for batch in batches()) / count))
+        stride = max(2, math.ceil(sum(batch.rows for batch in batches()) / count))
         yield from islice(batches(), 0, None, stride)
 
     def _simplified(self, form: Form) -> ModelFile:
@@ -164,6 +169,7 @@ class Variants:
         for number, batch in enumerate(self.sample(CALIBRATION_EXAMPLES)):
             paths.append(self.scratch / f"calibration-{number}")
             write_values(paths[-1], batch.inputs)
+            self.calibration_examples += batch.rows
         return paths
 
     def _why_no_calibration(self) -> str | None:
@@ -182,6 +188,11 @@ class Variants:
     def _convert(self, function: str, source: Path, result: Path, **arguments: Any) -> None:
         result.parent.mkdir(parents=True, exist_ok=True)
         draft = self.scratch / "draft.onnx"
+        if function != "simplify":
+            # The quantiser writes a copy beside its source, which stays there if it is stopped.
+            link = Path(tempfile.mkdtemp(dir=self.scratch), source.name)
+            link.symlink_to(source.absolute())
+            source = link
         request = {"function": function, "source": source, "result": draft, **arguments}
         done = subprocess.run(
             [sys.executable, "-P", "-m", f"{__package__}.converter"],
@@ -208,7 +219,8 @@ class Variants:
         )
         dims = _without(start.workload.dims, fixed)
         keys: dict[str, Any] = {
-            "model": str(path),
+            # A scenario finds a model's settings beside the address that it came from.
+            "model": start.workload.model or str(path),
             "sha256": None,
             "generate": None,
             "params": {},
