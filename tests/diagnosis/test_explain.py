@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from onnx import helper
 import nightlap
 from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.core.records.explanation import Explanation, Remedy
+from nightlap.engine.diagnosis.explain import _Inquiry
+from nightlap.engine.diagnosis.faults import Slowdown
 from nightlap.engine.diagnosis.messages import blame_sentence, outcome_sentence
 from nightlap.engine.diagnosis.reduction import buried_weights
 from nightlap.engine.diagnosis.snippets import python_lines, suite_lines
@@ -24,6 +27,7 @@ from nightlap.engine.suite.target import Target
 from support import command
 from support.buried import buried, buried_gelu
 from support.models import dense, save_model, tensor
+from support.probing import ready_build
 
 APPROXIMATING = """
 [[workload]]
@@ -266,6 +270,29 @@ def test_the_optimiser_that_came_last_is_blamed_though_it_is_listed_first():
 def stop_at_cutting(doing):
     if doing.startswith("cutting"):
         raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("stays_slow", [True, False])
+def test_an_option_under_which_the_reproducer_stays_slow_is_neither_blamed_nor_a_remedy(
+    monkeypatch, tmp_path, stays_slow
+):
+    bad, options = ready_build(dense(Path("net.onnx"))), {"disabled_optimizers": ["NchwcTransformer"]}
+    option, release = Remedy(options=options, status="ok"), Remedy(version="1.26.0", status="ok")
+    found = Explanation(
+        workload="net",
+        target="ort",
+        problem="slower",
+        optimizers=["NchwcTransformer"],
+        remedies=[option, release],
+    )
+    with_option = replace(bad, target=bad.target.model_copy(update={"options": options}))
+    inquiry = _Inquiry(None, bad, bad, 0.03, tmp_path, tmp_path, found, lambda found: None, [with_option])
+    monkeypatch.setattr(Slowdown, "shows", lambda fault, *_: stays_slow or fault.bad is not with_option)
+
+    inquiry._check_the_blame(Slowdown(None, bad, bad, 2, 1), bad.prepared)
+
+    assert inquiry.found.remedies == ([release] if stays_slow else [option, release])
+    assert (inquiry.found.optimizers == [], len(inquiry.found.notes)) == (stays_slow, stays_slow)
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -135,6 +136,19 @@ def test_a_candidate_that_hangs_is_a_row_and_leaves_the_budget_to_the_others(pla
     found = nightlap.tune(dense(Path("net.onnx")), keep=SETTINGS, budget=10_000)
     assert (found.candidates[0].status, "--budget" in found.candidates[0].reason) == ("timeout", True)
     assert (found.best.options, found.stopped) == (NO_ARENA, None)
+
+
+def test_a_wrong_variant_is_never_timed_and_the_export_is_not_blamed(plant, monkeypatch):
+    def checked(ready, found):
+        is_variant = ready.prepared.model.path.name != "net.onnx"
+        return replace(found, status="mismatch", reason="Check the export.") if is_variant else found
+
+    monkeypatch.setattr(climb, "validate_scenarios", checked)
+    plant(lambda ready: 1 if ready.prepared.model.path.name == "net.onnx" else 0.1)
+    found = nightlap.tune(dense(Path("net.onnx")), keep=[*PRECISION, "precision"])
+    (row,) = found.candidates
+    assert (found.best, row.status, row.ratio) == (None, "mismatch", None)
+    assert "not your export" in row.reason
 
 
 def test_for_throughput_more_is_better_and_the_suites_get_their_callers(plant):

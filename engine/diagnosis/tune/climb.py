@@ -176,8 +176,9 @@ class Climb:
         with self._patience("validating it"):
             checked = self._validate(ready, f"validating {name}")
         if checked.status not in TIMED:
-            is_ours = checked.status == "invalid" and ready.prepared is not self.start.prepared
-            blame = "The conversion is at fault, and not your export. " * is_ours
+            # These reasons advise mending the export, which has passed the same checks.
+            is_ours = checked.status in ("invalid", "mismatch") and ready.prepared is not self.start.prepared
+            blame = "This is about the converted model, and not your export. " * is_ours
             raise NotMeasured(checked.status, f"{blame}{checked.reason}")
         if lost := self._scenarios - {*(checked.validation.scenarios if checked.validation else ())}:
             raise NotMeasured("unsupported", f"It can't do the scenario {min(lost)}, which the start can.")
