@@ -54,7 +54,7 @@ _DEFINITIONS = """
 def collect_cells(db: DuckDBPyConnection) -> Row:
     """The `metrics`, and the `cells`, whose `figures` are a metric's place, a value and its interval."""
     db.execute(with_statistics(query_text("cells"), "median"), {"most": _MOST_RELEASES})
-    cells = {row.pop("cell"): row | {"figures": []} for row in fetch_rows(db, _CELLS)}
+    cells: dict[int, Row] = {row.pop("cell"): row | {"figures": []} for row in fetch_rows(db, _CELLS)}
     places: dict[_Kind, int] = {_kind(LATENCY): 0}
     for cell, name, unit, better, value, *interval in db.sql(_FIGURES).fetchall():
         place = places.setdefault((name, unit, better), len(places))

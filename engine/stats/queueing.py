@@ -57,7 +57,7 @@ def latencies_ms(due_ms: Times, service_ms: Times, slowdowns: Sequence[float] = 
             ends_ms[ended] = now = end
         now = max(now, due)
         heapq.heappush(marks, (progress + service, number))
-    return np.array(ends_ms) - due_ms
+    return np.asarray(ends_ms - due_ms)
 
 
 def concurrency(due_ms: Times, service_ms: Times, workers: int) -> Times:

@@ -47,7 +47,7 @@ def follow(command, shown):
     for _ in range(RACES_OF_ONE_BUILD):
         result = nightlap(*shlex.split(command)[1:])
         said += result.out
-        if result.code or "The gate failed" not in shown:
+        if bool(result.code) == ("The gate failed" in shown):
             break
     assert substance(shown), f"Nothing that the page shows for `{command}` is checked."
     assert substance(shown) <= substance(said), said + result.err

@@ -69,6 +69,22 @@ def test_a_long_run_that_sleeps_is_timed_by_the_clock_and_not_by_its_cpu_time(tr
     assert raced(builds).ratio == pytest.approx(1.5, rel=0.02)
 
 
+def test_sleep_that_begins_after_the_warm_up_counts_too(track, builds):
+    track.costs = costing({"Gemm": 100}, {"Gemm": 150})
+    track.asleep = lambda version: 1 / 3 if version == "2.0" and len(track.turns) >= 4 else 0
+    pair = Pairs(*builds).run(lambda pair: 3, most_seconds=60, last=True)
+    assert pair.found.ratio == pytest.approx(1.5, rel=0.02)
+
+
+@pytest.mark.parametrize(("timeout_seconds", "warmup"), [(1, None), (300, 0)])
+def test_runs_near_the_timeout_or_never_warmed_keep_their_core(track, tmp_path, timeout_seconds, warmup):
+    model, timing = dense(tmp_path / "model.onnx"), {"timing": {"timeout_seconds": timeout_seconds}}
+    track.costs = costing({"Gemm": 600}, {"Gemm": 600})
+    source = Pairs(*(ready(model, version, workload=timing) for version in ("1.0", "2.0")), warmup)
+    source.run(lambda pair: 3, most_seconds=60, last=True)
+    assert [probe.elapsed_ms for probe in track.probes] == [None, None]
+
+
 def test_a_race_that_stays_unclear_ends_inconclusive_with_its_budget(track, builds):
     track.process_noise = 0.1
     result = raced(builds, limit_seconds=8)

@@ -60,7 +60,7 @@ class SimulatedProbe:
         self.luck = np.exp(track.random.normal(0, track.process_noise))
         self.cores, self.closed, self.runs = None, False, 0
         self.cpu_ms = self.waited_ms = 0
-        self.costs = None
+        self.costs = self.elapsed_ms = None
         track.probes.append(self)
 
     def close(self):
@@ -103,8 +103,9 @@ class SimulatedProbe:
         self.elapsed_ms, track.seconds = elapsed_ms, began
         for other in track.running:
             shared_ms = min(self.cpu_ms, other.cpu_ms)
-            self.elapsed_ms += shared_ms
-            other.elapsed_ms += shared_ms
+            for probe in (self, other):
+                probe.elapsed_ms += shared_ms
+                probe.waited_ms += shared_ms
         track.running.append(self)
 
     def await_timing(self):

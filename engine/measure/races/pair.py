@@ -136,8 +136,10 @@ class Pairs:
     def _suits_a_duet(self, order: Sequence["_Runner"]) -> bool:
         """Whether the sides' runs are long, alike in length, and nothing but work on the one core."""
         shorter, longer = sorted(runner.latest_ms for runner in order)
-        alike = shorter >= _DUET_MS and longer < 2 * shorter
-        return alike and len(self._cores) == 1 and all(runner.is_cpu_bound for runner in order)
+        timeout_ms = 1e3 * min(build.prepared.workload.timing.timeout_seconds for build in self._builds)
+        # A duet doubles a run's time on the clock, and without warm-up only a cold run has been seen.
+        fits = shorter >= _DUET_MS and longer < min(2 * shorter, timeout_ms / 4) and self._warmup != 0
+        return fits and len(self._cores) == 1 and all(runner.is_cpu_bound for runner in order)
 
     def _one_at_a_time(self, most_seconds: float) -> ProcessPair:
         """With no turns to cancel the machine's drift, each side runs about as long as it took to start."""
@@ -243,8 +245,8 @@ class _Runner:
         lane.seconds += sum(samples_ms) / 1e3
 
     def note_duet(self, elapsed_ms: float, partner_ms: float) -> None:
-        """Count a run that shared its core with the other side's, by its CPU time."""
-        own_ms = self.probe.cpu_ms
+        """Count a run that shared its core with the other side's: its CPU time, and any time it slept."""
+        own_ms = max(self.probe.cpu_ms, elapsed_ms - self.probe.waited_ms)
         lost_ms = max(0, elapsed_ms - own_ms - partner_ms)
         self.lane.turns_ms.append(own_ms)
         self.lane.runs += 1
