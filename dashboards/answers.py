@@ -15,10 +15,12 @@ from .query import by_series
 _MOST = 4000
 _MOST_EACH = 30
 _COMPARISONS = """
-    SELECT number, measurement_id, epoch(measured_at)::BIGINT AS at, comparison::VARCHAR AS comparison
+    SELECT number, measurement_id, epoch(measured_at)::BIGINT AS at, ad_hoc,
+        comparison::VARCHAR AS comparison
     FROM answers JOIN report_series USING (workload, target, agent)
+    JOIN (SELECT measurement_id, ad_hoc FROM stored.measurements) USING (measurement_id)
     WHERE NOT excluded
-    QUALIFY dense_rank() OVER (PARTITION BY number ORDER BY measured_at DESC) <= $most
+    QUALIFY dense_rank() OVER (PARTITION BY number ORDER BY ad_hoc, measured_at DESC) <= $most
         OR measurement_id IN (SELECT unnest($wanted::VARCHAR[]))
     ORDER BY number, measured_at DESC, old_model_sha256, old_runtime_version
 """
@@ -40,6 +42,7 @@ def _entry(row: Row, finding_id: str | None) -> Row:
     return {
         "number": row["number"],
         "at": row["at"],
+        "ad_hoc": row["ad_hoc"] or None,
         "finding": finding_id,
         "against": f"model {kept.model_sha256[:8]} on {kept.runtime} {kept.runtime_version}",
         "answers": answers and answers.model_dump(include={"verdict", "changed", "examples"}),

@@ -14,13 +14,12 @@ from ..engine.core.records.metrics import STATISTICS
 from ..engine.core.statuses import TIMED
 from ..engine.core.text import redact
 from ..warehouse.storage.connection import Row, fetch_rows
-from .metrics import Trend, trends
+from .metrics import EXCLUDED, Trend, trends
 from .packing import Integers, figure_codes, pack
 from .query import longest_kept, query_text
 
 # This many leave room in 20 MB for the chart script and the rest.
 MOST_POINTS = 800_000
-_EXCLUDED = 2
 _USUAL_OF = 7
 
 _OUTCOMES = """
@@ -44,7 +43,7 @@ class History:
     @cached_property
     def glances(self) -> list[Row]:
         """For each metric, its latest value and the median of the seven before it."""
-        counts = (self.mark == self.mark.min()) & (self.mark != _EXCLUDED)
+        counts = (self.mark == self.mark.min()) & (self.mark != EXCLUDED)
         return [self._glance(trend, counts) for trend in self.trends]
 
     def _glance(self, trend: Trend, counts: NDArray[np.bool_]) -> Row:

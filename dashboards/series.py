@@ -29,7 +29,7 @@ _ON_ITS_PAGE = """
     model_sha256 processor cores load_average run_id
 """.split()  # noqa: SIM905
 _LATEST = """
-    SELECT m.*, epoch(measured_at)::BIGINT AS at, number, length, current, late_at, timed_id
+    SELECT m.* EXCLUDE (metrics), epoch(measured_at)::BIGINT AS at, number, length, current, late_at, timed_id
     FROM measurements AS m JOIN report_series ON measurement_id = latest_id ORDER BY number
 """
 _TIMED = """

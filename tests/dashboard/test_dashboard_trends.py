@@ -284,6 +284,22 @@ def test_a_fall_in_quality_shows_beside_latency_with_the_examples_that_were_lost
 
 
 @pytest.mark.slow
+def test_an_earlier_curve_and_an_ad_hoc_runs_answers_do_not_pass_for_the_latest(visit, home):
+    outputs = [OutputChange(name="y", kind="scores", changed=0, flipped=0)]
+    answers = Answers(verdict="same", examples=200, changed=0, outputs=outputs)
+    same = AgainstKept(kept=build(), cause="model", answers=answers)
+    store_night(home, 0, encoder_on(DAMAGE))
+    store_night(home, 1, measurement(status="crashed", reason="It died of SIGSEGV."))
+    tried = measurement(answers=AnswerCheck(id="tried", stands_with="b", comparisons=[same]))
+    store_night(home, 2, tried, ad_hoc=True)
+    page = visit(write_report(home, now=night(2)), LATENCY)
+
+    expect(page.locator(".notice.warn")).to_contain_text(["latest measurement (crashed) has no such curve"])
+    expect(page.locator("p.tags .badge", has_text="5 of 200 changed")).to_be_visible()
+    expect(page.get_by_role("row").filter(has_text="same answers")).to_contain_text("ad hoc")
+
+
+@pytest.mark.slow
 def test_the_list_of_series_shows_quality_beside_latency_or_any_other_metric(visit, long_report):
     page = visit(long_report, "series")
     expect(page.locator("td.column-median")).to_have_text("13.0 msAccuracy 0.915")

@@ -14,14 +14,17 @@ from nightlap.dashboards import history, metrics
 from nightlap.dashboards import index as index_module
 from nightlap.dashboards.distribution import histogram
 from nightlap.dashboards.report import write_report
+from nightlap.engine.core.bundles import write_bundle
+from nightlap.engine.core.records.metrics import Curve, Metric, Reading
 from nightlap.engine.core.records.timing import OperatorTime
 from nightlap.engine.core.records.validation import OutputCheck, Validation
 from nightlap.warehouse.checks.check import check
 from nightlap.warehouse.findings.store import save_ledger
+from nightlap.warehouse.ingest.exclusions import exclude_run
 from nightlap.warehouse.updates import refresh
 from support.command import nightlap
 from support.nights import finding, store_night, upgraded_encoder
-from support.records import build, measurement, night
+from support.records import build, measurement, night, run
 
 
 def contents(home, now):
@@ -205,6 +208,28 @@ def test_beyond_the_budget_the_leading_metric_and_those_with_findings_stay_whole
     lengths = {metric["name"]: metric["length"] for metric in contents(home, night(65))[1][0]["metrics"]}
 
     assert (lengths["median_ms"], lengths["load_ms"], lengths["p95_ms"]) == (65, 65, 60)
+
+
+def test_an_excluded_run_gives_no_curve_and_its_unit_hides_no_history(home):
+    def stored(number, *readings):
+        record = run(started_at=night(number))
+        write_bundle(home, record)
+        write_bundle(home, measurement(readings=list(readings), run_id=record.id, measured_at=night(number)))
+        return record.id
+
+    curve = Curve(x_label="calls", y_label="memory", points=[(0, 80), (10, 83)])
+    stored(0, Reading(metric=Metric(name="energy", unit="J"), value=2))
+    stored(1, Reading(metric=Metric(name="load_ms", unit="ms"), value=77))
+    mistaken = [
+        Reading(metric=Metric(name="energy", unit="mJ"), value=2000),
+        Reading(metric=Metric(name="growth", unit="MB"), value=3, curve=curve),
+    ]
+    exclude_run(home, stored(2, *mistaken), None)
+    shown = {metric["name"]: metric for metric in contents(home, night(2))[1][0]["metrics"]}
+
+    assert (shown["energy"]["unit"], shown["energy"]["value"]) == ("J", 2)
+    assert "curve" not in shown["growth"]
+    assert (shown["load_ms"]["value"], shown["load_ms"]["length"]) == (77, 3)
 
 
 def test_only_the_oldest_of_the_past_findings_are_left_off(home, monkeypatch):

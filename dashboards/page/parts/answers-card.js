@@ -8,13 +8,15 @@ import { table } from "./table.js";
 
 const QUALITY_TONES = { worse: "bad", better: "good", same: "quiet", inconclusive: "warn" };
 
-/** The comparison behind `finding`, or else the latest, is given in full. */
+/** The comparison behind `finding`, or else the latest of a suite's own runs, is given in full. */
 export function answersCard(comparisons, finding) {
   if (!comparisons.length) return null;
   const own = comparisons.filter((one) => finding && one.finding === finding.id);
-  const leading = own.find((one) => one.alarming) ?? own[0] ?? comparisons[0];
+  const latest = comparisons.find((one) => !one.ad_hoc) ?? comparisons[0];
+  const leading = own.find((one) => one.alarming) ?? own[0] ?? latest;
+  const mark = (one) => (one.ad_hoc ? ", ad hoc" : "");
   const columns = [
-    { label: "Measured", key: "narrow", cell: (one) => dayAndTime(one.at) },
+    { label: "Measured", key: "narrow", cell: (one) => dayAndTime(one.at) + mark(one) },
     { label: "Answers", key: "narrow", cell: answersResult },
     { label: "Quality", key: "narrow", cell: qualityResult },
     {
@@ -26,7 +28,7 @@ export function answersCard(comparisons, finding) {
   const others = comparisons.filter((one) => one !== leading);
   return card(
     "Answers",
-    h("span", { class: "muted" }, `${day(leading.at)}, against ${leading.against}`),
+    h("span", { class: "muted" }, `${day(leading.at)}${mark(leading)}, against ${leading.against}`),
     h("p", { class: "tags" }, answersResult(leading), qualityResult(leading)),
     comparisonInFull(leading),
     others.length > 0 && table("Other comparisons of answers", columns, others),

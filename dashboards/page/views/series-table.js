@@ -10,7 +10,7 @@ import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/cont
 import { findingLink } from "../parts/finding-card.js";
 import { breakable, emptyState, heading, note } from "../parts/layout.js";
 import { sparkline } from "../parts/sparkline.js";
-import { standingBadge } from "../parts/standing.js";
+import { standingBadge, standingText } from "../parts/standing.js";
 import { sorted, sortingHeaders, table } from "../parts/table.js";
 import { unpackGlances } from "../unpack.js";
 
@@ -107,7 +107,7 @@ function seriesResults(glances, labels, query, redraw) {
         series.workload,
         series.target,
         series.agent,
-        series.status,
+        standingText(series),
         ...openFindings(series).map(findingWords),
       ),
   );

@@ -62,7 +62,7 @@ async function seriesPage(series, query, focus) {
     (details.latest.warnings ?? []).map(warningNotice),
     focus?.evidence === "answers" ? [answers, trend] : [trend, answers],
     focus && cards.slice(1),
-    details.metrics.filter((metric) => metric.curve).map(curveCard),
+    details.metrics.filter((metric) => metric.curve).map((metric) => curveCard(series, metric)),
     metricsCard(series, details.metrics),
     !series.imported &&
       details.timed &&
@@ -111,9 +111,16 @@ function tiles({ at }, { latest, points, metrics }) {
   return h("dl", { class: "tiles" }, all);
 }
 
-function curveCard(metric) {
+function curveCard(series, metric) {
   const { at, mark, value } = metric.curve;
-  const source = ["measurement", "ad hoc run", "excluded run"][mark];
+  const source = mark ? "ad hoc run" : "measurement";
   const caption = `The points behind ${amount(value, metric.unit)}, from the ${source} of ${day(at)}.`;
-  return card(metric.label, null, readingChart(metric), note(caption));
+  const earlier = `The latest measurement (${series.status}) has no such curve. This one is from ${day(at)}.`;
+  return card(
+    metric.label,
+    null,
+    at < series.at && h("p", { class: "notice warn" }, icon("clock"), h("span", {}, earlier)),
+    readingChart(metric),
+    note(caption),
+  );
 }

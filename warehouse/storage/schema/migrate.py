@@ -16,7 +16,7 @@ _HERE = Path(__file__).parent
 MIGRATIONS = sorted((_HERE / "migrations").glob("*.sql"))
 _VIEWS = sorted((_HERE / "views").glob("*.sql"))
 _COMMENTS = _HERE / "comments.toml"
-_INTERVALS = {
+INTERVALS = {
     "median_ms": ("median_low_ms", "median_high_ms"),
     "rows_per_second": ('"rows" / median_high_ms * 1e3', '"rows" / nullif(median_low_ms, 0) * 1e3'),
 }
@@ -76,7 +76,7 @@ def with_statistics(sql: str, aggregate: str = "") -> str:
         f"{{metric: '{name}', value: {aggregate}({name}), unit: '{metric.unit}', better: '{metric.better}', "
         f"low: {aggregate}({low}), high: {aggregate}({high})}}"
         for name, metric in STATISTICS.items()
-        for low, high in [_INTERVALS.get(name, ("NULL::DOUBLE", "NULL::DOUBLE"))]
+        for low, high in [INTERVALS.get(name, ("NULL::DOUBLE", "NULL::DOUBLE"))]
     )
     return sql.replace("/* statistics */", ", ".join(figures))
 
