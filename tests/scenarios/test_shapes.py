@@ -81,6 +81,28 @@ def test_dynamic_quantisation_is_allowed_for(tmp_path, bench):
     assert not any("neighbours" in warning for warning in found["warnings"])
 
 
+@pytest.mark.parametrize(("moved", "warned"), [(0.048, False), (0.08, True)])
+def test_a_quantised_row_may_have_its_rounding_error_both_alone_and_in_a_batch(
+    tmp_path, bench, moved, warned
+):
+    # One rounding is allowed 0.04. The output grows by `moved` between 1 row and 9.
+    model(
+        tmp_path,
+        f"""<float each = {{{moved / 8}}}, float one = {{1}}> {{
+            q, scale, zero = DynamicQuantizeLinear(x)
+            rounded = DequantizeLinear(q, scale, zero)
+            size = Shape<end = 1>(x)
+            rows = Cast<to = 1>(size)
+            growth = Mul(rows, each)
+            factor = Add(growth, one)
+            y = Mul(rounded, factor)
+        }}""",
+    )
+    found = bench(RANGED, command="validate")
+    assert found["status"] == "ok"
+    assert any("neighbours" in warning for warning in found["warnings"]) == warned
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

@@ -1,8 +1,10 @@
 """`shapes`: what can only be checked once a workload's dims vary. Its metric is the ordinary latency."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,6 +13,7 @@ from ....probe.values import Value, read_values
 from ...core.errors import NotMeasured
 from ...models.prepared import Prepared
 from ...runtimes.probes import Probe
+from ...suite.settings import LARGEST_REL_L2
 from .scenario import Scenario
 
 if TYPE_CHECKING:
@@ -68,6 +71,11 @@ class Shapes(Scenario[Literal[True]]):
         traits = output_traits(outline(prepared.model))
         # These give a quantised model an error budget, as its scale comes from the whole batch.
         tolerances = output_tolerances(prepared, self.ready.target, traits)
+        for name, tolerance in tolerances.items():
+            if tolerance.fitted and tolerance.rel_l2:
+                # The two runs round on different scales, so each has that error, and errors add as squares.
+                both = min(LARGEST_REL_L2, math.sqrt(2) * tolerance.rel_l2)
+                tolerances[name] = replace(tolerance, rel_l2=both)
         for row in (0, rows - 1):
             alone = probe.run(
                 keep_values({**inputs, **{name: inputs[name][row : row + 1] for name in batched}})
