@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from pydantic import Field
 
-from ..engine.core.errors import UserError
+from ..engine.core.errors import NotMeasured, UserError
 from ..engine.core.records.answers import Answers, QualityChange
 from ..engine.core.records.build import Build
 from ..engine.core.records.metrics import Metric, MetricVerdict
@@ -107,7 +107,15 @@ def compare(
     suite, matches = _matches(model, model2, flags)
     terms = replace(terms, detection=suite.detection)
     if len(matches) == 1 and (old := matches[0][0]) and (new := matches[0][1]):
-        found = races.compare(old, new, terms)
+        try:
+            found = races.compare(old, new, terms)
+        except NotMeasured as error:
+            if model2 is not None or old[0].name == new[0].name or error.status != "invalid":
+                raise
+            # Two unrelated models are more often a forgotten flag than a race that was meant.
+            sides = f"{model} has two workloads, so {new[0].name} was to race {old[0].name}"
+            hint = f"{sides}. To compare each with another build, give --base REF, or --target twice."
+            raise NotMeasured(error.status, f"{error.reason} {hint}") from error
         return ComparisonResult(**_keys(found), exit_status=found.exit_status(strict))
     return _suite_result(compare_suites(matches, terms), strict)
 

@@ -158,6 +158,18 @@ def test_models_that_take_other_inputs_are_refused(models, tmp_path):
     result = nightlap("compare", models[0], dense(tmp_path / "wide.onnx", width=32))
     assert result.code == 2
     assert "can't take the other model's" in result.err
+    assert "--base" not in result.err
+
+
+def test_a_suite_of_two_unrelated_models_is_told_how_to_name_the_other_side(tmp_path):
+    dense(tmp_path / "narrow.onnx")
+    dense(tmp_path / "wide.onnx", width=32)
+    path = tmp_path / "two.toml"
+    path.write_text("".join(f'[[workload]]\nname = "{n}"\nmodel = "{n}.onnx"\n' for n in ("narrow", "wide")))
+    result = nightlap("compare", path)
+    assert result.code == 2
+    assert "wide was to race narrow" in result.err
+    assert "give --base REF, or --target twice" in result.err
 
 
 @pytest.mark.parametrize(
