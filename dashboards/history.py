@@ -14,7 +14,7 @@ from ..engine.core.records.metrics import STATISTICS
 from ..engine.core.statuses import TIMED
 from ..engine.core.text import redact
 from ..warehouse.storage.connection import Row, fetch_rows
-from .metrics import EXCLUDED, Trend, trends
+from .metrics import EXCLUDED, MetricHistory, trends
 from .packing import Integers, figure_codes, pack
 from .query import longest_kept, query_text
 
@@ -38,7 +38,7 @@ class History:
     """1 for an ad hoc measurement, 2 for an excluded one, else 0."""
     timed: NDArray[np.bool_]
     outcomes: list[Row]
-    trends: list[Trend]
+    trends: list[MetricHistory]
 
     @cached_property
     def glances(self) -> list[Row]:
@@ -46,7 +46,7 @@ class History:
         counts = (self.mark == self.mark.min()) & (self.mark != EXCLUDED)
         return [self._glance(trend, counts) for trend in self.trends]
 
-    def _glance(self, trend: Trend, counts: NDArray[np.bool_]) -> Row:
+    def _glance(self, trend: MetricHistory, counts: NDArray[np.bool_]) -> Row:
         metric, start = trend.metric, len(self.at) - trend.oldest
         glance: Row = {
             "name": metric.name,
@@ -79,7 +79,7 @@ class History:
         )
 
 
-def _layout(trend: Trend) -> Row:
+def _layout(trend: MetricHistory) -> Row:
     """How to read a trend's columns, and what only its series' page needs."""
     return {
         "oldest": trend.oldest,

@@ -50,7 +50,7 @@ _ByUnit = defaultdict[tuple[int, str], dict[str, _Values]]
 
 
 @dataclass
-class Trend:
+class MetricHistory:
     """One metric of one series, over the points from the age `oldest` to the age `newest`."""
 
     number: int
@@ -87,7 +87,9 @@ class Trend:
         return name != LATENCY.name, not self.is_quality, not self.metric.watched, place
 
 
-def trends(db: DuckDBPyConnection, with_findings: Collection[tuple[int, str]]) -> dict[int, list[Trend]]:
+def trends(
+    db: DuckDBPyConnection, with_findings: Collection[tuple[int, str]]
+) -> dict[int, list[MetricHistory]]:
     """By series, its leading metric first. `with_findings` has series' numbers and metrics' names."""
     values, marks = _statistics(db)
     _add_readings(db, values, marks)
@@ -150,7 +152,7 @@ def _standing_unit(units: dict[str, _Values], marks: Integers) -> str | None:
     return min(latest)[-1] if latest else None
 
 
-def _trend(number: int, name: str, unit: str, values: _Values, is_quality: bool) -> Trend:
+def _trend(number: int, name: str, unit: str, values: _Values, is_quality: bool) -> MetricHistory:
     metric, curve = STATISTICS.get(name), None
     if latest := values.latest:
         reading = json.loads(latest["reading"])
@@ -165,12 +167,12 @@ def _trend(number: int, name: str, unit: str, values: _Values, is_quality: bool)
     table = np.where(np.isfinite(table[0]), table, np.nan)
     has_interval = not np.isnan(table[1:2]).all()
     columns = list(table if has_interval else table[:1])
-    return Trend(
+    return MetricHistory(
         number, metric or STATISTICS[name], first + 1, last + 1, has_interval, is_quality, curve, columns
     )
 
 
-def _cut(spare: list[Trend], budget: int) -> None:
+def _cut(spare: list[MetricHistory], budget: int) -> None:
     """The longest lose their oldest values first."""
     most = longest_kept([trend.length for trend in spare], budget)
     for trend in spare:

@@ -155,6 +155,7 @@ def test_with_no_url_nothing_is_written(home):
     assert not home.root.exists()
 
 
+@pytest.mark.slow
 def test_a_lost_race_is_announced_once_across_nights_and_a_rebuild(home, webhook):
     for number in range(4):
         store_night(home, number, upgraded_encoder(number, upgrade_night=2), cron=None)
@@ -238,6 +239,7 @@ def test_lateness_that_turns_out_to_be_a_crash_has_not_ended(home, webhook):
     assert [message["type"] for message in webhook.messages] == ["failure", "success"]
 
 
+@pytest.mark.slow
 def test_a_series_that_was_left_stale_does_not_silence_its_agents_death(home, webhook):
     def check_and_alert(number):
         checked = check(home, night(number))

@@ -76,6 +76,7 @@ def test_a_release_that_was_never_timed_shows_its_status(visit, home):
     expect(page.locator("td")).to_have_text(["encoder", "10.0 ms", "mismatch"])
 
 
+@pytest.mark.slow
 def test_no_speedup_is_claimed_for_noise_or_for_another_model(visit, home):
     other_model = build(model_sha256="c" * 64)
     store_night(

@@ -22,6 +22,7 @@ def drawn(page, number=0):
     )
 
 
+@pytest.mark.slow
 def test_an_imported_metric_that_is_better_higher_has_findings_and_a_chart(visit, home, tmp_path):
     lines = ["measured_at,workload,target,agent,metric,value,unit,better"]
     for day in range(20):

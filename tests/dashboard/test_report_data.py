@@ -73,6 +73,7 @@ def test_a_place_that_cannot_be_written_is_a_usage_error(tmp_path):
     assert "Can't write the report" in result.err
 
 
+@pytest.mark.slow
 def test_the_verdict_is_good_only_while_results_are_checked_and_on_time(home):
     store_night(home, 0, measurement())
     check(home, night(0))
@@ -87,6 +88,7 @@ def test_the_verdict_is_good_only_while_results_are_checked_and_on_time(home):
     assert headline(home, night(5)) == ("warn", "Results from cpu are late")
 
 
+@pytest.mark.slow
 def test_an_accepted_regression_leaves_the_headline(home):
     for number in range(2):
         store_night(home, number, upgraded_encoder(number, upgrade_night=1), cron=None)
@@ -190,6 +192,7 @@ def test_an_error_that_is_not_finite_is_written_as_text(home):
     assert (output["max_abs_error"], output["rel_l2_error"]) == ("nan", "inf")
 
 
+@pytest.mark.slow
 def test_history_beyond_the_budget_loses_its_oldest_points_and_says_so(home, monkeypatch):
     monkeypatch.setattr(history, "MOST_POINTS", 64)
     for number in range(70):
@@ -200,6 +203,7 @@ def test_history_beyond_the_budget_loses_its_oldest_points_and_says_so(home, mon
     assert short["left_off"] == 0
 
 
+@pytest.mark.slow
 def test_beyond_the_budget_the_leading_metric_and_those_with_findings_stay_whole(home, monkeypatch):
     monkeypatch.setattr(metrics, "MOST_VALUES", 1)
     for number in range(65):

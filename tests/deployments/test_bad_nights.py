@@ -232,6 +232,7 @@ def an_agent_that_is_down_until_morning(service):
 
 
 @pytest.mark.parametrize(("spoil", "words", "first"), WAYS.values())
+@pytest.mark.slow
 def test_a_bad_night_is_announced_once_and_nothing_is_green_until_it_is_over(service, spoil, words, first):
     if not first:
         assert service.night().is_completed()

@@ -76,6 +76,7 @@ def test_the_files_to_copy_include_examples_metrics_and_custom_operators(tmp_pat
     assert listed == ["/opt/ops.so", "a.onnx", "data.py", "score.py", "test.npz"]
 
 
+@pytest.mark.slow
 def test_an_agent_that_joins_gets_its_own_queue_and_every_later_edit(prefect_api, tmp_path):
     nightlap("deploy", write_suite(tmp_path, more=SCHEDULE))
 

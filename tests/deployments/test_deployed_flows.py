@@ -18,6 +18,7 @@ from support.server import overdue, rows, runs_of, start_run
 from support.suites import CPU_AND_GPU, write_suite
 
 
+@pytest.mark.slow
 def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, execute, tmp_path):
     nightlap("deploy", write_suite(tmp_path, ["small", "other"], more=CPU_AND_GPU))
 
@@ -29,6 +30,7 @@ def test_parameters_narrow_a_night_and_its_bundles_start_a_publish(prefect_api, 
     assert rows("SELECT workload, target, agent FROM measurements") == [("small", "host", "cpu")]
 
 
+@pytest.mark.slow
 def test_a_wrong_parameter_fails_the_run_with_a_sentence(prefect_api, execute, tmp_path):
     mistakes = [
         ("nightly/cpu", {"workloads": "smoll"}, 'Did you mean "small"?'),
@@ -125,6 +127,7 @@ def test_an_agent_frees_its_own_slot_and_no_other(prefect_api, tmp_path):
     assert [prefect_api.read_flow_run(run).state_name for run in runs] == ["Crashed", "Running"]
 
 
+@pytest.mark.slow
 def test_the_deployments_that_the_first_release_stored_still_run(prefect_api, execute, tmp_path, home):
     stored = json.loads(Path(__file__).with_name("deployed_by_1.0.0.json").read_text())
     # Only for the pools and queues.
@@ -148,6 +151,7 @@ def test_the_deployments_that_the_first_release_stored_still_run(prefect_api, ex
     assert 'Did you mean "small"?' in refused.message
 
 
+@pytest.mark.slow
 def test_a_queued_run_takes_the_newest_suite_whose_old_secrets_are_gone(prefect_api, execute, tmp_path):
     private = '[[workload]]\nname = "private"\nmodel = "https://me:hunter2@models.invalid/m.onnx"\n'
     nightlap("deploy", write_suite(tmp_path, more=private))

@@ -83,6 +83,7 @@ def page(served):
     assert errors == []
 
 
+@pytest.mark.slow
 def test_a_reader_follows_an_alert_and_accepts_the_group_with_a_note(served, page, webhook):
     ids = plant(served)
     send_alerts(served, load_findings(served), Alerts(urls=[webhook.url]))
@@ -208,6 +209,7 @@ def job(home, action, findings, note=""):
     return run_job(home, TriageRequest(action=action, findings=findings, note=note).model_dump_json())
 
 
+@pytest.mark.slow
 def test_a_decision_is_recorded_whole_or_not_at_all_and_the_reply_says_which(home, monkeypatch):
     ids = plant(home)
     a, b, c = (ids[name] for name in "abc")

@@ -123,6 +123,7 @@ def test_a_search_that_dies_says_why(monkeypatch, code, words):
     assert outcome_sentence(found) == f"None yet, since the search {words}"
 
 
+@pytest.mark.slow
 def test_with_no_time_left_the_finding_gives_a_command_that_needs_no_suite_and_no_warehouse(
     monkeypatch, home
 ):
@@ -157,6 +158,7 @@ def test_a_slowdown_gets_the_search_of_a_later_race_of_its_build_and_no_other_fi
     assert explanations == {"regression": found, "broken": None, "stale": None}
 
 
+@pytest.mark.slow
 def test_explaining_that_breaks_down_or_is_turned_off_leaves_the_night_whole(prefect_api, monkeypatch):
     calls = []
 

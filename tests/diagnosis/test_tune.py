@@ -23,7 +23,7 @@ from nightlap.engine.core.records.answers import AnswerComparison, Answers, Outp
 from nightlap.engine.diagnosis.search import OutOfTime, Search
 from nightlap.engine.diagnosis.tune import choices, climb, spinning
 from nightlap.engine.diagnosis.tune.climb import is_within_limit
-from nightlap.engine.diagnosis.tune.goals import Goal, Raced
+from nightlap.engine.diagnosis.tune.goals import Goal, Outcome
 from nightlap.engine.diagnosis.tune.variants import Form, Variants
 from nightlap.engine.runtimes.probes import Probe
 from nightlap.engine.stats.ratios import Estimate
@@ -56,7 +56,7 @@ def plant(monkeypatch):
             search.step(doing)
             figure = last_cost if last and last_cost else cost
             ratio = figure(new) / figure(old)
-            return Raced({}, Estimate(ratio, ratio / 1.005, ratio * 1.005))
+            return Outcome({}, Estimate(ratio, ratio / 1.005, ratio * 1.005))
 
         monkeypatch.setattr(Goal, "race", race)
 
@@ -79,6 +79,7 @@ def threads_then_arena(ready):
     return cost * (0.8 if target.threads == 2 and basic and "enable_cpu_mem_arena" in target.options else 1)
 
 
+@pytest.mark.slow
 def test_it_climbs_until_no_change_helps_and_then_keeps_its_own_result(plant):
     plant(threads_then_arena)
     model = dense(Path("net.onnx"))
@@ -110,6 +111,7 @@ def test_a_lucky_leader_loses_the_last_race(plant):
     assert "doesn't show a gain of 5%" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_a_leader_that_dies_in_the_last_race_gives_way_to_the_one_before(plant):
     def last_cost(ready):
         if ready.target.options:

@@ -98,6 +98,7 @@ def test_changed_settings_are_named(timeline):
 
 
 @pytest.mark.parametrize("slow_nights", [3, 5, 12])
+@pytest.mark.slow
 def test_a_shift_recovers_by_itself(timeline, slow_nights):
     (found,) = timeline.hold(20).hold(slow_nights, 12).check()
     for _ in range(2):
@@ -105,6 +106,7 @@ def test_a_shift_recovers_by_itself(timeline, slow_nights):
         assert [(finding.id, finding.state) for finding in findings] == [(found.id, "recovered")]
 
 
+@pytest.mark.slow
 def test_a_dismissed_burst_does_not_hide_a_step_that_follows(timeline, home):
     (burst,) = timeline.hold(30).hold(3, 11).check()
     decide(home, [burst.id], "dismissed", None)
@@ -112,6 +114,7 @@ def test_a_dismissed_burst_does_not_hide_a_step_that_follows(timeline, home):
     assert [finding.state for finding in timeline.hold(6, 15).check()] == ["open", "dismissed"]
 
 
+@pytest.mark.slow
 def test_a_dismissed_small_step_does_not_hide_a_large_one_that_absorbs_it(timeline, home):
     (small,) = timeline.hold(30, noise=0.01).hold(3, 10.7, noise=0.01).check()
     decide(home, [small.id], "dismissed", None)
@@ -120,6 +123,7 @@ def test_a_dismissed_small_step_does_not_hide_a_large_one_that_absorbs_it(timeli
     assert [finding.id for finding in timeline.hold(2, 14).check()] == [large.id, small.id]
 
 
+@pytest.mark.slow
 def test_excluding_the_runs_of_a_shift_withdraws_it(timeline, home):
     timeline.hold(20).hold(5, 12).check()
     for run_id in timeline.run_ids[20:]:
@@ -179,6 +183,7 @@ def test_metrics_that_only_follow_the_median_are_not_reported_beside_it(timeline
     assert [finding.metric for finding in timeline.check()] == ["median_ms"]
 
 
+@pytest.mark.slow
 def test_series_that_shift_together_share_a_group_that_holds(timeline):
     for number in range(45):
         starts = {"a": 30, "b": 30, "c": 31, "earlier": 15}
@@ -236,6 +241,7 @@ def imported(timeline, tmp_path, values, **columns):
     return sorted(timeline.check(hours_later=24 * 3650), key=lambda finding: finding.since)
 
 
+@pytest.mark.slow
 def test_steps_under_the_threshold_add_up_until_they_open(timeline):
     timeline.limits = {"threshold": 0.1}
     timeline.hold(30).hold(12, 10.35).hold(12, 10.35**2 / 10)
@@ -245,6 +251,7 @@ def test_steps_under_the_threshold_add_up_until_they_open(timeline):
     assert f"the sum of 3 steps since {night(30):%Y-%m-%d}" in opened.detail
 
 
+@pytest.mark.slow
 def test_steps_add_up_from_the_last_level_that_a_person_accepted(timeline, home):
     timeline.limits = {"threshold": 0.05}
     (first,) = timeline.hold(30).hold(12, 10.35).check()
@@ -252,12 +259,14 @@ def test_steps_add_up_from_the_last_level_that_a_person_accepted(timeline, home)
     assert [finding.state for finding in timeline.hold(12, 10.7).check()] == ["suspected", "accepted"]
 
 
+@pytest.mark.slow
 def test_a_step_that_was_taken_back_is_not_added_to_the_next(timeline):
     timeline.limits = {"threshold": 0.05}
     findings = timeline.hold(30).hold(12, 10.35).hold(12, 10).hold(12, 10.35).check()
     assert [finding.state for finding in findings] == ["suspected", "recovered"]
 
 
+@pytest.mark.slow
 def test_memory_that_creeps_up_in_steps_under_its_floor_opens(timeline):
     for nights, peak_mb in ((20, 200), (10, 213), (10, 227)):
         timeline.hold(nights, statistics=statistics(peak_memory_mb=peak_mb))

@@ -64,6 +64,7 @@ def test_a_slower_schedule_doesnt_forgive_a_night_that_was_already_missed(timeli
     assert stale(timeline, 2 * 24 + 1) == ["cpu"]
 
 
+@pytest.mark.slow
 def test_a_retired_agent_owes_nothing_and_its_silence_is_not_called_a_recovery(timeline):
     assert stale(timeline.hold(1), 100) == ["cpu"]
 

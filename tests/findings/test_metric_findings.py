@@ -132,6 +132,7 @@ def test_throughput_is_watched_beyond_what_latency_explains(timeline, median_ms,
     assert states(findings) == [(name, "regression", "open") for name in found]
 
 
+@pytest.mark.slow
 def test_a_night_that_is_faster_but_loads_100_times_more_slowly_shows_the_regression(timeline, home):
     slow = statistics(8, load_ms=5000)
     timeline.hold(14).hold(1, statistics=slow, **raced(0.8, changed(LOAD_TIME, "worse", 50, 5000)))

@@ -70,6 +70,7 @@ def interrupted_run(suite, home, phase, draw):
         pytest.param([*PHASES] * 3, True, id="often", marks=pytest.mark.drill),
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(
     prefect_api, tmp_path, home, phases, embedded
 ):

@@ -46,6 +46,7 @@ def test_a_run_needs_no_server_and_prints_only_its_results(tmp_path, home):
     assert set(tasks.values()) == {"Completed"}
 
 
+@pytest.mark.slow
 def test_a_second_run_adds_rows_that_any_duckdb_client_sees(prefect_api, tmp_path, home):
     suite = write_suite(tmp_path)
 
@@ -123,6 +124,7 @@ def test_a_full_disk_ends_the_night_and_blames_no_workload(prefect_api, tmp_path
     assert [type(read_bundle(path)).__name__ for path in bundle_paths(home.bundles)] == ["Run"]
 
 
+@pytest.mark.slow
 def test_neither_a_bad_file_nor_a_fault_in_nightlap_stops_the_others(prefect_api, tmp_path, monkeypatch):
     suite = write_suite(tmp_path, ["empty", "cursed", "fine"])
     (tmp_path / "models" / "empty.onnx").write_bytes(b"")
@@ -136,6 +138,7 @@ def test_neither_a_bad_file_nor_a_fault_in_nightlap_stops_the_others(prefect_api
     assert not any("Traceback" in log.message and "empty" in log.message for log in prefect_api.read_logs())
 
 
+@pytest.mark.slow
 def test_a_slower_model_loses_its_race_and_fails_that_night_only(prefect_api, tmp_path):
     suite = write_suite(tmp_path)
     nightlap("run", suite)
@@ -151,6 +154,7 @@ def test_a_slower_model_loses_its_race_and_fails_that_night_only(prefect_api, tm
     assert states(prefect_api)["nightly"].is_completed()
 
 
+@pytest.mark.slow
 def test_device_targets_are_measured_as_the_gpu_agent(prefect_api, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     targets = '[[target]]\nname = "host"\n[[target]]\nname = "card"\ndevice = "cuda"\noptional = true\n'

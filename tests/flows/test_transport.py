@@ -108,6 +108,7 @@ def test_a_batch_with_a_part_missing_waits_for_it(prefect_api, agent, home):
     assert (stored(home), waiting(prefect_api)) == (ids, [])
 
 
+@pytest.mark.slow
 def test_more_batches_than_one_page_all_arrive(prefect_api, tmp_path, home):
     agents = [Agent(f"agent{number}", Home(tmp_path / "agents")) for number in range(23)]
     ids = [posted(agent, measurement())[0] for agent in agents]

@@ -152,6 +152,7 @@ def test_one_json_object_has_a_limit_that_lines_of_them_have_not(tmp_path, monke
         read_rows(saved(tmp_path, '{"measurements": [' + lines.replace("\n", ",") + "]}"), ImportOptions())
 
 
+@pytest.mark.slow
 def test_escapes_in_a_name_are_stored_but_reach_no_terminal_or_markdown(home, tmp_path):
     name, today = "a\x1b]0;title\x07\x1b[2J\x9b\u202eb", datetime.now(UTC)
     lines = (

@@ -28,6 +28,7 @@ def calls(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("nightlap ")]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run_in_their_order(prefect_api, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, layers in {"model.onnx": 2, "old.onnx": 64, "new.onnx": 2}.items():

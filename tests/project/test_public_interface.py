@@ -118,6 +118,7 @@ def test_the_views_and_their_columns_are_the_promised_ones():
     same({row["table_name"]: row["names"] for row in nightlap("sql", query, "--json").json}, "views")
 
 
+@pytest.mark.slow
 def test_the_json_keys_and_deployments_are_the_promised_ones(prefect_api, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small, large = dense(tmp_path / "small.onnx"), dense(tmp_path / "large.onnx", layers=64)

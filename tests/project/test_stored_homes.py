@@ -50,6 +50,7 @@ def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):
     assert_still_held(held)
 
 
+@pytest.mark.slow
 def test_a_new_night_uses_an_old_homes_baseline_frozen_outputs_and_triage(held, prefect_api, monkeypatch):
     # The classifier's operator now has an independent reference, which would outrank its frozen outputs.
     def evaluated(prepared, data_set, real=selection.evaluated):

@@ -229,6 +229,7 @@ def test_a_damaged_baseline_starts_again_and_a_newer_one_is_refused_untouched(si
     assert file.read_text() == newer
 
 
+@pytest.mark.slow
 def test_real_processes_race_a_kept_model_with_external_weights_after_the_cache_is_cleared(
     tmp_path, home, monkeypatch
 ):

@@ -169,6 +169,7 @@ def test_strict_fails_a_target_that_can_no_longer_decode(suite):
     assert "decode couldn't be raced" in found["doubts"]
 
 
+@pytest.mark.slow
 def test_the_cache_stays_on_a_device(bench, webgpu):
     found = bench('generate = "decoder"\ndecode = { prompt = 4, tokens = 3 }\n[[target]]\ndevice = "webgpu"')
     assert (found["status"], found["reason"]) == ("ok", None)

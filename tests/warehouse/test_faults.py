@@ -66,10 +66,8 @@ def filled(home):
     return home
 
 
-@pytest.mark.parametrize(
-    ("number", "trials"),
-    [(signal.SIGKILL, 9), (signal.SIGINT, 3), pytest.param(signal.SIGKILL, 30, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("number", "trials"), [(signal.SIGINT, 3), (signal.SIGKILL, 30)])
+@pytest.mark.slow
 def test_a_signal_at_a_random_line_loses_and_doubles_nothing(filled, number, trials):
     for _ in range(2):
         publish(filled)
@@ -105,7 +103,8 @@ def test_a_kill_while_the_first_database_is_made_is_fixed(tmp_path):
         assert values(home, COUNT) == [3]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_path, number):
     lines = writers.lines_of(lambda: writers.import_file(filled.root, history(tmp_path, "traced")))
     rng, stopped = random.Random(number), 0
@@ -126,7 +125,8 @@ def test_a_signal_during_an_import_leaves_all_of_its_rows_or_none(filled, tmp_pa
     assert list_quarantined(filled) == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_during_detection_or_triage_loses_and_doubles_no_finding(home, tmp_path, number):
     store_night(home, 0, {"workload": "a", "status": "mismatch"}, {"workload": "b", "status": "mismatch"})
     publish(home)
@@ -151,6 +151,7 @@ def test_ctrl_c_ends_a_long_query_without_a_traceback(filled):
     assert writers.exit_code(writers.start(writers.interrupted_query, filled.root)) == writers.INTERRUPTED
 
 
+@pytest.mark.slow
 def test_eight_writers_at_once_store_each_measurement_once(home):
     shared = batch(0)
     children = [writers.start(writers.write, home.root, [*batch(n % 2), *shared]) for n in range(8)]
@@ -214,6 +215,7 @@ def test_a_corrupt_private_database_is_made_again_and_named(filled, start, stop)
     assert_nothing_lost_or_doubled(filled)
 
 
+@pytest.mark.slow
 def test_damage_in_any_block_of_the_published_copy_never_fails_a_query(filled):
     for start in [0, *range(12_288, filled.warehouse.stat().st_size, 1 << 18)]:
         spoil(filled.warehouse.resolve(), start + 100, start + 200)
@@ -243,6 +245,7 @@ def test_a_newer_format_is_refused_untouched(filled, tmp_path, newer):
     assert contents(filled) == before
 
 
+@pytest.mark.slow
 def test_a_clock_that_steps_back_keeps_checks_in_order_and_is_named(home):
     ahead = store_night(home, 40_000)
     check(home, night(40_000.1))

@@ -162,6 +162,7 @@ def test_a_latency_over_its_budget_fails(home):
     assert failures(home, 2.25) == {"within_budget": [ENCODER]}
 
 
+@pytest.mark.slow
 def test_ad_hoc_and_excluded_runs_fail_nothing(home):
     bad = [{"status": "mismatch"}, SOUND | {"statistics": statistics(min_ms=-1, runs=1)}]
     store_night(home, 0, {}, SOUND)

@@ -21,6 +21,7 @@ def regressed(home):
     return store_night(home, 1, slower, cron=None)
 
 
+@pytest.mark.slow
 def test_a_rebuild_gives_the_same_rows_findings_and_triage(home):
     regressed(home)
     [finding] = check(home, night(1.1)).findings
@@ -56,6 +57,7 @@ def test_rows_whose_bundles_are_gone_are_kept_in_the_earlier_copy(home, asked):
     assert kept.execute("SELECT count(*) FROM measurements").fetchall() == [(2,)]
 
 
+@pytest.mark.slow
 def test_an_excluded_run_leaves_trends_and_findings_but_is_kept_and_can_come_back(home):
     bad = regressed(home)
     check(home, night(1.1))

@@ -102,6 +102,7 @@ def test_a_result_that_arrives_late_is_unchecked_though_it_is_older_than_the_che
     assert "The latest results haven't been checked" in nightlap("findings").out
 
 
+@pytest.mark.slow
 def test_triage_brings_the_gate_and_the_report_up_to_date_and_says_what_is_tolerated(home):
     wrong = [{"workload": name, "status": "mismatch", "reason": "y is off"} for name in "ab"]
     store_night(home, 0, *wrong, cron=None)

@@ -22,7 +22,7 @@ from ...validation.answers.wording import answers_sentence, quality_sentence
 from ...validation.validate import ValidationResult
 from ..search import Search
 from .choices import Choice, Move, Moves
-from .goals import Goal, Raced, chained
+from .goals import Goal, Outcome, chained
 from .messages import label
 from .sensitivity import most_sensitive
 from .variants import LOSSY, Variants
@@ -122,7 +122,7 @@ class Climb:
             for group in moves.groups():
                 hopeless |= self._try_group(group, moves, hopeless)
 
-    def confirm(self, search: Search) -> Raced:
+    def confirm(self, search: Search) -> Outcome:
         """Nothing that chose the leader is in this race, so neither is the luck that did."""
         assert self.leader.ready
         close_shared_probes()

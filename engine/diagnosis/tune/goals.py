@@ -19,7 +19,7 @@ _OTHER_METRICS_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Raced:
+class Outcome:
     metrics: dict[str, MetricChange]
     ratio: Estimate
     """Of the goal's metric."""
@@ -43,7 +43,7 @@ class Goal:
 
     def race(
         self, search: Search, old: ReadyBuild, new: ReadyBuild, doing: str, seconds: float, last: bool = False
-    ) -> Raced:
+    ) -> Outcome:
         """Two pairs of processes run however short the time. The `last` race also gives the other metrics."""
         search.step(doing)
         seconds = max(_SHORTEST_SECONDS, min(seconds, 0.8 * search.seconds_left))
@@ -73,7 +73,7 @@ class Goal:
             ).changes
         if not (change := metrics.get(self.metric.name)) or not change.ratio:
             raise NotMeasured("crashed", f"The race gave no {self.metric.title}.")
-        return Raced(metrics, Estimate(change.ratio, change.low, change.high), busy)
+        return Outcome(metrics, Estimate(change.ratio, change.low, change.high), busy)
 
 
 def _unprofiled(ready: ReadyBuild) -> ReadyBuild:
