@@ -438,7 +438,13 @@ def test_on_a_device_float16_is_tried(webgpu, plant):
 def test_ctrl_c_prints_and_writes_the_best_so_far():
     wasteful(Path("net.onnx"))
     arguments = [sys.executable, "-m", "nightlap", "tune", "s.toml", "--keep", "runtime", "--to", "out"]
-    with subprocess.Popen([*arguments, "--json"], stdout=subprocess.PIPE, process_group=0) as process:
+    with subprocess.Popen(
+        [*arguments, "--json"],
+        stdout=subprocess.PIPE,
+        process_group=0,
+        # A test run in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         while process.poll() is None and not Path("out/variants/simplified.onnx").exists():
             time.sleep(0.02)
         os.killpg(process.pid, signal.SIGINT)
