@@ -12,7 +12,7 @@ import pytest
 from nightlap.cli.interrupts import interruptible
 from nightlap.engine.core.bundles import bundle_paths, read_bundle
 from nightlap.engine.core.records.measurement import Measurement
-from support.command import nightlap
+from support.command import Result, nightlap
 from support.server import PATIENCE_SECONDS, is_alive, rows, wait_for
 from support.suites import write_suite
 
@@ -60,17 +60,16 @@ def interrupted_run(suite, home, phase, draw):
         os.killpg(process.pid, signal.SIGINT)
     status = process.wait(PATIENCE_SECONDS)
     # As a shell gives it, since Python may end by the signal even after handling it.
-    return 128 - status if status < 0 else status, errors.read_text()
+    return 128 - status if status < 0 else status, Result(status, "", errors.read_text()).complaints
 
 
 @pytest.mark.parametrize(
     ("phases", "embedded"),
     [
-        pytest.param(["measuring"], False, id="once"),
+        pytest.param(["measuring"], False, id="once", marks=pytest.mark.slow),
         pytest.param([*PHASES] * 3, True, id="often", marks=pytest.mark.drill),
     ],
 )
-@pytest.mark.slow
 def test_ctrl_c_anywhere_leaves_no_process_no_traceback_and_a_sound_home(
     prefect_api, tmp_path, home, phases, embedded
 ):
