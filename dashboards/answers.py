@@ -47,7 +47,10 @@ def _entry(row: Row, finding_id: str | None) -> Row:
         "against": f"model {kept.model_sha256[:8]} on {kept.runtime} {kept.runtime_version}",
         "answers": answers and answers.model_dump(include={"verdict", "changed", "examples"}),
         "quality": quality
-        and quality.model_dump(include={"verdict", "lost", "gained", "lost_rows", "gained_rows"}),
+        and quality.model_dump(
+            include={"verdict", "at_chance", "lost", "gained", "lost_rows", "gained_rows"}
+        ),
         "alarming": compared.alarming,
+        "model_only": bool(compared.unrestored) or None,
         "lines": [redact(line) for line in comparison_lines(compared, advise=False)],
     }

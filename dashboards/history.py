@@ -24,8 +24,8 @@ _USUAL_OF = 7
 
 _OUTCOMES = """
     CREATE OR REPLACE TEMP TABLE report_outcomes AS
-    SELECT row_number() OVER (ORDER BY status, reason) - 1 AS code, *
-    FROM (SELECT DISTINCT status, reason FROM measurements)
+    SELECT row_number() OVER (ORDER BY status, reason, imported) - 1 AS code, *
+    FROM (SELECT DISTINCT status, reason, imported FROM measurements)
 """
 
 
@@ -33,7 +33,7 @@ _OUTCOMES = """
 class History:
     at: Integers
     outcome: Integers
-    """For each measurement, its status and reason as an index into `outcomes`."""
+    """For each measurement, its status, reason and origin as an index into `outcomes`."""
     mark: Integers
     """1 for an ad hoc measurement, 2 for an excluded one, else 0."""
     timed: NDArray[np.bool_]
@@ -104,7 +104,11 @@ def histories(
 ) -> Iterator[History]:
     """The history of each series in `report_series`, in order. A metric with a finding keeps all of it."""
     outcomes = [
-        {"status": row["status"], "reason": row["reason"] and redact(row["reason"])}
+        {
+            "status": row["status"],
+            "reason": row["reason"] and redact(row["reason"]),
+            "imported": row["imported"] or None,
+        }
         for row in fetch_rows(db, "FROM report_outcomes ORDER BY code")
     ]
     by_series = trends(db, with_findings)

@@ -57,6 +57,7 @@ def _verdict_entry(verdict: Verdict) -> Row:
         c.model_dump(exclude={"key"}) for c in verdict.concerns if c.level != "failing" or not c.finding_id
     ]
     return verdict.model_dump(include={"tone", "title", "summary"}) | {
+        "is_checked": all(concern.key != "unchecked" for concern in verdict.concerns),
         "concerns": concerns[:_MOST_CONCERNS],
         "concerns_left_off": len(concerns[_MOST_CONCERNS:]),
         "holds_until": verdict.holds_until and int(verdict.holds_until.timestamp()),

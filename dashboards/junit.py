@@ -8,7 +8,7 @@ from ..engine.core.home import Home
 from ..engine.core.text import redact
 from ..warehouse.checks.check import Checked
 from ..warehouse.checks.results import CheckResult
-from ..warehouse.checks.verdict import Concern
+from ..warehouse.checks.verdict import Concern, Verdict
 from ..warehouse.findings.explanations import explanation_lines
 from ..warehouse.findings.finding import Finding
 from ..warehouse.findings.messages import advice, evidence_line, next_step, sentence
@@ -26,7 +26,7 @@ def check_junit(checked: Checked) -> str:
         ],
         "concerns": [
             _concern_case(concern)
-            for concern in checked.verdict.concerns
+            for concern in _concerns(checked.verdict)
             if not concern.check and not (concern.level == "failing" and concern.finding_id)
         ],
     }
@@ -37,6 +37,13 @@ def check_junit(checked: Checked) -> str:
     root.attrib |= _counts(list(root.iter("testcase")))
     indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{_NOT_XML.sub("?", tostring(root, "unicode"))}\n'
+
+
+def _concerns(verdict: Verdict) -> list[Concern]:
+    """Where nothing is watched, there is no concern and yet no all-clear."""
+    if verdict.tone == "quiet" and not verdict.concerns:
+        return [Concern(key="nothing watched", level="unknown", text=verdict.title)]
+    return verdict.concerns
 
 
 def _counts(cases: Sequence[Element]) -> dict[str, str]:

@@ -26,9 +26,10 @@ def check_markdown(checked: Checked) -> str:
     gate, verdict = checked.gate, checked.verdict
     opened = [finding for finding in checked.findings if finding.state == "open"]
     outcome = "passed" if gate.passed else "is broken" if gate.broken else "failed"
+    # A gate that passed is no all-clear by itself.
+    title = _text(verdict.title) if gate.passed and verdict.tone != "good" else f"the gate {outcome}"
     blocks = [
-        # A gate that passed is no all-clear by itself.
-        f"## nightlap: {_text(verdict.title) if gate.passed and verdict.concerns else f'the gate {outcome}'}",
+        f"## nightlap: {title}",
         f"Open: {tally(opened)}." if opened else "No open findings.",
         _findings(opened, checked.home),
         _concerns(verdict, checked.home),

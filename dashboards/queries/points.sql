@@ -9,5 +9,6 @@ SELECT
     CASE WHEN excluded THEN 2 WHEN ad_hoc THEN 1 ELSE 0 END AS mark
 FROM measurements AS m
 JOIN report_series USING (workload, target, agent)
-JOIN report_outcomes AS outcomes ON outcomes.status = m.status AND outcomes.reason IS NOT DISTINCT FROM m.reason
+JOIN report_outcomes AS outcomes
+    ON outcomes.status = m.status AND outcomes.imported = m.imported AND outcomes.reason IS NOT DISTINCT FROM m.reason
 QUALIFY age <= $most

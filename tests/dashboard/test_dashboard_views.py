@@ -32,7 +32,8 @@ def test_the_first_screen_has_the_verdict_the_findings_worst_first_and_the_agent
         "encoder is 1.30x slower on ort since 9 January: onnxruntime 1.26.0 to 1.27.0, mostly PRelu"
     )
     expect(regression.locator("code")).to_contain_text("nightlap bisect")
-    expect(page.locator(".agent .badge")).to_have_text(["on time", "late"])
+    expect(page.locator(".agent div.tags .badge")).to_have_text(["on time", "late"])
+    expect(page.locator(".agent .tally .badge")).to_have_text(["9 ok", "1 mismatch", "1 ok, late"])
 
 
 def test_a_finding_leads_to_its_series_with_the_change_and_its_operators(visit, report):

@@ -158,7 +158,7 @@ class _Judge:
             return "quiet", "No measurements yet" if self.is_empty else "No series is being measured"
         if all(row["ad_hoc"] for row in self.series):
             return "quiet", "Only ad hoc runs so far, which aren't watched for changes"
-        if all(row["imported"] for row in self.series):
+        if all(row["imported"] or row["ad_hoc"] for row in self.series):
             return "quiet", "No problem is open in the imported history"
         if all(row["length"] == 1 for row in self.series):
             return "good", "The first results are in"

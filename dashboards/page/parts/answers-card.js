@@ -35,15 +35,17 @@ export function answersCard(comparisons, finding) {
   );
 }
 
-function answersResult({ answers, quality, alarming }) {
+function answersResult({ answers, quality, alarming, model_only: modelOnly }) {
   if (!answers) return (alarming || !quality) && badge("warn", "not compared", "question");
-  if (answers.verdict === "same") return badge("good", "same answers");
+  if (answers.verdict === "same")
+    return modelOnly ? badge("warn", "same answers, runtime not compared", "question") : badge("good", "same answers");
   const share = `${answers.changed.toLocaleString("en")} of ${answers.examples.toLocaleString("en")} changed`;
   return badge(alarming ? "bad" : "quiet", answers.changed ? share : "changed", "alert");
 }
 
 function qualityResult({ quality }) {
   if (!quality) return null;
+  if (quality.at_chance && quality.verdict !== "worse") return badge("warn", "quality not judged", "question");
   const moved = quality.lost == null ? "" : `: ${quality.lost} lost, ${quality.gained} gained`;
   return badge(QUALITY_TONES[quality.verdict], `quality ${quality.verdict}${moved}`);
 }

@@ -3,7 +3,6 @@
 import { isFailing } from "../data.js";
 import { h, svg } from "../dom.js";
 import { words } from "../format.js";
-import { groupBy } from "../lists.js";
 
 const ICON_PATHS = {
   check: "M3 8.5l3.2 3.2L13 4.8",
@@ -34,11 +33,6 @@ export function statusBadge(measurement, text = measurement.status) {
   if (measurement.status === "ok") return badge("good", text);
   if (measurement.status === "unvalidated") return badge("warn", text, "question");
   return badge(isFailing(measurement) ? "bad" : "quiet", text);
-}
-
-/** The series under each status, the commonest status first. */
-export function byStatus(allSeries) {
-  return [...groupBy(allSeries, (series) => series.status)].sort(([, a], [, b]) => b.length - a.length);
 }
 
 export function findingTone({ kind, state }) {

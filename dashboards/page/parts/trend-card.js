@@ -6,7 +6,7 @@ import { command } from "../data.js";
 import { h } from "../dom.js";
 import { amount, count, day, dayAndTime, figure, isoTime } from "../format.js";
 import { pointsOf } from "../unpack.js";
-import { statusBadge } from "./badges.js";
+import { badge, statusBadge } from "./badges.js";
 import { disclosure, menu, paged, segments } from "./controls.js";
 import { card, copyable, emptyState, note } from "./layout.js";
 import { periodOf, spanSegments, zoomControls, zoomTo } from "./period.js";
@@ -97,11 +97,7 @@ function measurementsTable({ metrics }, { metric, points }, query, redraw) {
     { label: "Measured", cell: (point) => dayAndTime(point.at) },
     {
       label: "Status",
-      cell: (point) => [
-        statusBadge(point),
-        point.mark && ` ${point.mark}`,
-        point.reason && h("p", { class: "reason" }, point.reason),
-      ],
+      cell: (point) => [pointBadge(point), point.reason && h("p", { class: "reason" }, point.reason)],
     },
     figures(metric),
     metric.has_interval && {
@@ -115,6 +111,12 @@ function measurementsTable({ metrics }, { metric, points }, query, redraw) {
       .map(figures),
   ];
   return [table("Measurements", columns.filter(Boolean), rows), more];
+}
+
+function pointBadge(point) {
+  const marks = [point.imported && "imported", point.mark].filter(Boolean);
+  const text = [point.status, ...marks].join(", ");
+  return point.status === "ok" && marks.length > 0 ? badge("quiet", text) : statusBadge(point, text);
 }
 
 function trendSql({ workload, target, agent }, { name, unit, has_interval }, { from, until }) {

@@ -37,6 +37,14 @@ function howToRenew() {
   return withCode(`For the present state, run \`${command("check")}\` and \`${command("report")}\`.`);
 }
 
+/** Why the checks that passed say nothing of the latest results, if they don't. */
+export function gateCaveat() {
+  if (!report.verdict.is_checked)
+    return `Results have come in since these checks. To judge them, run \`${command("check")}\`.`;
+  const isUnread = (series) => series.ad_hoc || series.status === "excluded";
+  return report.series.every(isUnread) && "The gate had nothing to judge: it skips ad hoc and excluded runs.";
+}
+
 export function verdictBanner() {
   const { tone, title, summary, holds_until } = report.verdict;
   const banner = (shownTone, iconName, ...parts) =>
@@ -62,14 +70,14 @@ export function verdictBanner() {
   const failed = report.checks.filter((check) => check.outcome !== "passed").length;
   const gate = failed
     ? `${failed} of ${count(report.checks.length, "check")} did not pass`
-    : `All ${count(report.checks.length, "check")} passed`;
+    : report.checks.length > 0 && !gateCaveat() && `All ${count(report.checks.length, "check")} passed`;
   return [
     ageNotice(),
     banner(
       tone,
       TONE_ICONS[tone],
       h("h1", {}, title),
-      h("p", {}, summary, " ", report.checks.length > 0 && [h("a", { href: "#/checks" }, gate), "."]),
+      h("p", {}, summary, " ", gate && [h("a", { href: "#/checks" }, gate), "."]),
     ),
   ];
 }

@@ -4,9 +4,10 @@ import { seriesLink } from "../address.js";
 import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { count, dayAndTime, words } from "../format.js";
-import { badge } from "../parts/badges.js";
+import { badge, icon } from "../parts/badges.js";
 import { copyable, emptyState, heading, withCode } from "../parts/layout.js";
 import { table } from "../parts/table.js";
+import { gateCaveat, isOutOfDate } from "../parts/verdict.js";
 
 const OUTCOME_TONES = { failed: "bad", broken: "warn", passed: "good" };
 
@@ -18,18 +19,21 @@ export function checksView() {
     ];
   }
   const order = Object.keys(OUTCOME_TONES);
+  const caveat = gateCaveat();
+  const tones = caveat || isOutOfDate() ? { ...OUTCOME_TONES, passed: "quiet" } : OUTCOME_TONES;
   return [
     heading(
       "Data quality",
       `The checks that gate each night, as of ${dayAndTime(report.checks[0].checked_at)}. A broken check is one that couldn't run.`,
     ),
+    caveat && h("p", { class: "notice warn" }, icon("question"), h("span", {}, withCode(caveat))),
     table(
       "Checks",
       [
         {
           label: "Result",
           key: "narrow",
-          cell: (check) => badge(OUTCOME_TONES[check.outcome], check.outcome),
+          cell: (check) => badge(tones[check.outcome], check.outcome),
         },
         { label: "Check", key: "wide", cell: describeCheck },
         {

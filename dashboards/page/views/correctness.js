@@ -4,11 +4,11 @@ import { seriesLink } from "../address.js";
 import { isFailing, report } from "../data.js";
 import { h } from "../dom.js";
 import { day, dayAndTime, errorSize } from "../format.js";
-import { distinct, groupBy, matches } from "../lists.js";
+import { distinct, matches } from "../lists.js";
 import { liveRegion, menu, paged, searchBox, toolbar } from "../parts/controls.js";
 import { emptyState, heading, note } from "../parts/layout.js";
 import { columnNamer, matrix, matrixRows } from "../parts/matrix.js";
-import { staleness, standingBadge, standingText } from "../parts/standing.js";
+import { earnsGreen, staleness, standingBadge, standingTally, standingText } from "../parts/standing.js";
 import { referenceName } from "./series-records.js";
 
 export function correctnessView(query) {
@@ -63,7 +63,7 @@ export function correctnessView(query) {
 function correctnessResults(entries, query, redraw) {
   const isSought = ({ workload, target, agent, standing, reason }) =>
     matches(query.search, workload, target, agent, standing, reason);
-  const wanted = (entry) => isSought(entry) && (!query.show || entry.status !== "ok" || staleness(entry));
+  const wanted = (entry) => isSought(entry) && (!query.show || !earnsGreen(entry));
   const found = matrixRows(entries).filter((row) => [...row.cells.values()].some(wanted));
   if (!found.length)
     return emptyState(
@@ -77,15 +77,8 @@ function correctnessResults(entries, query, redraw) {
     redraw,
   );
   const sought = rows.flatMap((row) => [...row.cells.values()].filter(isSought));
-  const tally = [...groupBy(entries, (entry) => entry.standing)].sort(([, a], [, b]) => b.length - a.length);
   return [
-    h(
-      "p",
-      { class: "tags" },
-      tally.map(([standing, all]) =>
-        standingBadge(all.find(isFailing) ?? all[0], `${all.length.toLocaleString("en")} ${standing}`),
-      ),
-    ),
+    standingTally(entries),
     matrix("Correctness by workload", rows, distinct(sought.map((entry) => entry.column)), judgedCell),
     more,
     note(

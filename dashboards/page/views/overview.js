@@ -4,9 +4,10 @@ import { link } from "../address.js";
 import { command, report } from "../data.js";
 import { h } from "../dom.js";
 import { ago, count, dayAndTime } from "../format.js";
-import { badge, byStatus } from "../parts/badges.js";
+import { badge } from "../parts/badges.js";
 import { findingCard, findingGroups, findingsTable } from "../parts/finding-card.js";
 import { card, copyable, emptyState, heading, note, section } from "../parts/layout.js";
+import { standingTally } from "../parts/standing.js";
 import { concernsSection, isOutOfDate, verdictBanner } from "../parts/verdict.js";
 
 const FIRST_GROUPS = 12;
@@ -92,7 +93,6 @@ function settledSection() {
 
 function agentRow(agent) {
   const series = report.series.filter((one) => one.agent === agent.name && one.current);
-  const statuses = byStatus(series).map(([status, all]) => `${all.length.toLocaleString("en")} ${status}`);
   return h(
     "div",
     { class: "agent" },
@@ -115,13 +115,13 @@ function agentRow(agent) {
         { class: "muted" },
         `${agent.freshness === "late" ? "Was due" : "Next due"} ${dayAndTime(agent.due_at)}`,
       ),
-    h("p", { class: "muted" }, statuses.length > 0 && `Series: ${statuses.join(", ")}`),
+    series.length > 0 && standingTally(series),
     h("p", { class: "muted" }, agent.hardware),
   );
 }
 
-function freshnessBadge({ freshness }) {
+function freshnessBadge({ freshness, last_at: lastAt }) {
   if (freshness === "late") return badge("bad", "late", "clock");
   if (freshness === "on time" && isOutOfDate()) return badge("warn", "not known", "question");
-  return badge(freshness === "on time" ? "good" : "quiet", freshness);
+  return badge(freshness === "on time" && lastAt ? "good" : "quiet", freshness);
 }

@@ -6,6 +6,7 @@ import { amount, bounds, change, changeSinceUsual, count, day, dayAndTime, error
 import { badge } from "../parts/badges.js";
 import { card, definitionList, note } from "../parts/layout.js";
 import { sparkline } from "../parts/sparkline.js";
+import { earnsGreen } from "../parts/standing.js";
 import { table } from "../parts/table.js";
 
 const ERRORS = {
@@ -122,10 +123,7 @@ export function latestCard(series, { latest, outputs }) {
             label: "Output",
             cell: (output) => [output.name, output.problem && h("p", { class: "reason" }, output.problem)],
           },
-          {
-            label: "Result",
-            cell: (output) => (output.passed ? badge("good", "passed") : badge("bad", "failed")),
-          },
+          { label: "Result", cell: (output) => outputResult(output, series) },
           { label: "Tolerance", cell: (output) => output.tolerance || "–" },
           ...Object.entries(ERRORS).map(([key, label]) => ({
             label,
@@ -136,6 +134,14 @@ export function latestCard(series, { latest, outputs }) {
         outputs,
       ),
   );
+}
+
+/** An unvalidated output has passed too, but only against itself or its declared type. */
+function outputResult({ passed }, series) {
+  if (series.status === "excluded") return badge("quiet", "excluded");
+  if (!passed) return badge("bad", "failed");
+  if (series.status === "unvalidated") return badge("warn", "unvalidated", "question");
+  return badge(earnsGreen(series) ? "good" : "quiet", "passed", "check");
 }
 
 export function referenceName({ reference, independent }) {

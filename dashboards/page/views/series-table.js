@@ -10,7 +10,7 @@ import { filterMenu, liveRegion, paged, searchBox, toolbar } from "../parts/cont
 import { findingLink } from "../parts/finding-card.js";
 import { breakable, emptyState, heading, note } from "../parts/layout.js";
 import { sparkline } from "../parts/sparkline.js";
-import { standingBadge, standingText } from "../parts/standing.js";
+import { earnsGreen, standingBadge, standingText } from "../parts/standing.js";
 import { sorted, sortingHeaders, table } from "../parts/table.js";
 import { unpackGlances } from "../unpack.js";
 
@@ -137,7 +137,7 @@ function urgency(series) {
 function standing(series) {
   const [worst] = openFindings(series);
   if (!series.current && !worst) return badge("quiet", "left its suite");
-  return worst && !isFailing(series)
-    ? h("a", { href: findingLink(worst) }, findingBadge(worst))
-    : standingBadge(series);
+  // An improvement's green must not hide that the result is late or unvalidated.
+  const leads = worst?.kind === "improvement" ? earnsGreen(series) : worst && !isFailing(series);
+  return leads ? h("a", { href: findingLink(worst) }, findingBadge(worst)) : standingBadge(series);
 }
