@@ -16,7 +16,7 @@ from ..engine.core.home import Home
 from ..engine.core.records.base import utc_now
 from ..engine.core.version import __version__
 from ..warehouse.checks.verdict import spell_moment
-from ..warehouse.query import NOT_MIGRATED, reading
+from ..warehouse.query import not_migrated, reading
 from ..warehouse.storage.connection import Row
 from ..warehouse.storage.schema.migrate import is_current
 from .index import collect
@@ -36,7 +36,7 @@ def write_report(home: Home, to: Path | None = None, now: datetime | None = None
         raise UserError(f"{path} is a device or a pipe, which the report would replace. Give --to a file.")
     with reading(home) as db:
         if not is_current(db, home.warehouse):
-            raise UserError(NOT_MIGRATED)
+            raise UserError(not_migrated(home))
         index, packed = collect(db, home, now or utc_now())
     try:
         write_atomically(path.resolve(), _render(index, packed))

@@ -24,10 +24,6 @@ from .storage.schema.migrate import is_current, migrate, read_state
 from .storage.user_views import user_views_digest
 from .updates import refresh
 
-NOT_MIGRATED = (
-    "The warehouse is still as an earlier release left it, and is busy or read-only. "
-    "Run `nightlap check` as its owner."
-)
 VIEWS_QUERY = """
     SELECT view_name AS view, comment FROM duckdb_views() WHERE NOT internal AND schema_name = 'main'
     ORDER BY view_oid
@@ -84,11 +80,18 @@ def _open(home: Home) -> DuckDBPyConnection:
     return connect(home.warehouse.resolve(), read_only=True)
 
 
+def not_migrated(home: Home) -> str:
+    return (
+        "The warehouse is still as an earlier release left it, and is busy or read-only. "
+        f"Run `nightlap check{home.flag}` as its owner."
+    )
+
+
 def current_verdict(home: Home) -> Verdict:
     """The verdict on what is published and on file, as of now."""
     with reading(home) as db:
         if not is_current(db, home.warehouse):
-            return Verdict(tone="warn", title="There is no verdict yet", summary=NOT_MIGRATED)
+            return Verdict(tone="warn", title="There is no verdict yet", summary=not_migrated(home))
         return judge(db, home, load_findings(home), utc_now())
 
 
@@ -110,7 +113,7 @@ def _answer(home: Home, query: str, most: int | None, warnings: list[str]) -> An
     with reading(home) as db:
         warnings[:] = user_view_problems(db)
         if not db.extract_statements(query):
-            raise UserError('The query is empty. Try  nightlap sql "FROM trends LIMIT 10"')
+            raise UserError(f'The query is empty. Try  nightlap sql "FROM trends LIMIT 10"{home.flag}')
         # DuckDB doesn't always look for Ctrl-C while it works, so this thread only waits.
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(_fetch, db, query, most)
@@ -150,10 +153,10 @@ def _explain(error: duckdb.Error, home: Home) -> str:
     if "read-only mode" in str(error):
         return (
             "The warehouse is read-only. To keep a view of your own, put its CREATE VIEW in a .sql file in "
-            f"{home.root / 'views'}. To leave a run out, use `nightlap exclude`."
+            f"{home.root / 'views'}. To leave a run out, use `nightlap exclude RUN_ID{home.flag}`."
         )
     hint = (
-        "\n`nightlap sql` with no query lists the views."
+        f"\n`nightlap sql{home.flag}` with no query lists the views."
         if isinstance(error, duckdb.CatalogException)
         else ""
     )

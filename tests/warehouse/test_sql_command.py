@@ -4,6 +4,7 @@ import io
 import pytest
 
 from nightlap.cli.sql import MOST_TABLE_ROWS
+from nightlap.warehouse.query import current_verdict
 from support.command import nightlap
 from support.warehouse import store_night
 
@@ -79,3 +80,20 @@ def test_a_mistake_exits_2_with_its_fix(arguments, fix):
     assert (result.code, result.out) == (2, "")
     assert fix in result.err
     assert "Traceback" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("query", "hint"),
+    [
+        (" ; ", 'nightlap sql "FROM trends LIMIT 10"'),
+        ("FROM nowhere", "nightlap sql"),
+        ("DELETE FROM stored.measurements", "nightlap exclude RUN_ID"),
+    ],
+)
+def test_a_suggested_command_names_the_home(home, query, hint):
+    assert f"{hint} --home {home.root}" in " ".join(nightlap("sql", query).err.split())
+
+
+def test_a_warehouse_that_cannot_be_migrated_names_the_home_to_check(home, monkeypatch):
+    monkeypatch.setattr("nightlap.warehouse.query.is_current", lambda *_: False)
+    assert f"`nightlap check --home {home.root}`" in current_verdict(home).summary
