@@ -38,7 +38,7 @@ def run_here(suite: Suite, home: Home, shares: Sequence[Share], listener: Listen
     with _handed(LocalRun(suite, home, listener)) as local:
         for number, (agent, pool) in enumerate(shares):
             _call(nightly, lambda n=number: len(local.nights) > n, suite=suite.name, agent=agent, pool=pool)
-        listener.begin(suite.name, "the warehouse")
+        listener.publish()
         _call(publish, lambda: local.published is not None, suite=suite.name)
     assert local.published
     results = Results(

@@ -47,6 +47,10 @@ class _Status(Listener):
         self._done += 1
         self._seconds_each = (monotonic() - self._began) / self._done
 
+    def publish(self) -> None:
+        self._subject = "storing and checking the results"
+        self.step("")
+
 
 @contextmanager
 def progress(total: int) -> Iterator[Listener]:
@@ -54,7 +58,8 @@ def progress(total: int) -> Iterator[Listener]:
     if not err.is_terminal:
         with _now_and_then() as say:
             yield _Status(
-                total, lambda text, done: say(f"{done + 1} of {total}, {text}" if total > 1 else text)
+                total,
+                lambda text, done: say(f"{done + 1} of {total}, {text}" if total > max(done, 1) else text),
             )
         return
     description = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))

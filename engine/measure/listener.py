@@ -20,3 +20,6 @@ class Listener:
 
     def end(self, measurement: Measurement | None = None) -> None:
         """A measurement is complete, whatever its status."""
+
+    def publish(self) -> None:
+        """The measuring is over, and its results go to the warehouse."""

@@ -257,3 +257,13 @@ def test_off_a_terminal_a_long_step_still_gets_a_line_now_and_then(monkeypatch, 
                 break
             time.sleep(0.01)
     assert "1 of 3, net on ort: timing" in said
+
+
+def test_once_all_is_measured_the_line_of_progress_counts_no_further(capsys):
+    with progress.progress(total=2) as listener:
+        for workload in ("a", "b"):
+            listener.begin(workload, "ort")
+            listener.end()
+        listener.publish()
+        listener.step("waiting for a writer")
+    assert capsys.readouterr().err == "nightlap: storing and checking the results: waiting for a writer\n"
