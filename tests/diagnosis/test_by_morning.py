@@ -138,7 +138,7 @@ def test_with_no_time_left_the_finding_gives_a_command_that_needs_no_suite_and_n
     assert shown["remedy"].startswith("None yet, since the search ran out of time. To search again, run `")
     command = shown["remedy"].split("`")[1]
     assert command in " ".join(nightlap("explain", finding.id).err.split())
-    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    monkeypatch.setattr("nightlap.engine.diagnosis.inquiry._REMEDY_RACE_SECONDS", 0.1)
     assert nightlap(*shlex.split(command)[1:], "--json").json["optimizers"] == ["GeluApproximation"]
 
 

@@ -16,8 +16,9 @@ from onnx import helper
 import nightlap
 from nightlap.engine.core.errors import NotMeasured
 from nightlap.engine.core.records.explanation import Explanation, Remedy
-from nightlap.engine.diagnosis.explain import _Inquiry
+from nightlap.engine.diagnosis.cutting import Cutting
 from nightlap.engine.diagnosis.faults import Slowdown
+from nightlap.engine.diagnosis.inquiry import Inquiry
 from nightlap.engine.diagnosis.messages import blame_sentence, outcome_sentence
 from nightlap.engine.diagnosis.reduction import buried_weights
 from nightlap.engine.diagnosis.snippets import python_lines, suite_lines
@@ -76,7 +77,7 @@ def test_a_sound_model_has_no_problem_and_no_reproducer():
 
 
 def test_an_optimiser_is_blamed_and_its_remedy_holds_in_a_suite_and_in_python(monkeypatch):
-    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    monkeypatch.setattr("nightlap.engine.diagnosis.inquiry._REMEDY_RACE_SECONDS", 0.1)
     with_gelu()
     found = nightlap.explain("suite.toml", to="out")
     assert (found.problem, found.optimizers) == ("wrong_output", ["GeluApproximation"])
@@ -158,7 +159,7 @@ def test_a_search_that_is_stopped_gives_the_best_so_far(stop, monkeypatch):
             monkeypatch.setattr("nightlap.engine.diagnosis.search.monotonic", lambda: float("inf"))
 
     with_gelu()
-    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    monkeypatch.setattr("nightlap.engine.diagnosis.inquiry._REMEDY_RACE_SECONDS", 0.1)
     found = nightlap.explain("suite.toml", progress=progress)
     assert (found.stopped, found.optimizers, len(found.remedies)) == (stop, ["GeluApproximation"], 1)
     assert found.reproducer is None
@@ -173,7 +174,7 @@ def test_a_search_that_is_stopped_while_cutting_keeps_its_smallest_cut(monkeypat
             raise KeyboardInterrupt
 
     with_gelu()
-    monkeypatch.setattr("nightlap.engine.diagnosis.explain._REMEDY_RACE_SECONDS", 0.1)
+    monkeypatch.setattr("nightlap.engine.diagnosis.inquiry._REMEDY_RACE_SECONDS", 0.1)
     found = nightlap.explain("suite.toml", to="out", progress=progress)
     assert found.reproducer.nodes == len(onnx.load("out/model.onnx").graph.node) <= sizes[0]
     assert found.reproducer.real_weights == [
@@ -286,10 +287,10 @@ def test_an_option_under_which_the_reproducer_stays_slow_is_neither_blamed_nor_a
         remedies=[option, release],
     )
     with_option = replace(bad, target=bad.target.model_copy(update={"options": options}))
-    inquiry = _Inquiry(None, bad, bad, 0.03, tmp_path, tmp_path, found, lambda found: None, [with_option])
+    inquiry = Inquiry(None, bad, bad, 0.03, found, lambda found: None, [with_option])
     monkeypatch.setattr(Slowdown, "shows", lambda fault, *_: stays_slow or fault.bad is not with_option)
 
-    inquiry._check_the_blame(Slowdown(None, bad, bad, 2, 1), bad.prepared)
+    Cutting(inquiry, tmp_path, tmp_path)._check_the_blame(Slowdown(None, bad, bad, 2, 1), bad.prepared)
 
     assert inquiry.found.remedies == ([release] if stays_slow else [option, release])
     assert (inquiry.found.optimizers == [], len(inquiry.found.notes)) == (stays_slow, stays_slow)
