@@ -1,6 +1,5 @@
 """`explain`: the blame, remedies that were tried, and a reproducer."""
 
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -17,9 +16,8 @@ from ..engine.measure.races.race import OnProgress
 from ..engine.suite.suite import Suite
 from ..engine.suite.target import Target
 from ..engine.suite.workload import Workload
-from ..engine.validation.export import folder_names
 from .arguments import Flags, Source, check_text, overrides_of, public_call, suite_of
-from .racing import checked_budget, only_one, parse_min_change
+from .racing import checked_budget, only_one, output_folder, parse_min_change
 
 if TYPE_CHECKING:
     from ..warehouse.findings.finding import Finding
@@ -50,17 +48,16 @@ def explain(
     if is_id and (good or overrides_of(flags).model_dump(exclude_defaults=True)):
         raise UserError("A finding names its own workload and targets. Give its id without those flags.")
 
-    def folder_for(workload: Workload) -> Path:
-        return Path(os.fspath(to or f"reproducer-{folder_names([workload])[0]}")).expanduser()
-
     subject = _looked_up(str(source), search.home) if is_id else None
     if isinstance(subject, Case):
         case = subject.model_copy(update={"min_change": change or subject.min_change})
-        return _noting_a_new_model(case.explain(search, folder_for(case.workload)), case.build)
+        folder = output_folder(to, "reproducer", case.workload)
+        return _noting_a_new_model(case.explain(search, folder), case.build)
     sides, build = _of_finding(subject, search.home) if subject else (_named(source, good, flags), None)
     suite, workload, bad, other = sides
     min_share = change or workload.threshold or suite.detection.min_change
-    found = searches.explain(search, workload, bad, other, folder_for(workload), min_share)
+    folder = output_folder(to, "reproducer", workload)
+    found = searches.explain(search, workload, bad, other, folder, min_share)
     return _noting_a_new_model(found, build)
 
 

@@ -1,9 +1,6 @@
 """`tune`: the best way to run a model on this machine."""
 
-import os
 from collections.abc import Sequence
-from itertools import chain, count
-from pathlib import Path
 from typing import Unpack, cast, get_args
 
 from ..engine.core.errors import UserError, suggest
@@ -16,11 +13,9 @@ from ..engine.diagnosis.tune.goals import METRICS, Goal
 from ..engine.measure.races.race import OnProgress
 from ..engine.suite.answers import AnswerLimits, Quality
 from ..engine.suite.errors import checked
-from ..engine.suite.names import split_name
 from ..engine.suite.workload import Workload
-from ..engine.validation.export import folder_names
 from .arguments import Flags, Source, public_call, suite_of
-from .racing import checked_budget, only_one, parse_min_change
+from .racing import checked_budget, only_one, output_folder, parse_min_change
 
 LIMIT_SECONDS = 280
 LEAST_LATENCY_GAIN = 0.05
@@ -57,7 +52,7 @@ def tune(
     target = only_one(suite.targets, source, "targets", "--target")
     workload = _with_limits(workload, margin, flipped=flipped, cosine=cosine, rel_l2=rel_l2)
     least = change or METRICS[name].min_change or LEAST_LATENCY_GAIN
-    folder = Path(os.fspath(to)).expanduser() if to else _free_folder(workload)
+    folder = output_folder(to, "tuned", workload)
     return tuning.tune(search, workload, target, Goal(name, least), kept, folder.absolute())
 
 
@@ -83,9 +78,3 @@ def _with_limits(workload: Workload, margin: float | None, **limits: float | Non
             raise UserError("--margin limits a loss of quality, which needs labels. Add --data and --labels.")
         quality = checked(Quality, quality.model_dump() | {"margin": margin}, "--margin")
     return workload.model_copy(update={"answers": answers, "quality": quality})
-
-
-def _free_folder(workload: Workload) -> Path:
-    (name,) = folder_names([workload.model_copy(update={"name": split_name(workload.name)[0]})])
-    names = chain([f"tuned-{name}"], (f"tuned-{name}-{number}" for number in count(2)))
-    return next(path for path in map(Path, names) if not os.path.lexists(path))

@@ -217,6 +217,17 @@ def test_a_folder_of_other_files_is_never_written_to():
         nightlap.explain(dense(Path("mine/model.onnx")), to="mine")
 
 
+def test_the_default_folder_drops_the_brackets_and_replaces_no_other_sizes_reproducer(monkeypatch):
+    monkeypatch.setattr("nightlap.engine.diagnosis.explain.explain", lambda *given: given[4].mkdir())
+    dense(Path("net.onnx"))
+    write_suite(
+        '[[workload]]\nname = "net"\nmodel = "net.onnx"\ndims.batch = [1, 8]\n[[target]]\nname = "ort"\n'
+    )
+    for batch in (1, 8):
+        nightlap.explain("suite.toml", only=f"net[batch={batch}]")
+    assert sorted(map(str, Path().glob("reproducer*"))) == ["reproducer-net", "reproducer-net-2"]
+
+
 def test_an_unknown_finding_is_named():
     with pytest.raises(nightlap.UserError, match="findings --all"):
         nightlap.explain("abcdef0123")
