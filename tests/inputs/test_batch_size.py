@@ -1,7 +1,10 @@
 """Throughput counts the batch, on whichever axis it lies."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
+from onnxruntime.quantization import quantize_dynamic
 
 from nightlap.engine.models.prepare import prepare
 from nightlap.engine.suite.workload import Workload
@@ -43,6 +46,41 @@ def test_with_fixed_shapes_the_batch_is_what_a_recurrent_layer_reads_as_one(tmp_
     weights = {"w": np.ones((1, 6, 4), "f"), "r": np.ones((1, 6, 2), "f")}
     model = save_model(tmp_path / "m.onnx", nodes, [tensor("x", shape)], [tensor("y", [7, 1, 3, 2])], weights)
     assert prepared(model).rows == 3
+
+
+@pytest.mark.parametrize(
+    ("first", "shape", "order", "expected"),
+    [
+        ("Gather", [7, 3], [0, 1, 2], 3),
+        ("Gather", [3, 7], [1, 0, 2], 3),
+        ("Gather", [7, 1], [0, 1, 2], 1),
+        ("MatMul", [7, 3, 5], [0, 1, 2], 3),
+        ("MatMul", [1, 257, 5], [0, 1, 2], 1),
+    ],
+)
+def test_a_recurrent_layer_shows_the_batch_from_behind_another_layer(tmp_path, first, shape, order, expected):
+    is_embedding = first == "Gather"
+    nodes = [
+        node(first, "ex" if is_embedding else "xe", "v"),
+        node("Transpose", "v", "t", perm=order),
+        node("GRU", "twr", "y", hidden_size=2),
+    ]
+    weights = {"e": np.ones((5, 4), "f"), "w": np.ones((1, 6, 4), "f"), "r": np.ones((1, 6, 2), "f")}
+    x = tensor("x", shape, onnx.TensorProto.INT64 if is_embedding else onnx.TensorProto.FLOAT)
+    model = save_model(tmp_path / "m.onnx", nodes, [x], [tensor("y", [None] * 4)], weights)
+    assert prepared(model).rows == expected
+
+
+def test_a_quantised_lstm_with_fixed_shapes_counts_its_batch(tmp_path):
+    weights = {"w": np.ones((1, 8, 4), "f"), "r": np.ones((1, 8, 2), "f")}
+    nodes = [helper.make_node("LSTM", ["x", "w", "r", "", "", "", "", ""], ["y"], "lstm", hidden_size=2)]
+    model = save_model(
+        tmp_path / "m.onnx", nodes, [tensor("x", [7, 3, 4])], [tensor("y", [7, 1, 3, 2])], weights
+    )
+    quantize_dynamic(model, int8 := tmp_path / "int8.onnx")
+
+    assert [each.op_type for each in onnx.load(int8).graph.node] == ["DynamicQuantizeLSTM"]
+    assert prepared(int8).rows == 3
 
 
 def test_a_stored_measurement_that_counted_the_sequence_is_right_in_sql(home):

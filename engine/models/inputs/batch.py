@@ -1,7 +1,9 @@
 """How many examples one run covers, which is what throughput counts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx
 
 from ..graph import attribute
 from .dims import LENGTH
@@ -9,7 +11,7 @@ from .formulas import operands
 from .signature import Input, Shape
 from .usage import Usage
 
-_RECURRENT = ("LSTM", "GRU", "RNN")
+_RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _INITIALS = ("n", "b", "bs")
 
 
@@ -17,6 +19,7 @@ def batch_size(inputs: Sequence[Input], shapes: Mapping[str, Shape], usage: Usag
     """From the inputs that show which axis is the batch, else from all. None unless they agree on one."""
     fed = [(spec, shapes[spec.name]) for spec in inputs]
     shown = {shape[axis] for spec, shape in fed for axis in _shown_axes(spec, len(shape), usage)}
+    shown = shown or set(_batches_further_in(shapes, usage))
     sizes = shown or {shape[axis] for spec, shape in fed for axis in _usual_axes(spec)}
     return sizes.pop() if len(sizes) == 1 else None
 
@@ -28,8 +31,25 @@ def _shown_axes(spec: Input, rank: int, usage: Usage) -> list[int]:
         axis
         for axis in range(rank if rank == 3 else 0)
         for node, place in usage.axis_readers(spec.name, axis, rank)
-        if node.op_type in _RECURRENT and place == (0 if attribute(node, "layout") else 1)
+        if node.op_type in _RECURRENT and place == _batch_axis(node)
     ]
+
+
+def _batches_further_in(shapes: Mapping[str, Shape], usage: Usage) -> Iterator[int]:
+    """That of each recurrent layer which gets an input's first two sizes, as it does behind an embedding.
+
+    A first size of 1 proves nothing: models that stream one frame run their layers over a batch of bands.
+    """
+    leading = [set(shape[:2]) for shape in shapes.values() if len(shape) in (2, 3) and shape[0] > 1]
+    for node in usage.nodes:
+        if node.op_type in _RECURRENT and leading:
+            sizes = usage.shape_of(node.input[0])
+            if len(sizes) == 3 and set(sizes[:2]) in leading and (batch := sizes[_batch_axis(node)]):
+                yield batch
+
+
+def _batch_axis(recurrent: onnx.NodeProto) -> int:
+    return 0 if attribute(recurrent, "layout") else 1
 
 
 def _usual_axes(spec: Input) -> list[int]:
