@@ -13,11 +13,12 @@ from ..engine.core.records.build import Build
 from ..engine.core.records.metrics import Metric, MetricVerdict
 from ..engine.core.records.race import OperatorChange, Race, RaceVerdict, Side
 from ..engine.core.statuses import EXIT_FAILED, EXIT_OK, Status
+from ..engine.core.text import redact
 from ..engine.measure.races import compare as races
 from ..engine.measure.races.compare import Comparison, ComparisonState, Terms
 from ..engine.measure.races.race import OnProgress
 from ..engine.measure.races.suites import Match, compare_suites, match_series
-from ..engine.models.snapshots import Snapshot, repository_of, snapshot_folder
+from ..engine.models.snapshots import Snapshot, UnreadableSuite, repository_of, snapshot_folder
 from ..engine.suite.names import source_names
 from ..engine.suite.sources import is_suite
 from ..engine.suite.suite import Series, Suite
@@ -116,6 +117,9 @@ def compare(
             sides = f"{model} has two workloads, so {new[0].name} was to race {old[0].name}"
             hint = f"{sides}. To compare each with another build, give --base REF, or --target twice."
             raise NotMeasured(error.status, f"{error.reason} {hint}") from error
+        first, second = os.fspath(model), os.fspath(model2 or model)
+        if old[0].name == new[0].name and first != second and (is_suite(first) or is_suite(second)):
+            found = replace(found, sources=(redact(first), redact(second)))
         return ComparisonResult(**_keys(found), exit_status=found.exit_status(strict))
     return _suite_result(compare_suites(matches, terms), strict)
 
@@ -129,14 +133,33 @@ def _against_commit(model: Source, ref: str, strict: bool, terms: Terms, flags: 
         snapshot = Snapshot(repository, commit, folder)
         # A pattern may match only what is new, so the old side is narrowed after the two are matched.
         asked = overrides_of(flags).model_copy(update={"only": []})
-        former = snapshot.suite(source, asked)
+        terms = replace(terms, detection=suite.detection)
+        try:
+            former = snapshot.suite(snapshot.former_source(source), asked)
+        except UnreadableSuite as error:
+            # As with a broken model, the change that fixes it has to be able to pass.
+            alone = compare_suites(match_series([], suite.pairs()), terms)
+            unraced = [replace(each, skipped=None, obstacle=redact(str(error))) for each in alone]
+            return _suite_result(unraced, strict, commit)
         if former is None and not (is_suite(source) and snapshot.is_added(source)):
             raise UserError(f"{source} isn't in git at {ref}, so there is nothing to compare it with.")
-        matches = match_series(former.pairs() if former else [], suite.pairs())
+        old = former.pairs() if former else []
+        old = old if is_suite(source) else _as_named_today(old, suite, snapshot)
+        matches = match_series(old, suite.pairs(), origins=snapshot.origins)
         if overrides_of(flags).only:
-            matches = [(old, new) for old, new in matches if new]
-        found = compare_suites(matches, replace(terms, detection=suite.detection), snapshot.untracked)
+            matches = [match for match in matches if match[1]]
+        found = compare_suites(matches, terms, snapshot.untracked)
     return _suite_result([_plainly(each, snapshot) for each in found], strict, commit)
+
+
+def _as_named_today(old: Sequence[Series], suite: Suite, snapshot: Snapshot) -> list[Series]:
+    """With no suite, a model's name depends on its folder and its neighbours, so its path says who it is."""
+    today = {workload.model: workload.name for workload in suite.workloads}
+    names = {copy: today[origin] for copy, origin in snapshot.origins.items() if origin in today}
+    return [
+        (workload.model_copy(update={"name": names.get(str(workload.model), workload.name)}), target)
+        for workload, target in old
+    ]
 
 
 def _plainly(found: Comparison, snapshot: Snapshot) -> Comparison:
@@ -158,7 +181,9 @@ def _suite_result(found: Sequence[Comparison], strict: bool, base: str | None = 
         state: [{"workload": each.workload, "target": each.target} for each in results if each.state == state]
         for state in ("unchanged", "added", "removed")
     }
-    nothing_ran = EXIT_FAILED if all(each.excused for each in found) else EXIT_OK
+    # Against a commit, the change that fixes the only series has to be able to pass.
+    compared = base or any(each.race or each.state == "unchanged" for each in found)
+    nothing_ran = EXIT_FAILED if all(each.excused for each in found) or not compared else EXIT_OK
     warnings = list(dict.fromkeys(warning for each in found for warning in each.warnings))
     keys = _keys(found[0]) | skipped | {"comparisons": results, "base": base, "warnings": warnings}
     return SuiteComparisonResult(
@@ -206,7 +231,8 @@ def _matches(model: Source, model2: Source | None, flags: Flags) -> tuple[Suite,
     other = suite_of([model2 or model], {**flags, "targets": targets[-1]})
     old, new = suite.pairs(), other.pairs()
     if len(old) == len(new) == 1:
-        return suite, [_named_apart(old[0], new[0])]
+        has_names = any(is_suite(os.fspath(source)) for source in (model, model2 or model))
+        return suite, [(old[0], new[0]) if has_names else _named_apart(old[0], new[0])]
     two_targets = len(targets) == 2
     if two_targets:
         only_one(suite.targets, model, "targets", "--target")

@@ -28,6 +28,7 @@ MARKER = "<!-- nightlap compare -->"
 _MOST_MARKDOWN = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
 _MOST_NAMED = 20
+_MOST_DECIMALS = 7
 _REASON_WIDTH = 400
 
 Quote = Callable[[str], str]
@@ -155,11 +156,9 @@ def _unproven(found: "Comparison", quote: Quote) -> list[str]:
 
 
 def _remarks(found: "Comparison", strict: bool, quote: Quote) -> list[str]:
-    latest = (
-        [f"`latest` is {quote(found.new.latest)}."]
-        if found.new.latest and found.old.target == found.new.target
-        else []
-    )
+    sides = zip((found.old, found.new), found.labels, strict=True)
+    unsaid = dict.fromkeys(side.latest for side, label in sides if side.latest and side.latest not in label)
+    latest = [f"`latest` is {quote(release)}." for release in unsaid]
     failure = [f"--strict fails this: {'; '.join(found.doubts)}."] if strict and found.doubts else []
     return [
         *latest,
@@ -180,7 +179,8 @@ def _evidence(race: "Race") -> str:
 def _metric_rows(race: "Race") -> Rows:
     rows: Rows = [("", "old", "new", "change", "95% interval", "verdict")]
     for index, change in enumerate(race.changes.values()):
-        metric, digits = change.metric, _digits(min(abs(change.old), abs(change.new)))
+        metric = change.metric
+        digits = _digits(min((abs(value) for value in (change.old, change.new) if value), default=0))
         label = (metric.title or metric.name) + (f" ({metric.unit})" if metric.unit else "")
         values = (f"{value:,.{digits}f}" for value in (change.old, change.new))
         verdict = change.verdict if index else race.verdict
@@ -259,7 +259,7 @@ def _notes(found: "Comparison", quote: Quote) -> list[str]:
 
 def _suite_remarks(result: "SuiteComparisonResult", strict: bool, quote: Quote) -> list[str]:
     def named(each: "Comparison") -> str:
-        return f"{quote(each.new.workload)} on {quote(each.new.target)}"
+        return f"{quote(each.new.workload)} on {quote(each.new.target_label)}"
 
     found = [each.record for each in result.comparisons]
     unchanged = [named(each) for each in found if each.state == "unchanged"]
@@ -294,4 +294,4 @@ def _markdown_table(rows: Rows) -> str:
 
 def _digits(value: float) -> int:
     """The decimals that give four significant figures."""
-    return max(0, 3 - math.floor(math.log10(value))) if value > 0 else 0
+    return min(max(0, 3 - math.floor(math.log10(value))), _MOST_DECIMALS) if value > 0 else 0

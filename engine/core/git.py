@@ -79,6 +79,12 @@ class Repository:
         """The tracked paths that differ between `commit` and the work tree."""
         return set(self._list("diff", "--name-only", "--no-renames", "--no-ext-diff", "-z", commit, "--"))
 
+    def former_name(self, name: str, commit: str) -> str | None:
+        """What a file was called at `commit`, if it has been moved since and has kept its suffix."""
+        only = ("--diff-filter=R", "--find-renames=30%", "--name-status", "--no-ext-diff", "-z")
+        words = self._list("diff", *only, commit, "--", f"*{Path(name).suffix}")
+        return dict(zip(words[2::3], words[1::3], strict=True)).get(name)
+
     def extract(self, commit: str, paths: Iterable[str], folder: Path) -> None:
         """Write these files of `commit` under `folder`, as a checkout would, with LFS files fetched."""
         if not (paths := list(paths)):
@@ -96,11 +102,9 @@ class Repository:
 
     def _fetch_if_pointer(self, file: Path, name: str) -> None:
         """A clone that was made to skip LFS files, or with no `git lfs install`, leaves their pointers."""
-        if file.is_symlink() or not file.is_file() or file.stat().st_size > 1024:
-            return
-        if (pointer := file.read_bytes()).startswith(_LFS_POINTER):
+        if not file.is_symlink() and is_lfs_pointer(file):
             try:
-                file.write_bytes(_git(self.top, "lfs", "smudge", given=pointer))
+                file.write_bytes(_git(self.top, "lfs", "smudge", given=file.read_bytes()))
             except GitFailed as error:
                 raise UserError(
                     f"{name} is in Git LFS, and couldn't be fetched. Install git-lfs, and run "
@@ -123,6 +127,10 @@ def current_commit(folder: Path) -> tuple[str | None, bool]:
         commit = _text(_git(folder, "rev-parse", "--verify", "HEAD"))
         return commit, bool(_git(folder, "status", "--porcelain", "--untracked-files=no"))
     return None, False
+
+
+def is_lfs_pointer(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size <= 1024 and file.read_bytes().startswith(_LFS_POINTER)
 
 
 def _text(output: bytes) -> str:

@@ -95,6 +95,8 @@ class Commits:
         snapshot = Snapshot(self.repository, point, self._folder)
         try:
             workload, target = self._series(snapshot)
+            if self._first:
+                workload = workload.model_copy(update={"inputs": self._first.workload.inputs})
             prepared = on_same_inputs(workload, self._first) if self._first else prepare(workload)
         except UserError as error:
             if point in (self.points[0], self.points[-1]):

@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ..core.errors import NotMeasured, UserError
-from ..core.git import SUBMODULE, SYMLINK, Repository
+from ..core.git import SUBMODULE, SYMLINK, Repository, is_lfs_pointer
 from ..core.home import cache_folder
 from ..suite.folders import is_archive, model_in
 from ..suite.sources import Overrides, is_suite, suite_from_sources
@@ -48,6 +48,15 @@ def export_parts(model: Path, neighbours: Iterable[Path]) -> list[Path]:
     return [names[name] for name in sorted({*wanted, "config.json", "genai_config.json"} & names.keys())]
 
 
+def settings_above(model: Path) -> list[Path]:
+    """A copy of a hub's repository has its models in onnx/, and their settings above that."""
+    return [model.parents[1] / "config.json"] if model.parent.name == "onnx" else []
+
+
+class UnreadableSuite(UserError):
+    """The commit has the source, but it can't be used as it is there."""
+
+
 class Snapshot:
     """Only what a suite names is taken from git, and only if the work tree's copy differs."""
 
@@ -55,7 +64,11 @@ class Snapshot:
         self.commit = commit
         self.untracked: set[str] = set()
         """Paths that git doesn't have, for which the work tree's files stand in."""
-        self._repository, self._top, self._root = repository, repository.top, folder / commit
+        self.origins: dict[str, str] = {}
+        """The work tree's path for each copy."""
+        self._repository, self._top = repository, repository.top
+        # A model.onnx is named after its folder, so the copy is called what the work tree is.
+        self._root = folder / commit / self._top.name
         self._modes = repository.files(commit)
         self._extracted: set[str] = set()
         self._located: dict[str, str] = {}
@@ -84,7 +97,9 @@ class Snapshot:
 
     def suite(self, source: str, overrides: Overrides) -> Suite | None:
         """What `source` was at this commit; None if it wasn't there."""
-        path = _real_folder(source)
+        path, spelt = _real_folder(source), Path(os.path.normpath(Path(source).expanduser().absolute()))
+        # A link on the way to a model may have led elsewhere at this commit.
+        path = spelt if not is_suite(source) and spelt.is_relative_to(self._top) else path
         copy = self._root / path.relative_to(self._top)
         self._take(copy.resolve())
         if not copy.exists():
@@ -92,8 +107,11 @@ class Snapshot:
         try:
             suite = suite_from_sources([str(copy)], overrides)
         except UserError as error:
-            raise UserError(f"At {self.commit[:10]}: {self.plain(str(error))}") from None
+            words, commit = self.plain(str(error)), self.commit[:10]
+            raise UnreadableSuite(words if commit in words else f"At {commit}: {words}") from None
         if not is_suite(source):
+            models = (str(workload.model) for workload in suite.workloads)
+            self.origins |= {model: model.replace(str(copy), str(spelt), 1) for model in models}
             return suite
 
         def moved(text: str) -> str:
@@ -106,6 +124,13 @@ class Snapshot:
             (_with_paths(workload, moved), _with_paths(target, moved)) for workload, target in suite.pairs()
         ]
         return replace(suite, series=tuple(pairs), chosen=None)
+
+    def former_source(self, source: str) -> str:
+        """Where a suite was at this commit, if it has been moved since."""
+        if not (is_suite(source) and self.is_added(source)):
+            return source
+        former = self._repository.former_name(str(_real_folder(source).relative_to(self._top)), self.commit)
+        return str(self._top / former) if former else source
 
     def is_added(self, source: str) -> bool:
         """Whether git has a file now that it didn't at this commit."""
@@ -121,6 +146,7 @@ class Snapshot:
             return self._locate(archive) + mark + inner
         if text not in self._located:
             self._located[text] = self._copy_of(text)
+            self.origins[self._located[text]] = text
         return self._located[text]
 
     def _copy_of(self, text: str) -> str:
@@ -152,12 +178,21 @@ class Snapshot:
 
     def _differs(self, name: Path, names: set[str]) -> bool:
         changed = [Path(each) for each in self._changed if Path(each).is_relative_to(name.parent)]
+        parts = self._with_parts(self._root / name)
+        names = names | {str(part.relative_to(self._root)) for part in parts}
         if names & self._changed or any(each.is_relative_to(name) for each in changed):
             return True
         # Reading a model for the names of its weight files is slow, so only if a neighbour has changed.
-        parts = [self._top / part.relative_to(self._root) for part in self._with_parts(self._root / name)]
-        files = [file for part in parts for file in (part, *_weights(part))] if changed else []
-        return any(str(file.relative_to(self._top)) in self._changed for file in files)
+        weights = [file for part in parts for file in self._weights_of(part)] if changed else []
+        return any(self._tracked(file) & self._changed for file in weights)
+
+    def _weights_of(self, copy: Path) -> list[Path]:
+        """Those of a model that hasn't changed, which the work tree has unless LFS files were skipped."""
+        own = self._top / copy.relative_to(self._root)
+        if is_lfs_pointer(own):
+            self._extract(self._tracked(copy))
+            return _weights(copy)
+        return [self._root / file.relative_to(self._top) for file in _weights(own)]
 
     def _has_ignored_files(self, path: Path) -> bool:
         """Whether git lacks a model's weights, or the model of a folder whose settings it has."""
@@ -184,10 +219,9 @@ class Snapshot:
         if copy.suffix.lower() != ".onnx" or not copy.is_relative_to(self._root):
             return [copy]
         folder = str(copy.relative_to(self._root)).rpartition("/")[0]
-        neighbours = (self._root / name for name in self._modes if name.rpartition("/")[0] == folder)
-        # A copy of a hub's repository has its models in onnx/, and their settings above that.
-        above = [copy.parents[1] / "config.json"] if Path(folder).name == "onnx" else []
-        return [copy, *export_parts(copy, neighbours), *above]
+        names = (name for name in (*self._modes, *self._changed) if name.rpartition("/")[0] == folder)
+        above = settings_above(copy) if folder else []
+        return [copy, *export_parts(copy, (self._root / name for name in names)), *above]
 
     def _tracked(self, copy: Path) -> set[str]:
         """The files of the commit at or under this path, with those that their links lead to."""

@@ -111,3 +111,14 @@ def test_a_leak_is_followed_through_commits_that_are_older_than_the_soak(clone, 
     Path("suite.toml").write_text(suite % 10 + "soak = true\n")
     result = search("suite.toml", commits[0], "--by", "memory_growth_kb_per_call", "--json")
     assert blame(result) == ("worse", commits[1], commits[2])
+
+
+def test_every_commit_runs_on_the_good_end_s_input_file(clone, by_layers):
+    Path("suite.toml").write_text('[[workload]]\nname = "net"\nmodel = "net.onnx"\ninputs.x.file = "x.npy"\n')
+    commits = []
+    for number, layers in enumerate([2, 2, 4]):
+        np.save("x.npy", np.full((1, 16), number, np.float32))
+        dense(Path("net.onnx"), layers)
+        commits.append(clone.commit())
+    result = search("suite.toml", commits[0], "--build", "true", "--json")
+    assert blame(result) == ("slower", commits[1], commits[2])

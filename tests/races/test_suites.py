@@ -3,13 +3,17 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
+from nightlap.engine.measure.races import suites
 from nightlap.engine.models.snapshots import Snapshot, repository_of
 from nightlap.engine.suite.sources import Overrides
+from support.classifiers import PRUNED, classifier, labelled, saved
 from support.command import nightlap
-from support.models import dense
+from support.models import dense, save_model, tensor
+from support.track import environment
 
 
 def suite(*names, more="", folder="models"):
@@ -233,3 +237,183 @@ def test_an_export_s_other_parts_come_from_the_base_too_and_a_change_in_one_is_s
     )
     beside = {path.name for path in Path(former.workloads[0].model).parent.iterdir()}
     assert beside == {"config.json", "decoder_model.onnx", "encoder_model.onnx"}
+
+
+@pytest.mark.parametrize("source", ["model.onnx", "."])
+def test_a_model_that_is_named_after_the_repository_s_folder_meets_its_old_self(clone, by_layers, source):
+    dense(Path("model.onnx"), layers=2)
+    clone.commit()
+    dense(Path("model.onnx"), layers=4)
+    assert states(gate("--json", source=source)) == [("my clone", "slower")]
+
+
+def test_so_does_one_that_a_namesake_or_a_linked_folder_renames(project):
+    Path("current").symlink_to("models")
+    project.commit()
+    dense(Path("next/a.onnx"), layers=4)
+    Path("current").unlink()
+    Path("current").symlink_to("next")
+    assert states(gate("--json", source="current/a.onnx")) == [("a", "slower")]
+    dense(Path("models/a.onnx"), layers=4)
+    dense(Path("models/small/a.onnx"))
+    assert states(gate("--json", source="models"))[:2] == [("models/a", "slower"), ("small/a", "added")]
+
+
+def test_a_new_model_doesnt_escape_when_its_series_gets_another_name(project):
+    Path("suite.toml").write_text(suite("a", "b", "c", more="dims.batch = 1\n"))
+    assert states(gate("--strict", "--json"))[:2] == [("c[batch=1]", "added"), ("c", "removed")]
+    dense(Path("models/c.onnx"), layers=4)
+    assert states(gate("--json"))[0] == ("c[batch=1]", "slower")
+    Path("suite.toml").write_text(suite("a", "b", "c", more="dims.batch = 8\n"))
+    result = gate("--strict", "--json")
+    assert (result.code, states(result)[0]) == (1, ("c[batch=8]", "not raced"))
+
+
+def store_data_set(layer, given, expected):
+    nodes = [onnx.helper.make_node(layer, ["x"], ["y"])]
+    save_model(Path("net/model.onnx"), nodes, [tensor("x", [2])], [tensor("y", [2])])
+    Path("net/test_data_set_0").mkdir(exist_ok=True)
+    for name, values in {"input": given, "output": expected}.items():
+        array = onnx.numpy_helper.from_array(np.array(values, np.float32))
+        onnx.save_tensor(array, f"net/test_data_set_0/{name}_0.pb")
+
+
+@pytest.mark.parametrize(
+    ("layer", "expected", "outcome"),
+    [("Relu", [3, 5], (1, "mismatch")), ("Abs", [3, 5], (1, "mismatch")), ("Relu", [3, 4], (0, "ok"))],
+)
+def test_new_stored_data_is_validated_though_a_race_takes_the_old(clone, by_layers, layer, expected, outcome):
+    store_data_set("Relu", [1, 2], [1, 2])
+    Path("suite.toml").write_text('[[workload]]\nname = "net"\nmodel = "net"\n')
+    clone.commit()
+    store_data_set(layer, [3, 4], expected)
+    result = gate("--json")
+    assert (result.code, result.json["new"]["status"]) == outcome
+    assert result.json["doubts"] == ["it wasn't raced"]
+
+
+def test_a_tolerance_that_the_change_tightens_is_applied(clone, by_layers):
+    store_data_set("Relu", [1, 2], [1, 2.01])
+    text = '[[workload]]\nname = "net"\nmodel = "net"\n[[target]]\ntolerance.atol = %s\n'
+    Path("suite.toml").write_text(text % 0.1)
+    clone.commit()
+    for atol, outcome in [(0.05, (0, "unchanged")), (0.0001, (1, "not raced"))]:
+        Path("suite.toml").write_text(text % atol)
+        result = gate("--strict", "--json")
+        assert (result.code, result.json["state"]) == outcome
+
+
+@pytest.mark.parametrize("names", ["abc", "abcd"])
+def test_quality_data_that_cant_be_used_fails_an_unchanged_or_an_added_model(project, names):
+    dense(Path("models/d.onnx"))
+    Path("suite.toml").write_text(suite(*names, more='quality.data = "missing.npz"\n'))
+    result = gate("--json")
+    assert (result.code, result.json["workload"], result.json["new"]["status"]) == (2, names[-1], "invalid")
+
+
+def test_a_series_with_another_seed_isnt_called_unchanged(project):
+    Path("suite.toml").write_text(suite("a", "b", "c", more="seed = 1\n"))
+    result = gate("--strict", "--json")
+    assert (result.code, states(result)[0]) == (1, ("c", "not raced"))
+
+
+def test_an_input_file_that_only_moved_is_the_same_input(project):
+    np.save("x.npy", np.ones((1, 16), np.float32))
+    Path("suite.toml").write_text(suite("a", more='inputs.x.file = "x.npy"\n'))
+    project.commit()
+    Path("x.npy").rename("moved.npy")
+    Path("suite.toml").write_text(suite("a", more='inputs.x.file = "moved.npy"\n'))
+    dense(Path("models/a.onnx"), layers=4)
+    assert states(gate("--json")) == [("a", "slower")]
+
+
+def test_a_wheel_that_git_doesnt_have_is_never_called_unchanged(project):
+    Path("suite.toml").write_text(suite("a", more='[[target]]\npackages = ["dist/onnxruntime-9.whl"]\n'))
+    project.commit()
+    result = gate("--strict", "--json")
+    assert (result.code, "onnxruntime-9.whl isn't tracked by git" in result.json["reason"]) == (1, True)
+
+
+@pytest.mark.parametrize("changed", ["hub/config.json", "hub/onnx/decoder_with_past_model.onnx"])
+def test_settings_above_an_export_and_a_stage_added_to_it_are_changes(clone, by_layers, changed):
+    dense(Path("hub/onnx/decoder_model.onnx"))
+    Path("hub/config.json").write_text("{}")
+    Path("suite.toml").write_text(suite("decoder_model", folder="hub/onnx"))
+    clone.commit()
+    dense(Path(changed)) if changed.endswith(".onnx") else Path(changed).write_text('{"n_head": 2}')
+    clone.git("add", "--all")
+    assert gate("--json").json["state"] == "raced"
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_changed_weights_are_seen_in_a_checkout_that_has_only_pointers(clone, by_layers):
+    clone.git("lfs", "install", "--local", "--skip-smudge")
+    clone.git("lfs", "track", "*.onnx", "*.bin")
+    Path("suite.toml").write_text(suite("a"))
+    with_weights_apart(Path("models/a.onnx"), 2)
+    clone.commit()
+    clone.git("checkout", "--quiet", "-b", "change")
+    with_weights_apart(Path("models/a.onnx"), 2, scale=2)
+    clone.commit()
+    shutil.rmtree("models")
+    clone.git("checkout", "--", "models")
+    result = gate("--json")
+    assert (result.code, "LFS" in result.json["new"]["reason"]) == (2, True)
+
+
+def test_two_targets_of_which_the_old_cant_run_anything_fail(project):
+    targets = '[[target]]\nname = "gone"\npython = "/no/such/python"\n[[target]]\nname = "here"\n'
+    Path("suite.toml").write_text(suite("a", "b", more=targets))
+    result = nightlap("compare", "suite.toml")
+    assert (result.code, result.out.splitlines()[0].split(".")[0]) == (1, "failed: 2 series: 2 not raced")
+
+
+def test_a_suite_says_what_latest_is_even_if_it_is_the_release_in_use(project, monkeypatch):
+    monkeypatch.setattr(suites, "resolve_environment", lambda target: environment("1.99.0"))
+    result = nightlap("compare", "suite.toml", "--target", "onnxruntime", "--target", "onnxruntime==latest")
+    assert "unchanged: a on onnxruntime==latest (1.99.0)" in result.out
+
+
+def test_the_intervals_of_quality_share_their_95_percent_too(clone, track):
+    saved(Path("data.npz"), **labelled(200))
+    quality = 'quality = { data = "data.npz", labels = "label" }\n'
+    Path("suite.toml").write_text("".join(suite(name, more=quality, folder=".") for name in "ab"))
+    for weights in ({}, PRUNED):
+        clone.commit()
+        for name in "ab":
+            classifier(Path(f"{name}.onnx"), **weights)
+    alone, together = (gate(*flags, "--json").json["quality"] for flags in (("--only", "a"), ()))
+    half_an_example = 0.5 / 200
+    reach = [(each["high"] - each["low"]) / 2 - half_an_example for each in (alone, together)]
+    assert reach[1] / reach[0] == pytest.approx(2.2414 / 1.96, rel=1e-3)
+
+
+def test_two_suites_of_one_workload_are_called_by_their_files(project):
+    dense(Path("tuned/model.onnx"), layers=1)
+    text = '[[workload]]\nname = "net"\nmodel = "%s"\n'
+    Path("tuned/start.toml").write_text(text % "../models/a.onnx")
+    Path("tuned/suite.toml").write_text(text % "model.onnx" + '[[target]]\nname = "tuned"\n')
+    sources = "tuned/start.toml", "tuned/suite.toml"
+    line = nightlap("compare", *sources).out.splitlines()[0]
+    assert re.match(r"faster: tuned/suite.toml is [\d.]+x faster than tuned/start.toml\.", line)
+    result = nightlap("compare", *sources, "--json").json
+    assert [result[side]["workload"] for side in ("old", "new")] == ["net", "net"]
+    Path("tuned/suite.toml").write_text(text % "model.onnx" + "decode = true\n")
+    assert nightlap("compare", *sources, "--json").json["new"]["status"] == "invalid"
+
+
+def test_a_new_model_doesnt_escape_when_its_suite_moves_or_its_workload_is_renamed(project):
+    project.git("mv", "suite.toml", "gate.toml")
+    dense(Path("models/c.onnx"), layers=4)
+    assert states(gate("--json", source="gate.toml")) == [("c", "slower"), ("a", "same"), ("b", "same")]
+    Path("gate.toml").write_text(suite("a", "b", "c").replace('"c"', '"other"'))
+    assert states(gate("--json", source="gate.toml")) == [("other", "slower"), ("a", "same"), ("b", "same")]
+
+
+def test_the_change_that_fixes_the_suite_passes_but_isnt_cleared(project):
+    Path("suite.toml").write_text(suite("a", more="dimms = 1\n"))
+    commit = project.commit()
+    Path("suite.toml").write_text(suite("a"))
+    result = gate("--json")
+    assert (result.code, states(result), gate("--strict").code) == (0, [("a", "not raced")], 1)
+    assert result.json["reason"].startswith(f"{commit[:10]}:suite.toml")

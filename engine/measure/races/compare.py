@@ -79,6 +79,8 @@ class Comparison:
     """Why two sides that may both be sound couldn't be compared."""
     excused: bool = False
     """Neither side can run here, and in a suite that is expected of some series."""
+    sources: tuple[str, str] | None = None
+    """What to call the sides, where two suites give them one name."""
 
     @property
     def state(self) -> ComparisonState:
@@ -88,6 +90,8 @@ class Comparison:
     def labels(self) -> tuple[str, str]:
         """Each side's name, with only what tells it from the other."""
         old, new = self.old, self.new
+        if self.sources:
+            return self.sources
         if old.target == new.target:
             return old.workload, new.workload
         if old.workload == new.workload:
@@ -154,14 +158,22 @@ class Comparison:
 def compare(old: Series, new: Series, terms: Terms) -> Comparison:
     """Raises `NotMeasured` if a model or its inputs can't be prepared, or a side dies in the race."""
     terms.listener("preparing the inputs")
+    if old[0].name == new[0].name and new[0].scenarios:
+        # As in a suite, a change that adds a scenario is held to it at once.
+        old = old[0].model_copy(update={"scenarios": new[0].scenarios}), old[1]
     first = prepare(old[0])
     second = first if new[0] == old[0] else on_same_inputs(new[0], first)
     return compare_prepared((first, old[1]), (second, new[1]), terms)
 
 
 def compare_prepared(
-    old: tuple[Prepared, Target], new: tuple[Prepared, Target], terms: Terms, comparisons: int = 1
+    old: tuple[Prepared, Target],
+    new: tuple[Prepared, Target],
+    terms: Terms,
+    comparisons: int = 1,
+    scored: int = 1,
 ) -> Comparison:
+    """The 95% holds for `comparisons` races together, and for `scored` verdicts on quality."""
     for prepared, _ in (old, new):
         check_data(prepared)
     old_entrant, old_ready = entered = enter(*old, terms)
@@ -173,11 +185,11 @@ def compare_prepared(
         # A wrong answer has no latency. How far it moved, and its load time, are still worth knowing.
         found = Comparison(old_entrant, new_entrant)
         with suppress(NotMeasured):
-            found = replace(found, answers=compare_answers(old_ready, new_ready))
+            found = replace(found, answers=compare_answers(old_ready, new_ready, comparisons=scored))
         with suppress(NotMeasured):
-            found = replace(found, load=_load_change(old_ready, new_ready, terms, comparisons))
+            found = replace(found, load=load_change(old_ready, new_ready, terms, comparisons))
         return found
-    answers = compare_answers(old_ready, new_ready)
+    answers = compare_answers(old_ready, new_ready, comparisons=scored)
     close_shared_probes()
     result = race(
         old_ready,
@@ -191,7 +203,8 @@ def compare_prepared(
     return Comparison(old_entrant, new_entrant, result, answers)
 
 
-def _load_change(old: ReadyBuild, new: ReadyBuild, terms: Terms, comparisons: int) -> MetricChange:
+def load_change(old: ReadyBuild, new: ReadyBuild, terms: Terms, comparisons: int) -> MetricChange:
+    """A short race of load time alone, which a build with a wrong output has too."""
     close_shared_probes()
     return race(
         old,
@@ -214,11 +227,14 @@ def on_same_inputs(workload: Workload, first: Prepared) -> Prepared:
         )
     workload = workload.model_copy(update={"scenarios": old.scenarios})
     shared, own = prepare_on_inputs(workload, first), None
-    if workload.generate or workload.dims or workload.outputs or shared.model.data_set_folders:
+    # Recipes that differ may only name two copies of one file.
+    has_recipes = workload.inputs not in ({}, old.inputs)
+    if has_recipes or workload.generate or workload.dims or workload.outputs or shared.model.data_set_folders:
         with suppress(NotMeasured):
             own = prepare(workload)
     resized = own is not None and _shapes(own) != _shapes(shared) and (workload.generate or workload.dims)
-    if resized or workload.inputs not in ({}, old.inputs):
+    is_alike = own is not None and own.timed_inputs == shared.timed_inputs
+    if resized or (has_recipes and not is_alike):
         sides = (
             f"the two sides of {old.name}" if old.name == workload.name else f"{old.name} and {workload.name}"
         )
@@ -226,7 +242,7 @@ def on_same_inputs(workload: Workload, first: Prepared) -> Prepared:
             f"A race needs the same inputs, and {sides} set different ones. Give both the same, or use bench."
         )
     # Its own expected outputs hold only for its own inputs.
-    return own if own and own.timed_inputs == shared.timed_inputs else shared
+    return own if own and is_alike else shared
 
 
 def enter(prepared: Prepared, target: Target, terms: Terms) -> tuple[Entrant, ReadyBuild | None]:
@@ -244,9 +260,13 @@ def enter(prepared: Prepared, target: Target, terms: Terms) -> tuple[Entrant, Re
         status=validated.status,
         reason=validated.reason,
         warnings=list(dict.fromkeys([*prepared.warnings, *ready.environment.warnings, *validated.warnings])),
-        latest=ready.environment.runtime_version if target.version == "latest" else None,
+        latest=latest_of(ready),
     )
     return entrant, ready if validated.status in (*TIMED, "mismatch") else None
+
+
+def latest_of(ready: ReadyBuild) -> str | None:
+    return ready.environment.runtime_version if ready.target.version == "latest" else None
 
 
 def _shapes(prepared: Prepared) -> list[list[int] | None]:

@@ -1,27 +1,42 @@
 """Comparing whole suites, series by series. One that can't be compared doesn't stop the others."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from os.path import realpath
 
 from ...core.errors import NotMeasured, UserError
 from ...core.text import redact
 from ...models.model_file import file_sha256
 from ...models.prepare import prepare
 from ...models.prepared import Prepared, ReadyBuild
-from ...models.snapshots import export_parts
+from ...models.snapshots import export_parts, settings_above
 from ...runtimes.environments.resolve import resolve_environment
+from ...suite.names import split_name
 from ...suite.suite import Series
-from .compare import Comparison, Entrant, Terms, compare_prepared, enter, on_same_inputs
+from ...suite.target import Target
+from ...suite.workload import Workload
+from ...validation.answers.quality import check_data
+from ..scenarios.running import with_parts
+from .compare import Comparison, Entrant, Terms, compare_prepared, enter, latest_of, on_same_inputs
 
 Match = tuple[Series | None, Series | None]
 
 _VERDICT_ORDER = {"slower": 0, "inconclusive": 1, "same": 2, "faster": 3}
 _STATE_ORDER = ("not raced", "raced", "added", "removed", "unchanged")
+_OTHER_INPUTS = "Its inputs changed, and a race needs the same ones on both sides."
 
 
-def match_series(old: Sequence[Series], new: Sequence[Series], by_target: bool = True) -> list[Match]:
-    """Each old series with the new one of its name, or that `was` it."""
+def match_series(
+    old: Sequence[Series],
+    new: Sequence[Series],
+    by_target: bool = True,
+    origins: Mapping[str, str] | None = None,
+) -> list[Match]:
+    """Each old series with the new one of its name, or that `was` it.
+
+    `origins` gives today's path for an old model that is a copy.
+    """
 
     def key(workload: str | None, target: str | None) -> Hashable:
         return workload, target if by_target else None
@@ -31,7 +46,29 @@ def match_series(old: Sequence[Series], new: Sequence[Series], by_target: bool =
     for workload, target in new:
         keys = [key(w, t) for w in (workload.name, workload.was) for t in (target.name, target.was)]
         matches.append((next((left.pop(each) for each in keys if each in left), None), (workload, target)))
-    return [*matches, *((series, None) for series in left.values())]
+    return _with_strays_matched([*matches, *((series, None) for series in left.values())], origins or {})
+
+
+def _with_strays_matched(matches: list[Match], origins: Mapping[str, str]) -> list[Match]:
+    """A new model mustn't go unjudged because its name, or the dims and settings in that, changed with it."""
+
+    def is_successor(old: Workload, new: Workload) -> bool:
+        origin = origins.get(str(old.model))
+        same_file = origin is not None and realpath(origin) == realpath(str(new.model))
+        return old.model != new.model and (same_file or split_name(old.name)[0] == split_name(new.name)[0])
+
+    def likeness(old: Series, new: Series) -> tuple[bool, ...]:
+        return old[0].dims == new[0].dims, old[1].name == new[1].name, old[1].threads == new[1].threads
+
+    judged = {new[0].model for old, new in matches if old and new}
+    added = [new for old, new in matches if new and not old and new[0].model not in judged]
+    for model in dict.fromkeys(workload.model for workload, _ in added):
+        removed = [old for old, new in matches if old and not new]
+        own = [new for new in added if new[0].model == model]
+        if pairs := [(old, new) for old in removed for new in own if is_successor(old[0], new[0])]:
+            old, new = max(pairs, key=lambda pair: likeness(*pair))
+            matches = [each for each in matches if each not in ((old, None), (None, new))] + [(old, new)]
+    return matches
 
 
 def compare_suites(
@@ -39,14 +76,15 @@ def compare_suites(
 ) -> list[Comparison]:
     """The worst first. The intervals hold at 95% together.
 
-    `unversioned` are models whose earlier content is unknown, so that the present one stands on both sides.
+    `unversioned` are files whose earlier content is unknown, so that the present one stands on both sides.
     """
     plans = [_plan(old, new, terms, unversioned) for old, new in matches]
     due = [plan for plan in plans if isinstance(plan, _Due)]
     results = [plan for plan in plans if isinstance(plan, Comparison)]
+    scored = sum(bool((quality := plan.new[0].quality) and quality.scored) for plan in due)
     for number, plan in enumerate(due, 1):
         place = f"{number} of {len(due)}, {plan.new[0].name} on {plan.new[1].name}"
-        results.append(plan.run(replace(terms, listener=_prefixed(place, terms.listener)), len(due)))
+        results.append(plan.run(replace(terms, listener=_prefixed(place, terms.listener)), len(due), scored))
     return sorted(results, key=_rank)
 
 
@@ -59,10 +97,10 @@ class _Due:
     prepared: tuple[Prepared, Prepared]
     warnings: list[str]
 
-    def run(self, terms: Terms, comparisons: int) -> Comparison:
+    def run(self, terms: Terms, comparisons: int, scored: int) -> Comparison:
         before, after = zip(self.prepared, (self.old[1], self.new[1]), strict=True)
         try:
-            found = compare_prepared(before, after, terms, comparisons)
+            found = compare_prepared(before, after, terms, comparisons, max(scored, 1))
         except NotMeasured as error:
             # Both had passed their validation, so this is a failure and not a missing feature.
             status = "crashed" if error.status == "unsupported" else error.status
@@ -81,19 +119,26 @@ def _plan(
     if old is None:
         added = _validated(new, terms)
         return Comparison(_named(new), added, skipped="added", excused=_may_lack(added, new))
+    return _plan_both(
+        old, new, terms, [path for path in (old[0].model, *old[1].packages) if path in unversioned]
+    )
+
+
+def _plan_both(was: Series, new: Series, terms: Terms, unknown: Sequence[str | None]) -> Comparison | _Due:
+    doubts = [
+        f"All or part of {path} isn't tracked by git, so there is no telling whether it changed."
+        for path in unknown
+    ]
+    unchanged = Comparison(_named(was), _named(new), skipped="unchanged")
+    if doubts:
+        unchanged = replace(
+            unchanged, skipped=None, obstacle=f"{doubts[0]} Commit it, with Git LFS if it is large."
+        )
+    if was == new:
+        return unchanged
     # Both sides are scored on today's data, which the old side's commit may not have.
     # They run today's scenarios too, so a change that adds one is held to it at once.
-    same_scenarios = old[0].scenarios == new[0].scenarios
-    old = old[0].model_copy(update={"quality": new[0].quality, "scenarios": new[0].scenarios}), old[1]
-    unknown = old[0].model in unversioned
-    doubt = f"All or part of {old[0].model} isn't tracked by git, so there is no telling whether it changed."
-    unchanged = Comparison(_named(old), _named(new), skipped="unchanged")
-    if unknown:
-        unchanged = Comparison(
-            _named(old), _named(new), obstacle=f"{doubt} Commit it, with Git LFS if it is large."
-        )
-    if old == new and same_scenarios:
-        return unchanged
+    old = was[0].model_copy(update={"quality": new[0].quality, "scenarios": new[0].scenarios}), was[1]
     terms.listener(f"preparing {new[0].name}")
     try:
         first = prepare(old[0])
@@ -101,29 +146,62 @@ def _plan(
         return Comparison(_failed(old, error), _validated(new, terms))
     try:
         second = first if new[0] == old[0] else on_same_inputs(new[0], first)
+        is_plain = (
+            new[0] == old[0].model_copy(update={"model": new[0].model}) and not second.model.data_set_folders
+        )
+        own = second if is_plain else prepare(new[0])
     except (NotMeasured, UserError) as error:
         alone = _validated(new, terms)
         return Comparison(_named(old), alone, obstacle=None if alone.failed else redact(str(error)))
+    twins = _if_one_build((first, old[1]), (second, new[1])) if was[0].scenarios == new[0].scenarios else None
+    other_inputs = own.timed_inputs != second.timed_inputs
+    # A race validates both sides on the old inputs. Whatever else is new gets a validation of its own.
+    other_checks = _checks(was, first) != _checks(new, own)
+    if other_inputs or (twins and other_checks):
+        alone = _validated(new, terms)
+        if alone.failed and not _may_lack(alone, new):
+            return Comparison(_named(old), alone)
+        if twins and other_inputs:
+            return Comparison(_named(old), alone, obstacle=_OTHER_INPUTS)
+    if twins:
+        before, after = (
+            side.model_copy(update={"latest": latest_of(ready)})
+            for side, ready in zip((unchanged.old, unchanged.new), twins, strict=True)
+        )
+        return replace(unchanged, old=before, new=after)
+    return _Due(old, new, (first, second), doubts)
+
+
+def _if_one_build(*sides: tuple[Prepared, Target]) -> list[ReadyBuild] | None:
+    """Both sides, if nothing that could move a metric differs between them."""
     # A target that won't install gets its status when the series' turn comes.
     with suppress(NotMeasured):
-        builds = [
-            ReadyBuild(p, t, resolve_environment(t)).build for p, t in ((first, old[1]), (second, new[1]))
-        ]
-        if same_scenarios and builds[0].id == builds[1].id and _checks(first) == _checks(second):
-            return unchanged
-    return _Due(old, new, (first, second), [doubt] if unknown else [])
+        old, new = (with_parts(ReadyBuild(p, target, resolve_environment(target))) for p, target in sides)
+        if old.build.id == new.build.id and _neighbours(old.prepared) == _neighbours(new.prepared):
+            return [old, new]
+    return None
 
 
-def _checks(prepared: Prepared) -> object:
-    """What the build's id leaves out, and could make an unchanged build fail or slow down."""
+def _neighbours(prepared: Prepared) -> list[str]:
     model = prepared.model.path
-    parts = [file_sha256(part) for part in export_parts(model, model.parent.iterdir())]
-    return [each.expected for each in prepared.data_sets], prepared.workload.tolerance, parts
+    files = [*export_parts(model, model.parent.iterdir()), *settings_above(model)]
+    return [file_sha256(file) for file in files if file.is_file()]
+
+
+def _checks(series: Series, prepared: Prepared) -> object:
+    """What the build's id leaves out, and could make an unchanged build fail."""
+    (workload, target), model = series, prepared.model
+    return (
+        prepared.data_sets,
+        (workload.tolerance, workload.outputs, target.tolerance, model.tolerance, model.output_tolerances),
+        (workload.quality, workload.answers, workload.timing.timeout_seconds),
+    )
 
 
 def _validated(series: Series, terms: Terms) -> Entrant:
     try:
-        return enter(prepare(series[0]), series[1], terms)[0]
+        check_data(prepared := prepare(series[0]))
+        return enter(prepared, series[1], terms)[0]
     except NotMeasured as error:
         return _failed(series, error)
 

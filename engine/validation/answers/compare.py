@@ -22,11 +22,13 @@ class _Unaligned(Exception):
     """The outputs can't be lined up."""
 
 
-def compare_answers(old: ReadyBuild, new: ReadyBuild, *, locate: bool = True) -> AnswerComparison:
+def compare_answers(
+    old: ReadyBuild, new: ReadyBuild, *, locate: bool = True, comparisons: int = 1
+) -> AnswerComparison:
     """The new side's workload gives the limits and the data; if it has no data, the old side's does.
 
     Raises `NotMeasured` for bad data, or for a build that can't run the user's data.
-    With `locate`, changed answers say where they begin.
+    With `locate`, changed answers say where they begin. `comparisons` of quality share the interval's 95%.
     """
     limits, both = new.prepared.workload.answers, scorers(old, new)
     answers = reason = None
@@ -40,7 +42,8 @@ def compare_answers(old: ReadyBuild, new: ReadyBuild, *, locate: bool = True) ->
             if examples.id:
                 raise
             reason = f"The two can't both run the same inputs. {error.reason}"
-    return AnswerComparison(answers=answers, reason=reason, quality=paired_verdict(*both) if both else None)
+    quality = paired_verdict(both[0], both[1], comparisons) if both else None
+    return AnswerComparison(answers=answers, reason=reason, quality=quality)
 
 
 def _examples(old: ReadyBuild, new: ReadyBuild) -> Examples:

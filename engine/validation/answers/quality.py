@@ -115,11 +115,11 @@ def compare_quality(old: ReadyBuild, new: ReadyBuild) -> QualityChange | None:
     return paired_verdict(*both) if (both := scorers(old, new)) else None
 
 
-def paired_verdict(old: Scorer, new: Scorer) -> QualityChange:
+def paired_verdict(old: Scorer, new: Scorer, comparisons: int = 1) -> QualityChange:
     scoring, metric = new.scoring, new.scoring.metric
     before, after, old_value, new_value = old.scores(), new.scores(), old.value(), new.value()
     margin = (metric.min_change or 0) * (abs(old_value) if metric.compare == "ratio" else 1)
-    difference = _difference(scoring, before, after)
+    difference = _difference(scoring, before, after, comparisons)
     moves = None
     if scoring.each:
         moves = (scoring.each(after.rows) - scoring.each(before.rows)) * (
@@ -152,16 +152,16 @@ def _at_chance(scoring: Scoring, accuracy: float, rows: Rows) -> bool:
     return bool(accuracy <= chance + 2 * math.sqrt(chance * (1 - chance) / rows[:, 1].sum()))
 
 
-def _difference(scoring: Scoring, old: Scores, new: Scores) -> PairedInterval:
+def _difference(scoring: Scoring, old: Scores, new: Scores, comparisons: int) -> PairedInterval:
     if old.outputs_sha256 == new.outputs_sha256:
         # Not one bit differs, which a sample of any size shows better than its scores do.
         return PairedInterval(0.0, 0.0)
     count, both = len(new.rows), np.concatenate([old.rows, new.rows])
     if scoring.total is mean and (both[:, 1] == 1).all() and np.isin(both[:, 0], (0, 1)).all():
         moves = new.rows[:, 0] - old.rows[:, 0]
-        return share_difference(int((moves < 0).sum()), int((moves > 0).sum()), count)
+        return share_difference(int((moves < 0).sum()), int((moves > 0).sum()), count, comparisons)
     step = 1 / new.rows[:, 1].sum() if scoring.counts else 0
-    return bootstrap_difference(scoring.total, old.rows, new.rows, step)
+    return bootstrap_difference(scoring.total, old.rows, new.rows, step, comparisons)
 
 
 def _furthest(moves: NDArray[Any]) -> list[int]:
