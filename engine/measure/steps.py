@@ -35,7 +35,8 @@ from .kept_answers import settle_answers, with_answers, with_model_change
 from .listener import Listener
 from .machine import describe_machine
 from .races.baseline_files import Baseline
-from .races.baselines import baseline_of, race_baseline, settle_baseline
+from .races.baselines import baseline_of, race_baseline, race_load, settle_baseline
+from .races.compare import Terms
 from .races.wording import change_words
 from .scenarios.running import measure_scenarios, validate_scenarios, with_parts
 from .timing import time_build
@@ -183,11 +184,14 @@ class Pipeline:
             return validate_scenarios(build, validated)
 
     def benchmark(self, build: ReadyBuild, validation: ValidationResult) -> Measurement:
-        """A build that failed its validation is only recorded: a wrong answer has no latency."""
+        """A build that failed its validation isn't timed: a wrong answer has no latency."""
         measurement = self._validated(build, validation)
         if self.store and measurement.status == "mismatch":
             with suppress(NotMeasured), self._turn():
-                return with_model_change(build, measurement, self.home)
+                measurement = with_model_change(build, measurement, self.home)
+                terms = Terms(self.home, self.suite.detection, listener=self.listener.step)
+                outcome = race_load(build, measurement, terms, len(self.plan))
+                return measurement.model_copy(update={"baseline_race": outcome})
         if not self.timed or validation.status not in TIMED:
             return measurement
         with self._turn():

@@ -76,6 +76,7 @@ class Nights:
 @pytest.fixture
 def nights(tmp_path, home, monkeypatch):
     monkeypatch.setattr(steps, "STAGES", steps.STAGES[:1])
+    monkeypatch.setattr(steps, "race_load", lambda *_: None)
     return Nights(tmp_path, home)
 
 
@@ -349,3 +350,10 @@ def test_a_night_fails_the_gate_and_shows_the_change_everywhere(prefect_api, web
     nightlap("findings", "accept", found["answers"]["id"], found["accuracy"]["id"])
     results = nightlap("check", "--json").json["gate"]["results"]
     assert {r["name"]: r["outcome"] for r in results}["same_answers"] == "passed"
+
+
+def test_changed_answers_name_the_commits_since_the_run_before(nights, monkeypatch):
+    for letter, weights in (("a", {}), ("b", {}), ("c", PRUNED)):
+        monkeypatch.setattr(steps, "current_commit", lambda root, commit=letter * 40: (commit, False))
+        nights.measure(**weights)
+    assert "in commits bbbbbbb..ccccccc" in sentence(nights.findings()[0])

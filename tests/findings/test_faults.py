@@ -1,5 +1,7 @@
 import pytest
 
+from nightlap.engine.core.records.metrics import LOAD_TIME, MetricChange
+from nightlap.engine.core.records.race import BaselineRace
 from nightlap.engine.core.records.validation import Divergence, Validation
 from nightlap.warehouse.findings.messages import next_step, sentence
 from nightlap.warehouse.findings.triage import decide
@@ -148,3 +150,19 @@ def test_a_failure_after_an_excluded_one_is_a_finding_of_its_own(timeline, home)
     exclude_run(home, timeline.run_ids[-1], None)
     timeline.hold(1).check()
     assert [finding.state for finding in timeline.hold(1, status="crashed").check()] == ["open", "dismissed"]
+
+
+@pytest.mark.parametrize("ending", [{}, {"status": "mismatch", "build": build("1.28.0")}])
+def test_a_wrong_build_s_slow_load_is_one_more_finding_until_another_build_loads_as_it_should(
+    timeline, ending
+):
+    load = MetricChange(metric=LOAD_TIME, verdict="worse", old=50, new=5000, low=60, high=160)
+    met = BaselineRace(baseline=build(), load=load, cause="runtime")
+    wrong = {"status": "mismatch", "build": build("1.27.0"), "baseline_race": met}
+    output, slow = timeline.hold(2).hold(1, **wrong).check()
+    assert (output.kind, slow.kind, slow.ratio, slow.fails_gate) == ("wrong_output", "regression", 100, True)
+    assert sentence(slow) == "encoder loads 100x slower on ort since 3 January: onnxruntime 1.26.0 to 1.27.0"
+    assert slow.command.endswith("--good 1.26.0 --bad 1.27.0 --by load_ms")
+    assert [f.id for f in timeline.hold(1, **wrong).check()] == [output.id, slow.id]
+    ended = {f.id: f for f in timeline.hold(1, **ending).check()}[slow.id]
+    assert (ended.state, ended.recovered_at) == ("recovered", night(4))

@@ -7,7 +7,8 @@ import pytest
 
 from nightlap.engine.core.errors import NotMeasured, UserError
 from nightlap.engine.measure.races import baselines
-from nightlap.engine.measure.races.baselines import race_baseline, settle_baseline
+from nightlap.engine.measure.races.baselines import race_baseline, race_load, settle_baseline
+from nightlap.engine.measure.races.compare import Terms
 from nightlap.engine.runtimes.environment import host_environment
 from nightlap.engine.runtimes.environments.resolve import resolve_environment
 from nightlap.engine.suite.settings import Detection
@@ -279,3 +280,18 @@ def test_a_race_names_the_last_commit_that_had_the_baseline_s_build(simulated, m
         night(ready(model), home, commit=commit)
     assert night(ready(dense(model, 20)), home, commit="c" * 40).baseline_commit == "b" * 40
     assert night(ready(dense(model, 10)), home, commit="d" * 40).baseline_commit == "c" * 40
+
+
+def test_a_build_with_a_wrong_output_has_its_load_time_raced_and_is_never_an_improvement(
+    simulated, model, home
+):
+    def wrong(version):
+        build = ready(model, version)
+        return race_load(build, measurement(build=build.build, status="mismatch"), Terms(home), 1)
+
+    simulated.load_ms = lambda model, version: {"1.0": 100, "1.1": 10_000, "1.2": 10}[version]
+    assert wrong("1.1") is None
+    night(ready(model), home)
+    outcome = wrong("1.1")
+    assert (summary(outcome), outcome.load.ratio) == ((None, "runtime", False), pytest.approx(100))
+    assert (wrong("1.0"), wrong("1.2")) == (None, None)

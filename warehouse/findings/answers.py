@@ -19,7 +19,7 @@ from ...engine.validation.answers.wording import (
     quality_figures,
 )
 from ..storage.connection import Row
-from .causes import differences
+from .causes import commits_since, differences
 from .commands import bisect_command
 from .finding import Finding, Kind, finding_id
 from .series import SeriesHistory
@@ -111,7 +111,8 @@ class _Replay:
 
     def _finding(self, row: Row, check: AnswerCheck, against: AgainstKept, kind: Kind) -> Finding:
         build = Build.model_validate_json(row["build"])
-        changes = sorted(differences(against.kept, build), key=lambda change: change.cause != against.cause)
+        changes = differences(against.kept, build, commits_since(row["previous_commit"], row))
+        changes.sort(key=lambda change: change.cause != against.cause)
         figures, metric, command = {}, "answers", None
         if kind == "regression" and against.quality and check.metric:
             figures, metric = _figures(against.quality, check.metric), check.metric.name

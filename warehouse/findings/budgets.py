@@ -6,7 +6,7 @@ import numpy as np
 
 from ...engine.core.records.build import Cause
 from ...engine.core.records.metrics import LATENCY
-from .causes import build_changes, machine_changes, only_cause
+from .causes import build_changes, commits_since, machine_changes, only_cause
 from .commands import profile_command
 from .context import Context
 from .finding import Finding
@@ -40,7 +40,8 @@ def budget_finding(series: SeriesHistory, contexts: dict[str, Context], now: dat
     cause: Cause = "unknown"
     changes = []
     if first and (old_build := old.build) and (new_build := new.build):
-        changes = list(build_changes(old_build, new_build).values()) or machine_changes(old, new)
+        commits = commits_since(old.row["commit"], new.row)
+        changes = list(build_changes(old_build, new_build, commits).values()) or machine_changes(old, new)
         cause = only_cause(old_build, new_build)
     return series.finding(
         timed,

@@ -5,9 +5,12 @@ from typing import Any
 
 from ...engine.core.records.build import Build, Cause
 from ...engine.core.records.machine import THROTTLED, THROTTLED_SHARE
+from ..storage.connection import Row
 from .context import MACHINE_FIELDS, Context
 from .finding import Difference
 from .series import Rows, typical
+
+Commits = tuple[str, str]
 
 _NAMED_AT_MOST = 3
 _LOAD_NIGHTS = 10
@@ -22,13 +25,35 @@ def only_cause(old: Build, new: Build) -> Cause:
     return differences[0] if len(differences) == 1 else "unknown"
 
 
-def build_changes(old: Build, new: Build) -> dict[Cause, str]:
+def commits_since(commit: str | None, row: Row) -> Commits | None:
+    """The range up to a measurement's commit, unless its work tree held more than that commit."""
+    is_known = commit and row["commit"] not in (None, commit) and not row["uncommitted"]
+    return (str(commit), row["commit"]) if is_known else None
+
+
+def range_words(commits: Commits) -> str:
+    return f"commits {commits[0][:7]}..{commits[1][:7]}"
+
+
+def committed_cause(old: Build, new: Build) -> Cause | None:
+    """What a commit may have changed. A URL that stayed, like a runtime's `latest`, moves with no commit."""
+    is_remote = "://" in new.model_source and old.model_source == new.model_source
+    causes = (
+        each for each in old.differences(new) if each == "settings" or (each == "model" and not is_remote)
+    )
+    return next(causes, None)
+
+
+def build_changes(old: Build, new: Build, commits: Commits | None = None) -> dict[Cause, str]:
     describe = {"model": _model, "runtime": _runtime, "settings": _settings}
-    return {cause: describe[cause](old, new) for cause in old.differences(new)}
+    changes = {cause: describe[cause](old, new) for cause in old.differences(new)}
+    if commits and (cause := committed_cause(old, new)):
+        changes[cause] += f" in {range_words(commits)}"
+    return changes
 
 
-def differences(old: Build | None, new: Build | None) -> list[Difference]:
-    changes = build_changes(old, new) if old and new else {}
+def differences(old: Build | None, new: Build | None, commits: Commits | None = None) -> list[Difference]:
+    changes = build_changes(old, new, commits) if old and new else {}
     return [Difference(cause=cause, text=text) for cause, text in changes.items()]
 
 

@@ -25,6 +25,7 @@ MACHINE_FIELDS = {
 _JSON_FIELDS = ("dims", "packages", "options", "provider_options")
 _QUERY = f"""
     SELECT measurement_id, workload, target, agent, status, reason, divergence, imported_at, excluded,
+        "commit", uncommitted,
         {", ".join([*Build.model_fields, *MACHINE_FIELDS])}, readings
     FROM measurements JOIN (SELECT measurement_id, readings FROM stored.measurements) USING (measurement_id)
     WHERE measurement_id IN (SELECT unnest(from_json(?, '["VARCHAR"]')))

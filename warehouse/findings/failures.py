@@ -9,8 +9,17 @@ from numpy.typing import NDArray
 
 from ...engine.core.records.build import Cause
 from ...engine.core.records.validation import Divergence
-from .causes import build_changes, differences, machine_changes, only_cause
-from .commands import bisect_command, validate_command
+from .causes import (
+    Commits,
+    build_changes,
+    commits_since,
+    committed_cause,
+    differences,
+    machine_changes,
+    only_cause,
+    range_words,
+)
+from .commands import bisect_command, commits_command, validate_command
 from .context import Context
 from .finding import Finding, Kind
 from .series import SeriesHistory
@@ -52,9 +61,12 @@ def failure_finding(
     attempts = series.attempts
     good = None if failure.good is None else contexts[attempts.id(failure.good)]
     first, last = contexts[attempts.id(failure.first)], contexts[attempts.id(failure.last)]
-    cause, changes = _blame(good, first)
+    commits = commits_since(good.row["commit"], first.row) if good else None
+    cause, changes = _blame(good, first, commits)
     old, new = good.build if good else None, first.build
     command = bisect_command(series, old, new) if old and new and cause == "runtime" else None
+    if old and new and commits and cause == committed_cause(old, new):
+        command = commits_command(series, *commits)
     return series.finding(
         attempts,
         failure.first,
@@ -66,19 +78,21 @@ def failure_finding(
         recovered_at=None if failure.fixed is None else attempts.moment(failure.fixed),
         previous_measurement_id=None if failure.good is None else attempts.id(failure.good),
         evidence="status",
-        differences=differences(old, new),
+        differences=differences(old, new, commits),
         detail="; ".join(filter(None, [*changes, *_reasons(first, last)])),
         command=None if first.imported_at else command or validate_command(series, new or old),
     )
 
 
-def _blame(good: Context | None, failed: Context) -> tuple[Cause, list[str]]:
+def _blame(good: Context | None, failed: Context, commits: Commits | None) -> tuple[Cause, list[str]]:
     old, new = good.build if good else None, failed.build
     if good is None or old is None:
         return "unknown", []
+    if new is None and failed.row["status"] == "fetch_failed":
+        return "model", []
     if new is None:
-        return "model" if failed.row["status"] == "fetch_failed" else "unknown", []
-    changes = list(build_changes(old, new).values()) or machine_changes(good, failed)
+        return "unknown", [f"after {range_words(commits)}"] if commits else []
+    changes = list(build_changes(old, new, commits).values()) or machine_changes(good, failed)
     # With the same build on the same machine, it may as well be a tolerance, a time-out or a flaky runtime.
     return only_cause(old, new) if changes else "unknown", changes
 

@@ -6,7 +6,15 @@ from datetime import datetime
 
 from ...engine.core.records.build import Cause
 from ..storage.connection import Row
-from .causes import build_changes, differences, imported_changes, load_changes, machine_changes, only_cause
+from .causes import (
+    build_changes,
+    commits_since,
+    differences,
+    imported_changes,
+    load_changes,
+    machine_changes,
+    only_cause,
+)
 from .commands import bisect_command, by_flags, profile_command
 from .context import Context
 from .finding import Difference, Finding
@@ -115,7 +123,8 @@ def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) ->
     machine = replaced + load_changes(series.nights, shift.left + 1, shift.reached)
     if old_build is None or new_build is None:
         return _Blame("unknown", imported_changes(old, new) + machine)
-    changes = "; ".join(build_changes(old_build, new_build).values())
+    commits = commits_since(old.row["commit"], new.row)
+    changes = "; ".join(build_changes(old_build, new_build, commits).values())
     if not changes:
         return _Blame(
             "machine", machine or ["the build is unchanged, and nothing recorded about the machine differs"]
@@ -127,7 +136,9 @@ def _blame(series: SeriesHistory, shift: Shift, contexts: dict[str, Context]) ->
     cause = "unknown" if replaced else only_cause(old_build, new_build)
     search = bisect_command(series, old_build, new_build, *by_flags(shift.metric))
     command = search or profile_command(series, new_build)
-    return _Blame(cause, [changes, *machine, *notes[-1:]], command, differences(old_build, new_build))
+    return _Blame(
+        cause, [changes, *machine, *notes[-1:]], command, differences(old_build, new_build, commits)
+    )
 
 
 def _race_at(series: SeriesHistory, night: int) -> Row | None:

@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from ...engine.core.records.build import Build
 from ...engine.core.records.metrics import FIRST_RUN, LATENCY, MetricChange, MetricVerdict
 from ...engine.core.records.race import BaselineRace, Race
 from ...engine.stats.noise import Floats
 from ..storage.connection import Row
-from .causes import build_changes
+from .causes import Commits, build_changes, commits_since, committed_cause, differences
 from .commands import bisect_command, commits_command, profile_command
+from .context import Context
 from .finding import Difference, Finding, finding_id
 from .messages import with_share
 from .scales import Scale
@@ -127,13 +129,14 @@ def race_finding(series: SeriesHistory, raced: Raced, now: datetime) -> Finding:
     change, is_latency = raced.change, raced.metric == LATENCY.name
     undecided = change.verdict == "inconclusive"
     kind = raced.scale.kind(change.new - change.old)
-    differences = _differences(raced)
+    changes = _differences(raced)
     if undecided:
         id_ = finding_id(series.nights.id(raced.night), raced.metric, "undecided")
     else:
         id_ = finding_id(raced.row["measurement_id"], "race", *([] if is_latency else [raced.metric]))
     # A race's interval is of the ratio wherever its own definition says so, though a 0 may have changed ours.
     has_interval = raced.scale.metric.compare == change.metric.compare
+    command = _command(series, raced.met, raced.row, raced.race.new.build, raced.metric)
     return series.finding(
         series.nights,
         raced.night,
@@ -152,10 +155,56 @@ def race_finding(series: SeriesHistory, raced: Raced, now: datetime) -> Finding:
         before=change.old,
         after=change.new,
         operators=raced.race.operators if is_latency else [],
-        differences=differences,
-        detail="; ".join(map(with_share, differences)),
-        command=_command(series, raced) if kind == "regression" or undecided else None,
+        differences=changes,
+        detail="; ".join(map(with_share, changes)),
+        command=command if kind == "regression" or undecided else None,
     )
+
+
+def slow_loads(series: SeriesHistory) -> list[Row]:
+    """The races of builds that gave a wrong output, and loaded more slowly too."""
+    unraced = (row for row in series.races if row["baseline_race"] and not row["verdict"])
+    return [row for row in unraced if json.loads(row["baseline_race"]).get("load")]
+
+
+def slow_load_findings(
+    series: SeriesHistory, contexts: dict[str, Context], now: datetime
+) -> Iterator[Finding]:
+    """Each lasts until a wrong build loads as it should, or a right one runs and gets a race of its own."""
+    if not (rows := slow_loads(series)):
+        return
+    attempts, end = series.attempts, 0
+    places = {id_: place for place, id_ in enumerate(attempts["measurement_id"])}
+    is_slow = np.isin(attempts["build_id"], [row["build_id"] for row in rows])
+    ends = np.flatnonzero(attempts["timed"] | (attempts["wrong"] & ~is_slow))
+    for row in rows:
+        first, met = places[row["measurement_id"]], BaselineRace.model_validate_json(row["baseline_race"])
+        load, build = met.load, contexts[row["measurement_id"]].build
+        if first < end or load is None or build is None:
+            continue
+        end = int(next(iter(ends[ends > first]), len(attempts)))
+        is_over = end < len(attempts)
+        changes = differences(met.baseline, build, _commits(met, row))
+        yield series.finding(
+            attempts,
+            first,
+            load.metric.name,
+            "regression",
+            met.cause,
+            now,
+            definition=load.metric,
+            state="recovered" if is_over else "open",
+            recovered_at=attempts.moment(end) if is_over else None,
+            evidence="race",
+            ratio=load.ratio,
+            low=load.low,
+            high=load.high,
+            before=load.old,
+            after=load.new,
+            differences=changes,
+            detail="; ".join(change.text for change in changes),
+            command=_command(series, met, row, build, load.metric.name),
+        )
 
 
 def _raced(series: SeriesHistory) -> Iterator[Raced]:
@@ -200,9 +249,7 @@ def _pair(row: Row) -> tuple[str, str]:
 def _differences(raced: Raced) -> list[Difference]:
     """What differs, the cause first. Races of the parts are about latency alone."""
     parts = raced.met.parts if raced.metric == LATENCY.name else {}
-    changes = build_changes(raced.met.baseline, raced.race.new.build)
-    if "model" in changes and (commits := _commits(raced)):
-        changes["model"] += f" in commits {commits[0][:7]}..{commits[1][:7]}"
+    changes = build_changes(raced.met.baseline, raced.race.new.build, _commits(raced.met, raced.row))
     return [
         Difference(cause=cause, text=changes[cause], verdict=part.verdict, ratio=part.ratio)
         if (part := parts.get(cause))
@@ -211,16 +258,13 @@ def _differences(raced: Raced) -> list[Difference]:
     ]
 
 
-def _commits(raced: Raced) -> tuple[str, str] | None:
-    old, new = raced.met.baseline_commit, raced.row["commit"]
-    return (old, new) if old and new and old != new and not raced.row["uncommitted"] else None
+def _commits(met: BaselineRace, row: Row) -> Commits | None:
+    return commits_since(met.baseline_commit, row)
 
 
-def _command(series: SeriesHistory, raced: Raced) -> str | None:
-    old, new = raced.met.baseline, raced.race.new.build
-    by = [] if raced.metric == LATENCY.name else ["--by", raced.metric]
-    if raced.met.cause != "model":
-        search = bisect_command(series, old, new, *by)
-    else:
-        search = (commits := _commits(raced)) and commits_command(series, *commits, *by)
+def _command(series: SeriesHistory, met: BaselineRace, row: Row, new: Build, metric: str) -> str | None:
+    by = [] if metric == LATENCY.name else ["--by", metric]
+    search = None if met.cause == "model" else bisect_command(series, met.baseline, new, *by)
+    if not search and met.cause == committed_cause(met.baseline, new) and (commits := _commits(met, row)):
+        search = commits_command(series, *commits, *by)
     return search or profile_command(series, new)

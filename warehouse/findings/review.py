@@ -13,7 +13,15 @@ from .failures import FailureStreak, failure_finding, find_failures
 from .finding import Finding
 from .history import evidence_ids, history_finding, is_echo
 from .matching import MATCH_NIGHTS, Matcher
-from .races import Raced, builds_as_good, decisive_races, race_finding, undecided_races
+from .races import (
+    Raced,
+    builds_as_good,
+    decisive_races,
+    race_finding,
+    slow_load_findings,
+    slow_loads,
+    undecided_races,
+)
 from .recovery import build_returned, level_returned, recover
 from .series import SeriesHistory
 from .shifts import Shift, added_up, beyond, find_shifts
@@ -45,6 +53,7 @@ class Signs:
     def evidence_ids(self) -> Iterator[str]:
         """The measurements whose context a review needs."""
         yield from budget_evidence_ids(self.series)
+        yield from (row["measurement_id"] for row in slow_loads(self.series))
         for shift in self.shifts:
             yield from evidence_ids(self.series, shift)
         for failure in self.failures:
@@ -64,6 +73,7 @@ class Review:
         matcher = Matcher(series, matched, self.triage)
         faults = [
             *(failure_finding(series, failure, self.contexts, self.now) for failure in signs.failures),
+            *slow_load_findings(series, self.contexts, self.now),
             budget_finding(series, self.contexts, self.now),
             stale_finding(series, self.now),
         ]

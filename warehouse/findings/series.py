@@ -60,7 +60,7 @@ _RACES = """
     SELECT workload, target, agent, measurement_id, measured_at, build_id, baseline_build_id, verdict, note,
         "commit", uncommitted, baseline_race -> '$.race.metrics' AS metrics,
         if(
-            list_has_any(
+            (baseline_race ->> '$.load.verdict') = 'worse' OR list_has_any(
                 list_append(baseline_race ->> '$.race.metrics.*.verdict', verdict),
                 ['slower', 'faster', 'worse', 'better', 'inconclusive']
             ),
@@ -72,14 +72,13 @@ _RACES = """
 """
 _ANSWERS = """
     SELECT workload, target, agent, measurement_id, measured_at, build_id, model_sha256, answers,
-        answers -> 'build' AS build
-    FROM stored.measurements SEMI JOIN (
-        SELECT measurement_id FROM stored.measurements
+        answers -> 'build' AS build, "commit", uncommitted, previous_commit
+    FROM stored.measurements JOIN (
+        SELECT measurement_id, lag("commit") OVER history AS previous_commit FROM stored.measurements
         WHERE answers_key IS NOT NULL AND run_id NOT IN (SELECT run_id FROM stored.excluded_runs)
             AND NOT (optional AND status = 'unavailable')
-        QUALIFY answers_key IS DISTINCT FROM lag(answers_key) OVER (
-            PARTITION BY workload, target, agent ORDER BY measured_at, measurement_id
-        )
+        WINDOW history AS (PARTITION BY workload, target, agent ORDER BY measured_at, measurement_id)
+        QUALIFY answers_key IS DISTINCT FROM lag(answers_key) OVER history
     ) USING (measurement_id)
     ORDER BY measured_at, measurement_id
 """

@@ -95,6 +95,8 @@ class BaselineRace(Record):
     """The latest commit of the suite's repository at which the baseline's build was measured."""
     race: Race | None = None
     """The baseline against tonight's build; none if they couldn't be raced."""
+    load: MetricChange | None = None
+    """Load time, where tonight's build gives a wrong output and also loads more slowly."""
     cause: Cause = "unknown"
     parts: dict[Cause, Race] = {}
     """Where several things changed, each raced by itself."""

@@ -31,6 +31,7 @@ from .baseline_files import (
     stored_model,
     write_baseline,
 )
+from .compare import Terms, load_change
 from .race import OnProgress, race
 
 Racer = Callable[[ReadyBuild, ReadyBuild], Race]
@@ -65,6 +66,23 @@ def race_baseline(
     )
     outcome = _outcome(baseline, tries, ready, home, racer)
     return outcome.model_copy(update={"baseline_commit": baseline.commit})
+
+
+def race_load(
+    ready: ReadyBuild, measurement: Measurement, terms: Terms, series_count: int
+) -> BaselineRace | None:
+    """A wrong answer has no latency, but it has a load time. Only a worse one is kept."""
+    baseline = None if measurement.ad_hoc else baseline_of(ready, measurement, terms.home)
+    causes = baseline.build.differences(ready.build) if baseline else []
+    if baseline is None or not causes or baseline.build.inputs_sha256 != ready.build.inputs_sha256:
+        return None
+    with suppress(NotMeasured, DamagedBaseline):
+        load = load_change(revived(baseline, ready, terms.home), ready, terms, max(series_count, 1))
+        if load.verdict == "worse":
+            return BaselineRace(
+                baseline=baseline.build, baseline_commit=baseline.commit, load=load, cause=_sole(causes)
+            )
+    return None
 
 
 def _outcome(baseline: Baseline, tries: Tries, ready: ReadyBuild, home: Home, racer: Racer) -> BaselineRace:
