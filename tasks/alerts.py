@@ -18,7 +18,7 @@ from ..dashboards.served import served_url
 from ..engine.core.errors import UserError
 from ..engine.core.files import write_atomically
 from ..engine.core.home import FORMAT_VERSION, Home, refuse_newer
-from ..engine.core.records.base import new_id
+from ..engine.core.records.base import FormatVersion, new_id
 from ..engine.core.text import redact
 from ..engine.suite.settings import Alerts
 from ..warehouse.checks.verdict import Concern, Verdict
@@ -46,7 +46,7 @@ class Delivery:
 
 
 class _Format(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: FormatVersion = FORMAT_VERSION
 
 
 class _Ledger(_Format):

@@ -11,7 +11,7 @@ from typing import Any, cast
 from prefect.blocks.system import Secret
 
 from ..engine.core.errors import UserError
-from ..engine.core.home import FORMAT_VERSION, refuse_newer
+from ..engine.core.home import refuse_newer
 from ..engine.core.text import redact
 from ..engine.suite.loading import BUILTIN, load_suite, parse_suite
 from ..engine.suite.settings import Alerts
@@ -25,6 +25,8 @@ URLS_BLOCK = "nightlap-urls"
 ALERTS_BLOCK = "nightlap-alerts"
 # Prefect refuses parameters above 512 KiB.
 _MOST_BYTES = 500_000
+# The format in which the parameter last changed, so that an agent that isn't upgraded yet keeps measuring.
+_OLDEST_READER = 1
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def pack_suite(data: Mapping[str, Any], path: Path) -> PackedSuite:
     tables = _map_text({key: table for key, table in data.items() if key != "alerts"}, blank)
     # As text, since Prefect gives its own meaning to some keys, and has no NaN or infinity.
     parameter = {
-        "format_version": FORMAT_VERSION,
+        "format_version": _OLDEST_READER,
         # In full, since the commands that findings suggest are run from any folder.
         "file": str(path.absolute()),
         "tables": json.dumps(tables, default=str),

@@ -12,7 +12,9 @@ import platformdirs
 from .errors import UserError
 from .files import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 adds kinds of bundles and findings, and fields, that a reader of format 1 would quarantine or
+drop. Every file of format 1 is also valid in format 2, so none is rewritten."""
 
 
 def refuse_newer(format_version: int, what: object) -> None:
@@ -50,10 +52,16 @@ class Home:
         return home
 
     def create(self) -> Self:
-        """Make the folder and stamp its format. Call this before writing anything in it."""
+        """Make the folder and stamp its format. Call this before writing anything in it.
+
+        An older home gets the new stamp first, so that its release refuses it whole and misreads no file.
+        """
+        if self._stamp.is_file():
+            if self._format_version() < FORMAT_VERSION:
+                self._write_stamp()
+            return self
         try:
-            if not self._stamp.is_file():
-                write_atomically(self._stamp, json.dumps({"format_version": FORMAT_VERSION}) + "\n")
+            self._write_stamp()
         except OSError as error:
             raise UserError(
                 f"Can't write to the home {self.root}: {error.strerror}. "
@@ -88,6 +96,9 @@ class Home:
     def _chosen(path: str | os.PathLike[str] | None = None) -> Path:
         chosen = path or os.environ.get("NIGHTLAP_HOME") or platformdirs.user_data_dir("nightlap")
         return Path(chosen).expanduser().absolute()
+
+    def _write_stamp(self) -> None:
+        write_atomically(self._stamp, json.dumps({"format_version": FORMAT_VERSION}) + "\n")
 
     def _format_version(self) -> int:
         try:

@@ -14,7 +14,7 @@ from typing import Self
 from ..core.errors import UserError
 from ..core.files import replacing
 from ..core.home import FORMAT_VERSION, Home, refuse_newer
-from ..core.records.base import Record
+from ..core.records.base import FormatVersion, Record
 from ..core.records.build import Build
 from ..core.records.explanation import Explanation, case_id
 from ..core.records.measurement import Measurement
@@ -50,7 +50,7 @@ class Installed(Record):
 
 
 class Case(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: FormatVersion = FORMAT_VERSION
     measurement_id: str
     workload: Workload
     build: Build

@@ -21,7 +21,7 @@ from ..core.errors import NotMeasured
 from ..core.files import replacing
 from ..core.home import FORMAT_VERSION, Home, refuse_newer
 from ..core.records.answers import AgainstKept, AnswerCheck, AnswerComparison
-from ..core.records.base import Record, fingerprint
+from ..core.records.base import FormatVersion, Record, fingerprint
 from ..core.records.build import Build, Cause
 from ..core.records.measurement import Measurement
 from ..core.text import redact
@@ -56,7 +56,7 @@ class _Kept(Record):
 
 
 class _State(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: FormatVersion = FORMAT_VERSION
     series: SeriesName
     kept: list[_Kept]
     """The one that the series stands with comes first."""

@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import Artifact
 from prefect.client.schemas.sorting import ArtifactSort
 from prefect.exceptions import ObjectNotFound
 
-from ...engine.core.home import FORMAT_VERSION, refuse_newer
+from ...engine.core.home import refuse_newer
 from ..agents import agent_key
 from .batches import Part
 
@@ -20,6 +20,8 @@ BATCH = "nightlap-batch"
 RECEIPT = "nightlap-receipt"
 # An artifact is read with its data, up to a megabyte each.
 _PAGE = 10
+# The format in which a receipt last changed. An agent that meets a newer one sends nothing more.
+_OLDEST_READER = 1
 
 
 def post_part(client: SyncPrefectClient, part: Part) -> bool:
@@ -44,7 +46,7 @@ def waiting_parts(client: SyncPrefectClient, kept: set[UUID]) -> Iterator[Artifa
 
 
 def post_receipt(client: SyncPrefectClient, agent: str, bundle_ids: Iterable[str]) -> None:
-    data = json.dumps({"format_version": FORMAT_VERSION, "bundles": list(bundle_ids)})
+    data = json.dumps({"format_version": _OLDEST_READER, "bundles": list(bundle_ids)})
     description = f"The warehouse has stored these bundles of agent {agent}."
     client.create_artifact(
         ArtifactCreate(key=_receipt_key(agent), type=RECEIPT, description=description, data=data)

@@ -9,6 +9,7 @@ from nightlap.engine.core.bundles import bundle_id, bundle_paths, encode, read_b
 from nightlap.engine.core.home import Home
 from nightlap.engine.core.records.timing import ProcessSamples
 from nightlap.tasks.agents import Agent
+from nightlap.tasks.suite_parameter import open_suite, pack_suite
 from nightlap.tasks.transport import mailbox
 from nightlap.tasks.transport.batches import pack
 from nightlap.tasks.transport.receiving import collect_bundles
@@ -147,6 +148,21 @@ def test_a_bundle_spoilt_on_the_agent_is_handed_over_once(prefect_api, agent, ho
     send_outbox(prefect_api, agent)
 
     assert (stored(home), agent.unconfirmed()) == (ids, [])
+
+
+def test_an_agent_of_the_first_format_can_read_its_suite_and_its_receipts(
+    prefect_api, agent, home, monkeypatch
+):
+    posted(agent, measurement())
+    send_outbox(prefect_api, agent)
+    collect_bundles(prefect_api, home)
+    packed = pack_suite({"workload": [{"name": "a", "generate": "dense"}]}, home.root / "suite.toml")
+
+    monkeypatch.setattr("nightlap.engine.core.home.FORMAT_VERSION", 1)
+    send_outbox(prefect_api, agent)
+
+    assert agent.unconfirmed() == []
+    assert [workload.name for workload, _ in open_suite(packed.parameter).pairs()] == ["a"]
 
 
 def test_a_bundle_from_a_newer_release_waits_for_the_warehouse_to_be_upgraded(prefect_api, agent, home):

@@ -4,8 +4,14 @@ import hashlib
 import json
 import uuid
 from datetime import UTC, datetime
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PlainSerializer
+
+from ..home import FORMAT_VERSION
+
+FormatVersion = Annotated[int, PlainSerializer(lambda _: FORMAT_VERSION)]
+"""A record that was read in an older format is written back in this one, and must say so."""
 
 
 class Record(BaseModel):

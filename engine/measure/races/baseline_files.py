@@ -16,7 +16,7 @@ from filelock import FileLock
 from ...core.errors import NotMeasured
 from ...core.files import replacing
 from ...core.home import FORMAT_VERSION, Home, refuse_newer
-from ...core.records.base import Record, fingerprint
+from ...core.records.base import FormatVersion, Record, fingerprint
 from ...core.records.build import Build
 from ...models.model_file import describe_model, weight_files
 from ...models.prepared import ModelFile
@@ -42,7 +42,7 @@ class Tries(Record):
 
 
 class Baseline(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: FormatVersion = FORMAT_VERSION
     series: SeriesName
     build: Build
     target: Target
