@@ -112,7 +112,7 @@ def measure_quality(ready: ReadyBuild) -> Reading | None:
 
 def compare_quality(old: ReadyBuild, new: ReadyBuild) -> QualityChange | None:
     """None if the workloads have no labels or metric. Raises `NotMeasured`."""
-    return paired_verdict(*both) if (both := scorers(old, new)) else None
+    return paired_verdict(both[0], both[1]) if (both := scorers(old, new)) else None
 
 
 def paired_verdict(old: Scorer, new: Scorer, comparisons: int = 1) -> QualityChange:
