@@ -18,6 +18,7 @@ from ..engine.measure.races import compare as races
 from ..engine.measure.races.compare import Comparison, ComparisonState, Terms
 from ..engine.measure.races.race import OnProgress
 from ..engine.measure.races.suites import Match, compare_suites, match_series
+from ..engine.measure.races.wording import short
 from ..engine.models.snapshots import Snapshot, UnreadableSuite, repository_of, snapshot_folder
 from ..engine.suite.names import source_names
 from ..engine.suite.sources import is_suite
@@ -149,7 +150,14 @@ def _against_commit(model: Source, ref: str, strict: bool, terms: Terms, flags: 
         if overrides_of(flags).only:
             matches = [match for match in matches if match[1]]
         found = compare_suites(matches, terms, snapshot.untracked)
-    return _suite_result([_plainly(each, snapshot) for each in found], strict, commit)
+    result = _suite_result([_plainly(each, snapshot) for each in found], strict, commit)
+    if len(result.unchanged) < len(found) and (shared := repository.merge_base(commit)) and shared != commit:
+        behind = (
+            f"{ref} has commits that HEAD lacks, so what they changed shows here in reverse. "
+            f"To judge only your own changes, merge or rebase, or give --base {short(shared)}."
+        )
+        return result.model_copy(update={"warnings": [behind, *result.warnings]})
+    return result
 
 
 def _as_named_today(old: Sequence[Series], suite: Suite, snapshot: Snapshot) -> list[Series]:
@@ -175,7 +183,9 @@ def _plainly(found: Comparison, snapshot: Snapshot) -> Comparison:
     return found
 
 
-def _suite_result(found: Sequence[Comparison], strict: bool, base: str | None = None) -> ComparisonResult:
+def _suite_result(
+    found: Sequence[Comparison], strict: bool, base: str | None = None
+) -> SuiteComparisonResult:
     results = [ComparisonResult(**_keys(each), exit_status=each.exit_status(strict, True)) for each in found]
     skipped = {
         state: [{"workload": each.workload, "target": each.target} for each in results if each.state == state]

@@ -12,7 +12,7 @@ from .racing import (
     MinChangeOption,
     Racing,
 )
-from .render.comparison import print_race
+from .render.comparison import filled_columns, print_race
 from .render.output import out, print_json, table
 from .render.progress import status_line
 
@@ -74,11 +74,15 @@ def command(
 
 
 def _print(bisection: "Bisection", good: str, bad: str) -> None:
-    grid = table(bisection.over.removesuffix("s"), "status", "ratio", "against", "reason", right=["ratio"])
+    rows = [(bisection.over.removesuffix("s"), "status", "ratio", "against", "reason")]
     for step in bisection.steps:
         ratio = ratio_figures(step.ratio) if step.ratio and step.ratio > 0 else ""
         reason = shorten(step.reason or "", _REASON_WIDTH, placeholder=" ...")
-        grid.add_row(short(step.version), step.status, ratio, short(step.against or ""), reason)
+        rows.append((short(step.version), step.status, ratio, short(step.against or ""), reason))
+    header, *body = filled_columns(rows)
+    grid = table(*header, right=["ratio"])
+    for row in body:
+        grid.add_row(*row)
     out.print(grid)
     out.print(f"\nTried {len(bisection.steps)} of {bisection.releases} {bisection.over}.")
     for typed, resolved in ((good, bisection.good), (bad, bisection.bad)):
@@ -89,4 +93,4 @@ def _print(bisection: "Bisection", good: str, bad: str) -> None:
     for remark in remarks:
         out.print(remark)
     if bisection.race and bisection.confirmed:
-        print_race(bisection.race)
+        print_race(bisection.race, bisection.by)

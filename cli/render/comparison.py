@@ -63,8 +63,9 @@ def comparison_markdown(found: "Comparison", strict: bool) -> str:
     return "\n\n".join([*blocks, *_remarks(found, strict, code_span)])
 
 
-def print_race(race: "Race") -> None:
-    out.print(_evidence(race))
+def print_race(race: "Race", by: str | None = None) -> None:
+    """`by` is the metric that the race was about, if that isn't latency."""
+    out.print(_evidence(race, by))
     for rows in filter(None, (_metric_rows(race), _operator_rows(race, str))):
         _print_table(rows)
 
@@ -101,6 +102,12 @@ def suite_markdown(result: "SuiteComparisonResult", strict: bool) -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def filled_columns(rows: Sequence[Sequence[str]]) -> Rows:
+    """The table without the columns that have only a header."""
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return list(zip(*filled, strict=True))
+
+
 def _fitting(parts: Sequence[str], characters: int) -> list[str]:
     kept = []
     for part in parts:
@@ -114,6 +121,11 @@ def _verdict(found: "Comparison") -> str:
     if found.race and found.answers.worse:
         return "worse"
     return found.race.verdict if found.race else found.state
+
+
+def _suite_verdict(found: "Comparison") -> str:
+    """A series that fails the suite must not read like one that was merely added, or not raced."""
+    return "failing" if found.new.failed and found.exit_status(False, in_suite=True) else _verdict(found)
 
 
 def _has_answers(found: "Comparison") -> bool:
@@ -168,10 +180,10 @@ def _remarks(found: "Comparison", strict: bool, quote: Quote) -> list[str]:
     ]
 
 
-def _evidence(race: "Race") -> str:
-    latency = next(iter(race.changes.values()))
+def _evidence(race: "Race", by: str | None = None) -> str:
+    change = race.metrics.get(by or "") or next(iter(race.changes.values()))
     return (
-        f"Ratio {ratio_figures(race.ratio)}, 95% interval {interval_words(latency)}, "
+        f"Ratio {ratio_figures(change.ratio or race.ratio)}, 95% interval {interval_words(change)}, "
         f"from {len(race.pair_ratios)} pairs of processes in {race.seconds:.1f} s."
     )
 
@@ -208,7 +220,7 @@ def _operator_rows(race: "Race", quote: Quote) -> Rows:
 
 def _suite_headline(result: "SuiteComparisonResult") -> tuple[str, str]:
     found = [each.record for each in result.comparisons]
-    counts = ", ".join(f"{count:,} {word}" for word, count in Counter(map(_verdict, found)).items())
+    counts = ", ".join(f"{count:,} {word}" for word, count in Counter(map(_suite_verdict, found)).items())
     against = f" against {short(result.base)}" if result.base else ""
     doubted = sum(bool(each.doubts) for each in found)
     outcome = "failed" if result.exit_status else "not cleared" if doubted else "passed"
@@ -228,7 +240,7 @@ def _suite_rows(result: "SuiteComparisonResult", quote: Quote) -> Rows:
             (
                 quote(found.new.workload),
                 " to ".join(targets),
-                _verdict(found),
+                _suite_verdict(found),
                 change_words(race.ratio) if race else "",
                 bounds_words(next(iter(race.changes.values()))) if race else "",
                 answers.verdict if answers else "not compared" if race else "",
@@ -236,17 +248,19 @@ def _suite_rows(result: "SuiteComparisonResult", quote: Quote) -> Rows:
                 "; ".join(_notes(found, quote)),
             )
         )
-    filled = [column for column in zip(header, *body, strict=True) if any(column[1:])]
-    return list(zip(*filled, strict=True))
+    return filled_columns([header, *body])
 
 
 def _notes(found: "Comparison", quote: Quote) -> list[str]:
     from ...engine.stats.operators import leading_changes
+    from ...engine.validation.answers.wording import answers_clause
 
     notes = []
     if race := found.race:
         notes += [f"mostly {quote(each.op_type)}" for each in leading_changes(race.operators)[:1]]
     notes += [*map(metric_words, _moved(found)), *_unproven(found, quote)]
+    if (answers := found.answers.answers) and answers.verdict == "changed":
+        notes.append(answers_clause(answers, quote))
     sides = {"old": found.old, "new": found.new}
     notes += [
         f"the {name} side is {side.status}"
@@ -265,13 +279,27 @@ def _suite_remarks(result: "SuiteComparisonResult", strict: bool, quote: Quote) 
     unchanged = [named(each) for each in found if each.state == "unchanged"]
     raced = sum(each.race is not None for each in found)
     remarks = [f"The intervals hold at 95% for the {raced} races together."] if raced > 1 else []
+    if result.exit_status and not any(each.exit_status for each in result.comparisons):
+        remarks.append("This fails because no series could be compared.")
     if unchanged:
         rest = f", and {len(unchanged) - _MOST_NAMED:,} more" if unchanged[_MOST_NAMED:] else ""
         remarks.append(f"Skipped, since the build is unchanged: {', '.join(unchanged[:_MOST_NAMED])}{rest}.")
     verb = "fails" if strict else "would fail"
     doubted = [each for each in found if each.doubts and not each.exit_status(strict=False, in_suite=True)]
     remarks += [f"--strict {verb} {named(each)}: {'; '.join(each.doubts)}." for each in doubted]
-    return remarks + [f"Warning: {quote(warning)}" for warning in result.warnings]
+    return [*remarks, *_advice(doubted), *(f"Warning: {quote(warning)}" for warning in result.warnings)]
+
+
+def _advice(doubted: Sequence["Comparison"]) -> list[str]:
+    """How to settle each kind of doubt, once for the whole suite."""
+    advice = []
+    if any(each.may_be_slower or each.suspects for each in doubted):
+        advice.append("Where time ran out, raise --budget, or --min-change if so small a change is fine.")
+    if any(
+        each.answers.answers and each.answers.unexplained and not each.answers.quality for each in doubted
+    ):
+        advice.append("To show that changed answers are as good, give the workload labelled `quality` data.")
+    return advice
 
 
 def _print_table(rows: Rows) -> None:

@@ -1,6 +1,7 @@
 """Reading a git repository. Nothing here changes its work tree, its index or its refs."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,7 +14,11 @@ from .errors import UserError
 SYMLINK, SUBMODULE = "120000", "160000"
 
 _LFS_POINTER = b"version https://git-lfs"
-_DEEPEN = "Run  git fetch --unshallow , or in GitHub Actions give actions/checkout  fetch-depth: 0 ."
+# A shallow clone follows one branch, and --unshallow alone would fetch no other.
+_DEEPEN = (
+    "Run  git remote set-branches origin '*' && git fetch --unshallow , "
+    "or in GitHub Actions give actions/checkout  fetch-depth: 0 ."
+)
 # Git sets the first three for its hooks, and they would then apply to every repository that is asked about.
 _NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_LFS_SKIP_SMUDGE")
 
@@ -39,15 +44,21 @@ class Repository:
             ) from None
 
     def commit(self, ref: str) -> str:
-        try:
-            return self._ask("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
-        except GitFailed:
-            if self._is_shallow():
-                raise UserError(f'{self.top} is a shallow clone that lacks "{ref}". {_DEEPEN}') from None
-            raise UserError(
-                f'{self.top} has no commit, branch or tag "{ref}". Check the spelling, or fetch it. '
-                "A branch that is only on the remote is called origin/BRANCH."
-            ) from None
+        if commit := self._find(ref):
+            return commit
+        if self._find(f"origin/{ref}"):
+            raise UserError(f'{self.top} has "{ref}" only as the remote\'s branch. Write origin/{ref}.')
+        if self._is_shallow():
+            raise UserError(f'{self.top} is a shallow clone that lacks "{ref}". {_DEEPEN}')
+        if self._find(start := re.split("[~^]", ref)[0]):
+            raise UserError(f'{start} has no ancestor "{ref}". Pick a commit from  git log {start} .')
+        raise UserError(f'{self.top} has no commit, branch or tag "{ref}". Check the spelling, or fetch it.')
+
+    def merge_base(self, commit: str) -> str | None:
+        """The last commit that HEAD shares with this one, if the clone has any."""
+        with suppress(GitFailed):
+            return self._ask("merge-base", "HEAD", commit)
+        return None
 
     def history(self, start: str, end: str) -> list[str]:
         """The commits from `start` to `end`, either of which may be the older. A merge counts as one."""
@@ -110,6 +121,11 @@ class Repository:
                     f"{name} is in Git LFS, and couldn't be fetched. Install git-lfs, and run "
                     f" git lfs fetch  for that commit. {error}"
                 ) from None
+
+    def _find(self, ref: str) -> str | None:
+        with suppress(GitFailed):
+            return self._ask("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        return None
 
     def _is_shallow(self) -> bool:
         return self._ask("rev-parse", "--is-shallow-repository") == "true"

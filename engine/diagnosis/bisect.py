@@ -115,11 +115,13 @@ class _Trials:
 
     def judge(self, point: str, diagnose: bool = False) -> tuple[ReleaseTrial, Divergence | None]:
         """Validate a point afresh."""
-        self.terms.listener(f"validating {short(point)} ({len(self.steps)} of {len(self.span.points)} tried)")
+        place = f"{short(point)} ({len(self.steps)} of {len(self.span.points)} tried)"
         try:
             if point not in self.ready:
+                self.terms.listener(f"{'installing' if self.span.over == 'releases' else 'building'} {place}")
                 self.ready[point] = with_parts(self.span.build(point))
             ready = self.ready[point]
+            self.terms.listener(f"validating {place}")
             validated = validate_scenarios(ready, validate(ready, self.terms.home, diagnose=diagnose))
         except NotMeasured as error:
             return ReleaseTrial(version=point, status=error.status, reason=error.reason), None
@@ -255,6 +257,10 @@ class _Search:
             how = change_words(1 + self.passing_change) if self.trials.metric == LATENCY else "worse"
             note += f", and no release between them is wrong or {how}"
         doubt = f" Give {self._remedy} to tell more." if whole.verdict == "inconclusive" else ""
+        old, new = (self.trials.ready[end].build for end in (self.points[0], self.points[-1]))
+        # A scenario may also run files that the build's id leaves out.
+        if old.id == new.id and (self.trials.metric == LATENCY or self.trials.metric.name in PROCESS_METRICS):
+            doubt = " Both have the same model, settings and runtime, so look for the cause elsewhere."
         return Bisection(note=f"{note}.{doubt}")
 
     def _search_step(self, whole: MetricChange) -> Bisection:

@@ -1,8 +1,10 @@
+import re
 import sys
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -62,12 +64,32 @@ def test_the_commit_that_lost_accuracy_is_found(clone, tmp_path):
     result = search("net.onnx", commits[0], *flags)
     assert blame(result) == ("worse", commits[2], commits[3])
     assert result.json["metric"]["new"] < 0.7 < result.json["metric"]["old"]
+    printed = search("net.onnx", commits[2], *flags[:-1], bad=commits[3]).out
+    assert re.search(r"It went from 1 to 0\.\d+, .* 95% interval is -0\.\d+ to -0\.\d+", printed)
+
+
+def test_a_search_by_load_time_gives_that_ratio_and_not_the_latency_s(clone, by_layers):
+    by_layers.load_ms = lambda model, version: 50 * len(onnx.load(model).graph.node) ** 2
+    for layers in (1, 2):
+        dense(Path("net.onnx"), layers)
+        clone.commit()
+    printed = search("net.onnx", "HEAD~1", "--by", "load_ms").out
+    assert "Ratio 4.00," in printed
+    assert printed.splitlines()[0].split() == ["commit", "status", "ratio", "against"]
+
+
+def test_ends_with_one_build_are_said_to_be_so(clone, by_layers):
+    dense(Path("net.onnx"))
+    clone.commit()
+    clone.commit()
+    assert "Both have the same model" in search("net.onnx", "HEAD~1", "--json").json["note"]
 
 
 @pytest.mark.parametrize(
     ("good", "bad", "words"),
     [
         ("nowhere", "HEAD", 'no commit, branch or tag "nowhere"'),
+        ("main~40", "HEAD", 'main has no ancestor "main~40"'),
         ("main", "HEAD", "both the commit"),
         ("1.26.0", "HEAD", "two commits"),
         ("side", "HEAD", "merge-base"),

@@ -417,3 +417,54 @@ def test_the_change_that_fixes_the_suite_passes_but_isnt_cleared(project):
     result = gate("--json")
     assert (result.code, states(result), gate("--strict").code) == (0, [("a", "not raced")], 1)
     assert result.json["reason"].startswith(f"{commit[:10]}:suite.toml")
+
+
+def test_a_series_that_fails_the_suite_is_called_failing_and_not_added_or_not_raced(project):
+    for name in "bd":
+        Path(f"models/{name}.onnx").write_bytes(b"not a model")
+    dense(Path("models/e.onnx"))
+    Path("suite.toml").write_text(suite(*"abcde"))
+    lines = gate("--markdown").out.splitlines()
+    assert ": 2 failing, 1 added, 2 unchanged." in lines[0]
+    assert [line.split(" | ")[0] for line in lines if " | failing | " in line] == ["| `b`", "| `d`"]
+
+
+def test_a_doubt_comes_with_its_figures_and_the_way_to_settle_it(project, by_layers):
+    with_weights_apart(Path("models/a.onnx"), 2, scale=2)
+    changed = gate("--markdown").out
+    assert re.search(
+        r"\| changed \| 8 of 8 generated examples differ \(relative L2 .* past the limit", changed
+    )
+    assert ("`quality` data" in changed, "--budget" in changed) == (True, False)
+    by_layers.process_noise = 0.05
+    assert "raise --budget" in gate("--budget", "0.1").out
+
+
+def test_a_base_that_has_moved_on_gets_a_warning_that_names_the_commit_to_use(project):
+    project.git("branch", "change")
+    dense(Path("models/a.onnx"), layers=1)
+    project.commit()
+    assert gate("--json").json["warnings"] == []
+    project.git("checkout", "--quiet", "change")
+    shared = re.search(r"main has commits that HEAD lacks.* --base (\w+)", gate("--markdown").out)[1]
+    result = nightlap("compare", "suite.toml", "--base", shared, "--json")
+    assert (result.code, len(result.json["unchanged"]), result.json["warnings"]) == (0, 3, [])
+
+
+def test_the_advice_for_a_shallow_clone_leads_to_a_base_on_another_branch(project, tmp_path, monkeypatch):
+    project.git("checkout", "--quiet", "-b", "change")
+    project.commit()
+    project.git("clone", "--quiet", "--depth=1", project.root.as_uri(), tmp_path / "shallow")
+    monkeypatch.chdir(tmp_path / "shallow")
+    subprocess.run(re.search("Run  (.*) , or", gate().err)[1], shell=True, check=True, capture_output=True)
+    assert "Write origin/main." in gate().err
+    assert nightlap("compare", "suite.toml", "--base", "origin/main").code == 0
+
+
+def test_a_suite_that_fails_because_nothing_ran_says_so(project):
+    Path("other.toml").write_text(
+        suite("a", more='[[target]]\nname = "far"\npython = "/nowhere"\noptional = true\n')
+    )
+    project.git("add", "other.toml")
+    result = gate(source="other.toml")
+    assert (result.code, "This fails because no series could be compared." in result.out) == (1, True)

@@ -121,6 +121,12 @@ class Comparison:
         )
 
     @property
+    def may_be_slower(self) -> bool:
+        """Time ran out before a slowdown that counts was ruled out."""
+        found = self.race
+        return found is not None and found.verdict == "inconclusive" and found.high >= 1 + found.min_change
+
+    @property
     def doubts(self) -> list[str]:
         """What keeps the new side from being shown fine. Any of these fails `--strict`."""
         if (found := self.race) is None:
@@ -128,7 +134,7 @@ class Comparison:
             return [] if is_fine else ["it wasn't raced"]
         worse = [each.metric for each in found.changes.values() if each.verdict == "worse"]
         doubts = [f"{metric.title or metric.name} is worse" for metric in worse]
-        if found.verdict == "inconclusive" and found.high >= 1 + found.min_change:
+        if self.may_be_slower:
             doubts.append(f"latency isn't shown to be within {found.min_change * 100:g}%")
         doubts += [f"{each.metric.title or each.metric.name} may be worse" for each in self.suspects]
         doubts += [f"{key} couldn't be raced" for key in found.unraced_scenarios]

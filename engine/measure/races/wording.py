@@ -77,6 +77,7 @@ def conclusion(bisection: "Bisection") -> list[str]:
     untested = ", ".join(map(short, bisection.untested))
     sentences = [
         _blame(bisection),
+        bisection.confirmed and bisection.metric and not bisection.race and _figures(bisection.metric),
         bisection.subject and f"Its message is: {bisection.subject}",
         bisection.reason,
         untested and f"The change may have come with {untested}, which couldn't be judged.",
@@ -84,6 +85,13 @@ def conclusion(bisection: "Bisection") -> list[str]:
         bisection.note,
     ]
     return [sentence for sentence in sentences if sentence]
+
+
+def _figures(change: "MetricChange") -> str:
+    """What a race's table would say, for a metric that was measured in another way."""
+    unit = f" {change.metric.unit}".rstrip()
+    values = f"from {change.old:.4g} to {change.new:.4g}{unit}"
+    return f"It went {values}, and the change's 95% interval is {bounds_words(change)}."
 
 
 def _blame(bisection: "Bisection") -> str:
