@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from nightlap.engine.measure.races import suites
+from nightlap.engine.measure.races.compare import Entrant
 from nightlap.engine.models.snapshots import Snapshot, repository_of
 from nightlap.engine.suite.sources import Overrides
 from support.classifiers import PRUNED, classifier, labelled, saved
@@ -468,3 +469,22 @@ def test_a_suite_that_fails_because_nothing_ran_says_so(project):
     project.git("add", "other.toml")
     result = gate(source="other.toml")
     assert (result.code, "This fails because no series could be compared." in result.out) == (1, True)
+
+
+def test_a_new_model_that_no_target_supports_fails(project):
+    node = onnx.helper.make_node("Relu", ["x"], ["y"])
+    save_model(Path("models/d.onnx"), [node], [tensor("x", [2])], [tensor("y", [2])], opset=99)
+    Path("suite.toml").write_text(suite("a", "b", "c", "d"))
+    result = gate("--json")
+    assert (result.code, result.json["workload"], result.json["new"]["status"]) == (1, "d", "unsupported")
+
+
+def test_one_that_another_target_runs_passes(project, monkeypatch):
+    def enter(prepared, target, terms):
+        status = "ok" if target.threads == 1 else "unsupported"
+        return Entrant(workload=prepared.workload.name, target=target.name, status=status), None
+
+    monkeypatch.setattr(suites, "enter", enter)
+    Path("other.toml").write_text(suite("a", more="[[target]]\nthreads = [1, 2]\n"))
+    project.git("add", "other.toml")
+    assert gate("--strict", source="other.toml").code == 0

@@ -85,7 +85,16 @@ def compare_suites(
     for number, plan in enumerate(due, 1):
         place = f"{number} of {len(due)}, {plan.new[0].name} on {plan.new[1].name}"
         results.append(plan.run(replace(terms, listener=_prefixed(place, terms.listener)), len(due), scored))
-    return sorted(results, key=_rank)
+    runs = {each.new.workload for each in results if not each.new.failed and each.skipped != "removed"}
+    return sorted((_unless_it_runs_nowhere(each, runs) for each in results), key=_rank)
+
+
+def _unless_it_runs_nowhere(found: Comparison, runs: Collection[str]) -> Comparison:
+    """One target may lack what a new workload needs. If all do, the change has added a broken model."""
+    is_lost = (
+        found.skipped == "added" and found.new.status == "unsupported" and found.new.workload not in runs
+    )
+    return replace(found, excused=False) if is_lost else found
 
 
 @dataclass(frozen=True)
