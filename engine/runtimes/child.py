@@ -2,6 +2,7 @@
 
 import json
 import os
+import selectors
 import signal
 import socket
 import subprocess
@@ -52,6 +53,13 @@ class Child:
     @property
     def alive(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether it has neither answered nor ended since the latest `receive`."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return not selector.select(timeout=0)
 
     def send(self, method: str, **arguments: Any) -> None:
         # If the process is dead, `receive` says why.

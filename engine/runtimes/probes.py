@@ -77,6 +77,11 @@ class Probe:
     def pid(self) -> int:
         return self._child.pid
 
+    @property
+    def is_importing(self) -> bool:
+        """Whether `start` would have to wait for the environment's runtime."""
+        return bool(self._starting) and self._child.is_silent
+
     def start(self, runtime: str) -> None:
         """Wait until the runtime is imported. From then on the process is idle until it is asked."""
         self._finish_starting(runtime)

@@ -13,7 +13,7 @@ from ..core.records.metrics import Metric, MetricChange, MetricVerdict
 from ..core.records.race import RaceVerdict
 
 ERROR_RATE = 0.05
-PRECISION = 0.006
+PRECISION = 0.005
 """The reach of an interval at which a ratio is as precise as anyone needs."""
 
 FEWEST_PAIRS = 2
@@ -36,6 +36,11 @@ _PRIOR_PAIRS = 3
 """An assumed scatter weighs as much as this many pairs do."""
 
 FEWEST_ROUNDS = 3
+_ROUNDS_MARGIN = 2
+"""A pair's first rounds are its noisiest, and neighbouring ones err together, so more pay off than
+independent rounds would. Where they don't, twice too many cost 6% more error at most."""
+_MOST_ROUNDS_PAIRED = 1000
+"""The Hodges-Lehmann estimate pairs every round with every other, which takes memory by the square."""
 _MAD_TO_STDEV = 1.4826
 
 _NEXT_TO_NOTHING = 1e-3
@@ -86,7 +91,9 @@ def pair_ratio(old_turns_ms: Sequence[float], new_turns_ms: Sequence[float]) -> 
     turns = np.log(new_turns_ms) - np.log(old_turns_ms)
     # In each round a side runs once on its own caches and once on the other's, which cancels only over both.
     rounds = turns.reshape(-1, 2).mean(axis=1)
-    centre = np.median(np.add.outer(rounds, rounds)[np.triu_indices(len(rounds))]) / 2
+    # Up to the limit these quantiles are the rounds themselves, and past it they have the same distribution.
+    paired = np.quantile(rounds, np.linspace(0, 1, min(len(rounds), _MOST_ROUNDS_PAIRED)))
+    centre = np.median(np.add.outer(paired, paired)[np.triu_indices(len(paired))]) / 2
     if len(rounds) > 2 * FEWEST_ROUNDS:
         scatter = _MAD_TO_STDEV * np.median(abs(rounds - centre))
     else:
@@ -110,7 +117,9 @@ def variance_split(pairs: Sequence[PairRatio]) -> tuple[float, float]:
     if count < FEWEST_PAIRS:
         return _USUAL_LUCK**2, per_round
     whole = _centre([math.log(pair.ratio) for pair in pairs])[1] ** 2 * count
-    seen = max(0, whole - statistics.median(pair.variance for pair in pairs))
+    # The median variance of a few rounds is too low. What it missed would pass for the processes' luck,
+    # which calls for still fewer rounds.
+    seen = max(0, whole - statistics.fmean(pair.variance for pair in pairs))
     return ((count - 1) * seen + _PRIOR_PAIRS * _USUAL_LUCK**2) / (count - 1 + _PRIOR_PAIRS), per_round
 
 
@@ -119,7 +128,8 @@ def best_rounds(pairs: Sequence[PairRatio], start_seconds: float, round_seconds:
     per_pair, per_round = variance_split(pairs)
     # Beside a large change, errors far below it aren't worth any time.
     slight = statistics.median(math.log(pair.ratio) for pair in pairs) * _LARGE_CHANGE_PRECISION / 5
-    best = math.sqrt(start_seconds / round_seconds * per_round / max(per_pair, slight**2))
+    luck = max(math.sqrt(per_pair) / _ROUNDS_MARGIN, abs(slight))
+    best = math.sqrt(start_seconds / round_seconds * per_round) / luck
     return max(FEWEST_ROUNDS, round(best))
 
 

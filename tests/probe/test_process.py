@@ -42,6 +42,15 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.parametrize("ending", [signal.SIGCONT, signal.SIGKILL])
+def test_a_probe_is_importing_until_it_is_ready_or_dead(ending):
+    with Probe(replace(HOST, runtime="onnxruntime")) as probe:
+        os.kill(probe.pid, signal.SIGSTOP)
+        assert probe.is_importing
+        os.kill(probe.pid, ending)
+        wait_until(lambda: not probe.is_importing)
+
+
 def test_a_hang_is_a_timeout_and_leaves_no_process(endless):
     with Probe(HOST) as probe:
         probe.load(endless[0], target())

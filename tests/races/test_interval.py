@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -156,3 +157,20 @@ def test_costly_starts_and_noisy_rounds_call_for_more_rounds_and_a_large_change_
     assert best_rounds(noisy, 1, 0.01) == pytest.approx(4 * best_rounds(quiet, 1, 0.01), rel=0.05)
     assert best_rounds(noisy, 4, 0.01) == pytest.approx(2 * best_rounds(noisy, 1, 0.01), rel=0.05)
     assert best_rounds(pairs_of([5.0, 5.005], 0.04), 1, 0.01) < best_rounds(quiet, 1, 0.01)
+
+
+def test_noise_in_a_few_rounds_isnt_taken_for_the_processes_luck():
+    random = np.random.default_rng(0)
+    turns = np.exp(0.02 * random.standard_t(5, (2000, 2, 8)))
+    per_pair, _ = ratios.variance_split([pair_ratio(old, new) for old, new in turns])
+    assert math.sqrt(per_pair) < 0.005  # The pairs scatter by 1.3%.
+
+
+def test_a_pair_of_very_many_rounds_takes_little_memory():
+    old, new = np.exp(np.random.default_rng(0).normal(0, 0.02, (2, 10_000)))
+    tracemalloc.start()
+    found = pair_ratio(old, 1.03 * new)
+    _, most_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (found.ratio, found.rounds) == (pytest.approx(1.03, abs=0.001), 5000)
+    assert most_bytes < 50e6

@@ -104,6 +104,11 @@ def test_the_sides_take_turns_in_swapped_order_on_the_same_core(track, builds):
     assert old.cores == new.cores == [max(os.sched_getaffinity(0))]
 
 
+def test_the_warm_up_ends_on_the_side_that_goes_first_as_every_round_does(track, builds):
+    Pairs(*builds).run(lambda pair: 3, most_seconds=5, last=True)
+    assert "".join(probe.version[0] for probe, _ in track.turns[2:]) == "1221" * (2 + 3)
+
+
 def test_every_pair_is_fresh_and_the_sides_take_turns_to_start_first(track, builds):
     pairs = len(raced(builds).pair_ratios)
     used = [probe for probe in track.probes if probe.runs]
@@ -194,6 +199,18 @@ def test_the_time_goes_to_rounds_or_to_pairs_as_the_variance_does(track, builds)
         return result.rounds / len(result.pair_ratios)
 
     assert rounds_in_a_pair(0.001, 0.06) > 8 * rounds_in_a_pair(0.02, 0.005)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="The next pair needs a spare core to start on.")
+def test_a_pair_plays_on_while_the_next_is_still_importing_but_not_past_its_time(track, builds):
+    def turn_seconds(most_seconds, last=False):
+        pair = Pairs(*builds).run(lambda pair: 3, most_seconds, last)
+        return pair.found.rounds * pair.round_seconds
+
+    track.import_seconds = 1
+    assert turn_seconds(5) == pytest.approx(1, abs=0.04)
+    assert turn_seconds(0.5) == pytest.approx(0.5, abs=0.02)
+    assert turn_seconds(5, last=True) == pytest.approx(3 * 0.008, rel=0.05)
 
 
 def test_the_default_time_limit_follows_the_model_s_cost_and_a_given_one_is_kept(track, builds):

@@ -39,6 +39,8 @@ class Track:
     asleep: object = lambda version: 0
     """The share of a run in which the runtime sleeps."""
     start_seconds: float = 0.15
+    import_seconds: float = 0
+    """How long a new process imports its runtime, which goes on while others run."""
     seconds: float = 0
     probes: list = field(default_factory=list)
     running: list = field(default_factory=list)
@@ -61,13 +63,18 @@ class SimulatedProbe:
         self.cores, self.closed, self.runs = None, False, 0
         self.cpu_ms = self.waited_ms = 0
         self.costs = self.elapsed_ms = None
+        self.imported_at = track.seconds + track.import_seconds
         track.probes.append(self)
+
+    @property
+    def is_importing(self):
+        return self.track.seconds < self.imported_at
 
     def close(self):
         self.closed = True
 
     def start(self, runtime):
-        self.track.seconds += self.track.start_seconds
+        self.track.seconds = max(self.track.seconds, self.imported_at) + self.track.start_seconds
 
     def pin(self, cores):
         self.cores = cores

@@ -125,6 +125,9 @@ class Pairs:
         start_seconds = monotonic() - began
 
         def wanted(round_seconds: float) -> int:
+            # Until the next pair is ready, another round costs no time.
+            if any(runner.probe.is_importing for runner in self._next):
+                return len(old.turns_ms) // 2 + 1
             return rounds_wanted(ProcessPair(old, new, start_seconds, round_seconds))
 
         play = partial(_duet_round, order) if self._suits_a_duet(order) else partial(_round, order, runs)
@@ -276,9 +279,13 @@ def _warm(runners: Sequence[_Runner], warmup: int | None) -> list[int]:
     if warmup == 0:
         return runs_per_turn([runner.lane.first_run_ms for runner in runners])
     run_ms = [runner.time(warmup or 1) for runner in runners]
-    for _ in range(0 if warmup or min(run_ms) > _LONG_RUN_MS / 2 else _WARM_TURNS):
-        turns = zip(runners, runs_per_turn(run_ms), run_ms, strict=True)
-        run_ms = [ms if ms > _LONG_RUN_MS else runner.time(runs) for runner, runs, ms in turns]
+    for index in range(0 if warmup or min(run_ms) > _LONG_RUN_MS / 2 else _WARM_TURNS):
+        # In the order of a round, so that the first turn that counts finds the caches as later ones do.
+        turns = list(zip(runners, runs_per_turn(run_ms), strict=True))
+        for runner, runs in turns if index % 2 else reversed(turns):
+            if runner.latest_ms <= _LONG_RUN_MS:
+                runner.time(runs)
+        run_ms = [runner.latest_ms for runner in runners]
     return runs_per_turn(run_ms)
 
 
