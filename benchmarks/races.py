@@ -17,7 +17,8 @@ simulation  1,000 simulated races in each setting: the interval holds the truth 
 nightly     six nights: a new release, then a new model, makes one finding each; going back recovers them
 
 At the end, 95% of the intervals of all races of a model against itself must hold 1. Times are of the whole
-command. With --old, the two releases take turns. With --count, what is required shrinks in proportion.
+command. The cache starts empty, so a model's first race also pays for its inputs and reference outputs.
+With --old, the two releases take turns. With --count, what is required shrinks in proportion.
 Exits 1 if a requirement is missed.
 """
 
@@ -45,7 +46,7 @@ from nightlap.engine.stats.ratios import PairRatio, estimate, settled
 
 WIDTH = 128
 OWN_FOLDERS = ("NIGHTLAP_HOME", "NIGHTLAP_CACHE")
-"""The earlier release gets its own, since it may not read what this one writes."""
+"""Each release gets its own, since the earlier one may not read what this one writes."""
 
 # LRN became five times slower between these two releases of onnxruntime.
 BEFORE_LRN, AFTER_LRN = "1.20.1", "1.21.0"
@@ -109,11 +110,7 @@ def neighbours(work, count):
 def nightlap(*arguments, python=sys.executable):
     # -P keeps the current folder off the path, so that each interpreter runs its own nightlap.
     command = [python, "-P", "-m", "nightlap", *map(str, arguments), "--json"]
-    own = (
-        {}
-        if python == sys.executable
-        else {name: f"{os.environ['NIGHTLAP_HOME']}-{name}" for name in OWN_FOLDERS}
-    )
+    own = {} if python == sys.executable else {name: f"{os.environ[name]}-old" for name in OWN_FOLDERS}
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | own)
     return json.loads(done.stdout) if done.stdout else sys.exit(done.stderr)
 
@@ -298,7 +295,9 @@ class Parts:
                 f"medians: {statistics.median(r['old']['median_ms'] for r in races):.2f} ms a run, "
                 f"+/-{statistics.median(r['high'] / r['ratio'] - 1 for r in races):.1%}, "
                 f"{statistics.median(len(r['pair_ratios']) for r in races):g} pairs, "
-                f"{middle(races, 'seconds'):.1f} s a race, {middle(races, 'whole_seconds'):.1f} s a command",
+                f"{middle(races, 'seconds'):.1f} s a race, {middle(races, 'whole_seconds'):.1f} s a command; "
+                f"the first took {races[0]['whole_seconds']:.1f} s, "
+                f"the longest {max(r['whole_seconds'] for r in races):.1f} s",
                 flush=True,
             )
         self._against_itself += found["this release"] if old == new else []
@@ -358,7 +357,7 @@ def main():
     if unknown := set(options.parts) - set(names):
         parser.error(f"no part {unknown.pop()}; choose from {', '.join(names)}")
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["NIGHTLAP_HOME"] = str(Path(folder) / "home")
+        os.environ |= {name: str(Path(folder) / name) for name in OWN_FOLDERS}
         # The made-up regressions must reach no real server and alert nobody.
         for name in ("PREFECT_API_URL", "NIGHTLAP_ALERT_URLS"):
             os.environ.pop(name, None)
