@@ -145,8 +145,7 @@ def estimate(pairs: Sequence[PairRatio], comparisons: int = 1) -> Estimate:
     centre, error, freedom = _centre(logs)
     within = statistics.median(pair.variance for pair in pairs)
     assumed = _WORST_LUCK**2 + within if all(pair.rounds for pair in pairs) else _UNSEEN_SCATTER**2
-    moderated = (freedom * error**2 + _PRIOR_PAIRS * assumed / count) / (freedom + _PRIOR_PAIRS)
-    reach = _t_factor(freedom + _PRIOR_PAIRS, count, comparisons) * math.sqrt(moderated)
+    reach = _moderated_reach(logs, assumed, comparisons)
     if count > FEWEST_PAIRS:
         # Pairs that agree better than their rounds allow did so by chance.
         error = max(error, math.sqrt(within / count))
@@ -184,11 +183,16 @@ def metric_change(
     `ratios` are the pairs' own, where their turns say more than the two values do.
     """
     if metric.compare == "difference":
-        before = statistics.median(old)
-        centre, error, freedom = _centre([b - a for a, b in zip(old, new, strict=True)])
-        reach = _t_factor(freedom, len(old), comparisons) * error
-        after, low, high = before + centre, centre - reach, centre + reach
+        before, differences = statistics.median(old), [b - a for a, b in zip(old, new, strict=True)]
         least = min_change * abs(before) if metric.min_change is None else metric.min_change
+        centre, error, freedom = _centre(differences)
+        if len(differences) > FEWEST_PAIRS:
+            reach = _t_factor(freedom, len(differences), comparisons) * error
+        else:
+            # As for a ratio, two pairs that agree may do so by chance.
+            size = max(abs(before), abs(before + centre), least)
+            reach = _moderated_reach(differences, (_UNSEEN_SCATTER * size) ** 2, comparisons)
+        after, low, high = before + centre, centre - reach, centre + reach
         verdict = _verdict(centre, low, high, max(least, metric.min_amount))
     else:
         olds, news = _above_zero(old, new)
@@ -249,6 +253,13 @@ def _centre(values: Sequence[float]) -> tuple[float, float, int]:
     mean = statistics.fmean(winsorised)
     squares = sum((value - mean) ** 2 for value in winsorised)
     return statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept) - 1
+
+
+def _moderated_reach(values: Sequence[float], assumed_variance: float, comparisons: int) -> float:
+    """How far the interval goes, if a few more pairs had shown the assumed variance."""
+    count, (_, error, freedom) = len(values), _centre(values)
+    variance = (freedom * error**2 + _PRIOR_PAIRS * assumed_variance / count) / (freedom + _PRIOR_PAIRS)
+    return _t_factor(freedom + _PRIOR_PAIRS, count, comparisons) * math.sqrt(variance)
 
 
 @cache

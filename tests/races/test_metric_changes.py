@@ -31,6 +31,19 @@ def test_a_verdict_follows_the_metric_s_direction_and_least_change(metric, old, 
     assert change.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ([20, 20], [22, 22], "inconclusive"),
+        ([20, 20], [20, 20], "inconclusive"),
+        ([0, 0], [3.8, 4.2], "worse"),
+        ([0, 0.1], [0.1, 0], "same"),
+    ],
+)
+def test_two_pairs_show_only_a_large_difference_however_well_they_agree(old, new, verdict):
+    assert metric_change(GROWTH, old, new, min_change=0.02).verdict == verdict
+
+
 def test_pairs_that_disagree_decide_nothing():
     assert metric_change(RATE, [100] * 3, [70, 100, 140], min_change=0.02).verdict == "inconclusive"
 
