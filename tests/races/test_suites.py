@@ -488,3 +488,35 @@ def test_one_that_another_target_runs_passes(project, monkeypatch):
     Path("other.toml").write_text(suite("a", more="[[target]]\nthreads = [1, 2]\n"))
     project.git("add", "other.toml")
     assert gate("--strict", source="other.toml").code == 0
+
+
+FAR = '[[target]]\nname = "far"\npython = "/nowhere"\noptional = true\n'
+
+
+@pytest.mark.parametrize("name", ["a", "d"])
+def test_a_changed_or_new_model_that_ran_on_no_target_isnt_cleared(project, name):
+    Path("suite.toml").write_text(suite("a", "b", more=FAR))
+    project.commit()
+    dense(Path(f"models/{name}.onnx"), layers=4)
+    Path("suite.toml").write_text(suite(*sorted({"a", "b", name}), more=FAR))
+    result = gate()
+    assert (result.code, gate("--strict").code) == (0, 1)
+    assert result.out.startswith("not cleared")
+    assert "no target here could run it" in result.out
+
+
+def test_a_missing_optional_target_is_no_doubt_if_another_ran_the_changed_model(project):
+    Path("suite.toml").write_text(suite("a", more=f'{FAR}[[target]]\nname = "here"\n'))
+    project.commit()
+    dense(Path("models/a.onnx"), layers=1)
+    assert [each["doubts"] for each in gate("--json").json["comparisons"] if each["target"] == "far"] == [[]]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"not a model")])
+def test_a_model_that_git_doesnt_have_fails_if_it_is_missing_or_damaged(project, damage):
+    project.git("rm", "--quiet", "--cached", "models/a.onnx")
+    Path(".gitignore").write_text("a.onnx\n")
+    project.commit()
+    damage(Path("models/a.onnx"))
+    result = gate("--json")
+    assert (result.code, result.json["workload"], result.json["new"]["status"]) == (2, "a", "invalid")

@@ -131,7 +131,7 @@ class Comparison:
         """What keeps the new side from being shown fine. Any of these fails `--strict`."""
         if (found := self.race) is None:
             is_fine = self.excused or (self.skipped and not self.new.failed)
-            return [] if is_fine else ["it wasn't raced"]
+            return [] if is_fine and not self.obstacle else ["it wasn't raced"]
         worse = [each.metric for each in found.changes.values() if each.verdict == "worse"]
         doubts = [f"{metric.title or metric.name} is worse" for metric in worse]
         if self.may_be_slower:

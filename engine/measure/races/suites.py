@@ -25,6 +25,7 @@ Match = tuple[Series | None, Series | None]
 _VERDICT_ORDER = {"slower": 0, "inconclusive": 1, "same": 2, "faster": 3}
 _STATE_ORDER = ("not raced", "raced", "added", "removed", "unchanged")
 _OTHER_INPUTS = "Its inputs changed, and a race needs the same ones on both sides."
+_RAN_NOWHERE = "Its model is new or changed, and no target here could run it."
 
 
 def match_series(
@@ -86,15 +87,18 @@ def compare_suites(
         place = f"{number} of {len(due)}, {plan.new[0].name} on {plan.new[1].name}"
         results.append(plan.run(replace(terms, listener=_prefixed(place, terms.listener)), len(due), scored))
     runs = {each.new.workload for each in results if not each.new.failed and each.skipped != "removed"}
-    return sorted((_unless_it_runs_nowhere(each, runs) for each in results), key=_rank)
+    changed = {plan.new[0].name for plan in due if plan.has_new_model}
+    return sorted((_unless_it_runs_nowhere(each, runs, changed) for each in results), key=_rank)
 
 
-def _unless_it_runs_nowhere(found: Comparison, runs: Collection[str]) -> Comparison:
-    """One target may lack what a new workload needs. If all do, the change has added a broken model."""
-    is_lost = (
-        found.skipped == "added" and found.new.status == "unsupported" and found.new.workload not in runs
-    )
-    return replace(found, excused=False) if is_lost else found
+def _unless_it_runs_nowhere(found: Comparison, runs: Collection[str], changed: Collection[str]) -> Comparison:
+    """One target may lack what a new or changed model needs. If all do, nothing has shown that it works."""
+    is_added = found.skipped == "added"
+    if not found.excused or found.new.workload in runs or not (is_added or found.new.workload in changed):
+        return found
+    if is_added and found.new.status == "unsupported":
+        return replace(found, excused=False)
+    return replace(found, obstacle=_RAN_NOWHERE)
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,11 @@ class _Due:
     new: Series
     prepared: tuple[Prepared, Prepared]
     warnings: list[str]
+
+    @property
+    def has_new_model(self) -> bool:
+        before, after = self.prepared
+        return before.model.sha256 != after.model.sha256
 
     def run(self, terms: Terms, comparisons: int, scored: int) -> Comparison:
         before, after = zip(self.prepared, (self.old[1], self.new[1]), strict=True)
@@ -138,13 +147,17 @@ def _plan_both(was: Series, new: Series, terms: Terms, unknown: Sequence[str | N
         f"All or part of {path} isn't tracked by git, so there is no telling whether it changed."
         for path in unknown
     ]
-    unchanged = Comparison(_named(was), _named(new), skipped="unchanged")
-    if doubts:
-        unchanged = replace(
-            unchanged, skipped=None, obstacle=f"{doubts[0]} Commit it, with Git LFS if it is large."
-        )
+
+    def unchanged() -> Comparison:
+        if not doubts:
+            return Comparison(_named(was), _named(new), skipped="unchanged")
+        # A model that may have changed may also be missing or damaged.
+        alone = _validated(new, terms) if was[0].model in unknown else _named(new)
+        obstacle = f"{doubts[0]} Commit it, with Git LFS if it is large."
+        return Comparison(_named(was), alone, obstacle=obstacle, excused=_may_lack(alone, new))
+
     if was == new:
-        return unchanged
+        return unchanged()
     # Both sides are scored on today's data, which the old side's commit may not have.
     # They run today's scenarios too, so a change that adds one is held to it at once.
     old = was[0].model_copy(update={"quality": new[0].quality, "scenarios": new[0].scenarios}), was[1]
@@ -173,11 +186,12 @@ def _plan_both(was: Series, new: Series, terms: Terms, unknown: Sequence[str | N
         if twins and other_inputs:
             return Comparison(_named(old), alone, obstacle=_OTHER_INPUTS)
     if twins:
+        found = unchanged()
         before, after = (
             side.model_copy(update={"latest": latest_of(ready)})
-            for side, ready in zip((unchanged.old, unchanged.new), twins, strict=True)
+            for side, ready in zip((found.old, found.new), twins, strict=True)
         )
-        return replace(unchanged, old=before, new=after)
+        return replace(found, old=before, new=after)
     return _Due(old, new, (first, second), doubts)
 
 
