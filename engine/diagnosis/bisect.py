@@ -254,14 +254,23 @@ class _Search:
         first, last = short(self.points[0]), short(self.points[-1])
         note = f"From {first} to {last}, {metric_words(whole)} ({whole.verdict})"
         if self._noun == "release":
-            how = change_words(1 + self.passing_change) if self.trials.metric == LATENCY else "worse"
-            note += f", and no release between them is wrong or {how}"
+            note += self._between_words()
         doubt = f" Give {self._remedy} to tell more." if whole.verdict == "inconclusive" else ""
         old, new = (self.trials.ready[end].build for end in (self.points[0], self.points[-1]))
         # A scenario may also run files that the build's id leaves out.
         if old.id == new.id and (self.trials.metric == LATENCY or self.trials.metric.name in PROCESS_METRICS):
             doubt = " Both have the same model, settings and runtime, so look for the cause elsewhere."
         return Bisection(note=f"{note}.{doubt}")
+
+    def _between_words(self) -> str:
+        """Only a release that was measured is called free of the fault."""
+        between = self.points[1:-1]
+        unjudged = [point for point in between if self.trials.step(point).status not in TIMED]
+        how = change_words(1 + self.passing_change) if self.trials.metric == LATENCY else "worse"
+        if not unjudged:
+            return f", and no release between them is wrong or {how}" if between else ""
+        rest = f", and no other is wrong or {how}" if len(unjudged) < len(between) else ""
+        return f". Between them, {', '.join(unjudged)} couldn't be judged{rest}"
 
     def _search_step(self, whole: MetricChange) -> Bisection:
         """A point counts as changed once it is half of the way, so that the largest step is found."""

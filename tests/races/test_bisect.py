@@ -240,3 +240,11 @@ def test_an_unknown_metric_gets_the_nearest_one(releases):
     result = releases.command("--by", "load")
     assert result.code == 2
     assert 'Did you mean "load_ms"?' in result.err
+
+
+def test_a_search_that_finds_nothing_doesnt_clear_the_releases_that_it_couldnt_judge(releases):
+    assert "and no release between them is wrong" in releases.bisect()["note"]
+    releases.status = lambda m: {4: "crashed", 9: "unavailable"}.get(m, "ok")
+    assert "Between them, 1.4, 1.9 couldn't be judged, and no other is wrong" in releases.bisect()["note"]
+    releases.status = lambda m: "ok" if m in (0, 29) else "crashed"
+    assert releases.bisect()["note"].endswith("1.28 couldn't be judged.")
