@@ -91,7 +91,9 @@ class Snapshot:
             stderr=subprocess.STDOUT,
         )
         if done.returncode:
-            last_words = " ".join(done.stdout.decode(errors="replace").strip().splitlines()[-2:])[-300:]
+            lines = done.stdout.decode(errors="replace").strip().splitlines()[-2:]
+            # An indented line before the last is a traceback's code, or the carets under it.
+            last_words = " ".join(lines[-1:] if lines and lines[0][:1].isspace() else lines)[-300:]
             raise NotMeasured("unavailable", f"--build exited with status {done.returncode}. {last_words}")
         self._built = True
 

@@ -49,7 +49,8 @@ def test_a_command_builds_the_model_and_a_commit_that_wont_build_is_skipped(clon
     assert not Path("net.onnx").exists()
     assert "give that as --build" in search("net.onnx", commits[0]).err
     failing = search("net.onnx", commits[0], "--build", f"{sys.executable} -c 'import no_such_exporter'")
-    assert (failing.code, "no_such_exporter" in failing.err) == (1, True)
+    assert failing.code == 1
+    assert "--build exited with status 1. ModuleNotFoundError" in failing.err
 
 
 def test_the_commit_that_lost_accuracy_is_found(clone, tmp_path):
