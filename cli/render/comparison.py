@@ -245,7 +245,7 @@ def _suite_rows(result: "SuiteComparisonResult", quote: Quote) -> Rows:
                 bounds_words(next(iter(race.changes.values()))) if race else "",
                 answers.verdict if answers else "not compared" if race else "",
                 f"{quality.verdict}: {quote(quality.metric)} {difference(quality)}" if quality else "",
-                "; ".join(_notes(found, quote)),
+                _joined(_notes(found, quote)),
             )
         )
     return filled_columns([header, *body])
@@ -261,14 +261,21 @@ def _notes(found: "Comparison", quote: Quote) -> list[str]:
     notes += [*map(metric_words, _moved(found)), *_unproven(found, quote)]
     if (answers := found.answers.answers) and answers.verdict == "changed":
         notes.append(answers_clause(answers, quote))
-    sides = {"old": found.old, "new": found.new}
+    old, new = found.old, found.new
+    alike = (old.status, old.reason) == (new.status, new.reason)
+    sides = {"both sides are": new} if alike else {"the old side is": old, "the new side is": new}
     notes += [
-        f"the {name} side is {side.status}"
+        f"{subject} {side.status}"
         + (f": {quote((side.reason or '')[:_REASON_WIDTH])}" if side.failed else "")
-        for name, side in sides.items()
+        for subject, side in sides.items()
         if side.status not in ("ok", None)
     ]
     return notes + [quote(text[:_REASON_WIDTH]) for text in (found.obstacle, found.answers.reason) if text]
+
+
+def _joined(notes: Sequence[str]) -> str:
+    """A note may be a whole sentence, whose full stop then gives way to the semicolon."""
+    return "; ".join([*(note.removesuffix(".") for note in notes[:-1]), *notes[-1:]])
 
 
 def _suite_remarks(result: "SuiteComparisonResult", strict: bool, quote: Quote) -> list[str]:

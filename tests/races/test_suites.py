@@ -520,3 +520,11 @@ def test_a_model_that_git_doesnt_have_fails_if_it_is_missing_or_damaged(project,
     damage(Path("models/a.onnx"))
     result = gate("--json")
     assert (result.code, result.json["workload"], result.json["new"]["status"]) == (2, "a", "invalid")
+
+
+def test_a_reason_that_both_sides_share_is_given_once(project):
+    Path("suite.toml").write_text(suite("a", "b", more=FAR))
+    project.commit()
+    dense(Path("models/a.onnx"), layers=4)
+    text = gate().out
+    assert ("both sides are unavailable" in text, "old side" in text, ".;" in text) == (True, False, False)
