@@ -31,7 +31,8 @@ def test_the_commit_that_made_the_model_slower_is_found_past_one_that_is_broken(
         commits.append(clone.commit(f"Step {number}"))
     assert blame(search("suite.toml", commits[0][:12], "--json")) == ("slower", commits[5], commits[6])
     printed = search("net.onnx", "HEAD~3").out
-    assert f"{commits[6][:10]} is 2.0" in printed
+    factor = re.search(rf"{commits[6][:10]} is ([\d.]+)x slower", printed)[1]
+    assert float(factor) == pytest.approx(2, rel=0.02)
     assert "Its message is: Step 6" in printed
     assert clone.git("status", "--porcelain") == ""
 
