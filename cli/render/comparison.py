@@ -263,9 +263,9 @@ def _notes(found: "Comparison", quote: Quote) -> list[str]:
         notes.append(answers_clause(answers, quote))
     old, new = found.old, found.new
     alike = (old.status, old.reason) == (new.status, new.reason)
-    sides = {"both sides are": new} if alike else {"the old side is": old, "the new side is": new}
+    sides = {"both sides": new} if alike else {"the old side": old, "the new side": new}
     notes += [
-        f"{subject} {side.status}"
+        f"{subject} ended as {side.status}"
         + (f": {quote((side.reason or '')[:_REASON_WIDTH])}" if side.failed else "")
         for subject, side in sides.items()
         if side.status not in ("ok", None)
@@ -302,9 +302,9 @@ def _advice(doubted: Sequence["Comparison"]) -> list[str]:
     advice = []
     if any(each.may_be_slower or each.suspects for each in doubted):
         advice.append("Where time ran out, raise --budget, or --min-change if so small a change is fine.")
-    if any(
-        each.answers.answers and each.answers.unexplained and not each.answers.quality for each in doubted
-    ):
+    # Labels can't clear a series that wasn't raced, such as one whose old side is wrong.
+    compared = [each.answers for each in doubted if each.race]
+    if any(each.answers and each.unexplained and not each.quality for each in compared):
         advice.append("To show that changed answers are as good, give the workload labelled `quality` data.")
     return advice
 

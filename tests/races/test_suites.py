@@ -527,4 +527,15 @@ def test_a_reason_that_both_sides_share_is_given_once(project):
     project.commit()
     dense(Path("models/a.onnx"), layers=4)
     text = gate().out
-    assert ("both sides are unavailable" in text, "old side" in text, ".;" in text) == (True, False, False)
+    assert "both sides ended as unavailable" in text
+    assert ("old side" in text, ".;" in text) == (False, False)
+
+
+def test_the_change_that_fixes_a_wrong_output_isnt_sent_for_labels(clone, by_layers):
+    store_data_set("Neg", [1, 2], [1, 2])
+    Path("suite.toml").write_text('[[workload]]\nname = "net"\nmodel = "net"\n')
+    clone.commit()
+    store_data_set("Relu", [1, 2], [1, 2])
+    text = gate("--markdown").out
+    assert ("| changed |" in text, "the old side ended as mismatch" in text) == (True, True)
+    assert "`quality` data" not in text
