@@ -3,6 +3,7 @@
 import errno
 import gzip
 import json
+import re
 import tarfile
 from pathlib import Path
 from unittest.mock import Mock
@@ -23,7 +24,7 @@ from support.models import dense
 HOMES = Path(__file__).with_name("homes")
 SHA256 = {
     1: "b33bd267718f440a1490ca3f3154d7d376f5779d2303140340122b7824d2d167",
-    2: "675694b38f61d9afd331b695eac4ffe444e8f4e5f418d3bd0f10f53046199dea",
+    2: "f465748d9d46e8750bafba2075896b90e0ff7748d9710a9461d07f946ddf840e",
 }
 # These are worded afresh from a finding's stored fields.
 WORDED = {"sentence", "blame", "remedy"}
@@ -68,6 +69,16 @@ def test_every_format_has_a_home_that_has_never_changed():
     assert list(SHA256) == [*OLDER, FORMAT_VERSION], "Run homes/write_home.py, and add the archive's sha256."
     found = {path.name: sha256_of(path) for path in HOMES.glob("*.tar.xz")}
     assert found == {f"format-{number}.tar.xz": sha256 for number, sha256 in SHA256.items()}
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT_VERSION + 1))
+def test_a_kept_home_names_nothing_of_the_machine_that_wrote_it(number):
+    with tarfile.open(HOMES / f"format-{number}.tar.xz") as tar:
+        files = [(each.name, tar.extractfile(each).read()) for each in tar if each.isfile()]
+    content = b"\n".join(gzip.decompress(data) if name.endswith(".gz") else data for name, data in files)
+    assert set(re.findall(rb'"host": ?"([^"]*)"', content)) == {b"example"}
+    assert set(re.findall(rb'"(/\w+/\w+)/', content)) == {b"/srv/example"}
+    assert re.findall(rb"/(?:tmp|root|usr)/[\w/]+|https?://[\w.-]+", content) == []
 
 
 def test_an_old_home_gives_all_of_its_rows_before_and_after_a_rebuild(held):

@@ -1,12 +1,17 @@
-"""Write the home that later releases must open:  python write_home.py
+"""Write the home that later releases must open.
 
-Run it once for each new format, with the Python of a wheel that is installed below the temporary folder,
-since a home records that path. It takes a few minutes, and leaves format-N.tar.xz beside itself: the home,
+A home records its host's name, its paths and its Python's, and these must be nobody's. So run this in a
+container whose host name is `example`, with nightlap's wheel installed below /srv/example:
+
+    /srv/example/venv/bin/python write_home.py
+
+Run it once for each new format. It takes a few minutes, and leaves format-N.tar.xz beside itself: the home,
 the suite that wrote it, and what its views held. First make the nights below use whatever the format adds.
 """
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import tarfile
@@ -24,6 +29,7 @@ from onnx import helper
 from nightlap.engine.core import home
 from support.models import dense, save_model, tensor
 
+HOST, PLACE = "example", "/srv/example"
 SUITE = """
 [[workload]]
 name = "encoder"
@@ -170,11 +176,11 @@ def main():
     archive = Path(__file__).absolute().with_name(f"format-{home.FORMAT_VERSION}.tar.xz")
     if archive.exists():
         sys.exit(f"{archive} exists, and must never change.")
-    if not Path(home.__file__).is_relative_to(tempfile.gettempdir()):
-        sys.exit(f"Install nightlap's wheel below {tempfile.gettempdir()}, and run this with that Python.")
+    if platform.node() != HOST or not Path(home.__file__).is_relative_to(PLACE):
+        sys.exit(f"Run this on a host called {HOST}, with nightlap's wheel installed below {PLACE}.")
     webhook = HTTPServer(("127.0.0.1", 0), Webhook)
     threading.Thread(target=webhook.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix="project-", dir=PLACE) as folder:
         os.chdir(folder)
         for name in [name for name in os.environ if name.startswith(("NIGHTLAP_", "PREFECT_API_", "UV_"))]:
             del os.environ[name]
