@@ -32,6 +32,7 @@ SUMMING = {
 }  # fmt: skip
 DEFAULT_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 SEQUENCE_LENS = 4
+LARGE_WEIGHT_VALUES = 2**16
 
 
 def patched_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> ReferenceEvaluator:
@@ -44,9 +45,25 @@ def patched_evaluator(model: onnx.ModelProto, path: Path, *, widened: bool) -> R
     with suppress(Exception):
         model = inlined(model)
         if any(opset.domain == "" and opset.version < SOUND_OPSET for opset in model.opset_import):
-            model = onnx.version_converter.convert_version(model, SOUND_OPSET)
+            model = _converted(model)
     onnx.load_external_data_for_model(model, str(path.parent))
     return (Widened if widened else Patched)(model, new_ops=[*OPERATORS, *CONTRIB_OPERATORS])
+
+
+def _converted(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The converter copies a model several times over, so the large weights pass for external meanwhile."""
+    weights = {}
+    for tensor in model.graph.initializer:
+        if tensor.HasField("raw_data") and math.prod(tensor.dims) >= LARGE_WEIGHT_VALUES:
+            weights[tensor.name], tensor.data_location = tensor.raw_data, onnx.TensorProto.EXTERNAL
+            tensor.ClearField("raw_data")
+    try:
+        model = onnx.version_converter.convert_version(model, SOUND_OPSET)
+    finally:
+        for tensor in model.graph.initializer:
+            if tensor.name in weights:
+                tensor.raw_data, tensor.data_location = weights.pop(tensor.name), onnx.TensorProto.DEFAULT
+    return model
 
 
 class Patched(ReferenceEvaluator):

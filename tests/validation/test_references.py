@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from nightlap.engine.core.errors import UserError
 from nightlap.engine.validation.references import evaluator
 from nightlap.engine.validation.references.selection import expected_outputs
-from nightlap.probe.evaluator.patches import Patched
+from nightlap.probe.evaluator.patches import SOUND_OPSET, Patched, patched_evaluator
 from support.judging import faulty_onnxruntime, judged, node, normal, prepared, store_data_set
 from support.models import dense, save_model, tensor
 
@@ -54,6 +54,23 @@ def test_an_old_batch_normalisation_with_a_momentum_is_not_taken_for_training(tm
         tmp_path, [node("BatchNormalization", "xsbmv", "y", momentum=0.5)], [2, 3, 4], weights, opset=12
     )
     assert outcome(judged(model)) == ("ok", "onnx.reference", True)
+
+
+@pytest.mark.parametrize("converts", [True, False])
+def test_large_weights_bypass_the_opset_converter_and_come_back(tmp_path, monkeypatch, converts):
+    weights, x, sizes = normal(512, 512), normal(2, 512), []
+    path = one_input(tmp_path, [node("MatMul", "xw", "y")], [2, 512], {"w": weights}, opset=13)
+    convert = onnx.version_converter.convert_version
+
+    def converter(model, opset):
+        sizes.append(model.ByteSize())
+        return convert(model, opset if converts else 999)
+
+    monkeypatch.setattr(onnx.version_converter, "convert_version", converter)
+    found = patched_evaluator(onnx.load(path), path, widened=False)
+    assert found.opsets[""] == (SOUND_OPSET if converts else 13)
+    assert max(sizes) < 1000
+    np.testing.assert_array_equal(found.run(None, {"x": x})[0], x @ weights)
 
 
 def test_a_quantised_model_at_opset_13_is_held_to_a_relative_l2_limit(tmp_path):
