@@ -178,8 +178,9 @@ def _distances(
         rows["flips"], rows["clear_flips"] = (np.maximum(rows[n], lost) for n in ("flips", "clear_flips"))
     if output.kind == "scores" and output.cut is None:
         # Adding one number to all of the logits changes no probability.
-        old, new = (side - side.mean(class_axis(side), keepdims=True) for side in (old, new))
-    rows["error"], rows["size"] = _sums(np.square(new - old)), _sums(np.square(old))
+        old -= old.mean(class_axis(old), keepdims=True)
+        new -= new.mean(class_axis(new), keepdims=True)
+    rows["error"], rows["size"] = _dots(change := new - old, change), _dots(old, old)
     if output.kind == "embedding" and old.ndim == 3:
         old, new = old.sum(1), new.sum(1)
     rows["cosine"] = cosines(old, new)
@@ -187,9 +188,9 @@ def _distances(
 
 
 def cosines(old: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-    sizes = np.sqrt(_sums(np.square(old))) * np.sqrt(_sums(np.square(new)))
-    cosine = np.clip(_sums(old * new) / np.where(sizes > 0, sizes, 1), -1, 1)
-    return np.where(_sums(old != new) == 0, 1.0, cosine)
+    sizes = np.sqrt(_dots(old, old)) * np.sqrt(_dots(new, new))
+    cosine = np.clip(_dots(old, new) / np.where(sizes > 0, sizes, 1), -1, 1)
+    return np.where((old != new).reshape(len(old), -1).any(1), cosine, 1.0)
 
 
 def _alike(old: NDArray[Any], new: NDArray[Any]) -> bool:
@@ -199,11 +200,17 @@ def _alike(old: NDArray[Any], new: NDArray[Any]) -> bool:
 def _numbers(array: NDArray[Any], real: NDArray[np.bool_] | None) -> NDArray[Any]:
     if array.dtype.kind == "c":
         array = np.concatenate([np.atleast_2d(array.real.T).T, np.atleast_2d(array.imag.T).T], axis=-1)
-    return array.astype(float) if real is None else np.where(real, array.astype(float), 0)
+    array = array.astype(float)
+    return array if real is None or real.all() else np.where(real, array, 0)
 
 
 def _sums(array: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(array.reshape(len(array), -1).sum(1))
+
+
+def _dots(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """Each example's sum of products, with no array of them: a language model's logits are large."""
+    return np.asarray(np.einsum("ij,ij->i", first.reshape(len(first), -1), second.reshape(len(second), -1)))
 
 
 def _count_flips(
