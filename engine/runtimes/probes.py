@@ -100,6 +100,19 @@ class Probe:
         profiling: bool = False,
     ) -> Loaded:
         """Load a model in place of any other. `racing` stops threads from spinning between runs."""
+        self.begin_loading(model, target, optimise=optimise, racing=racing, profiling=profiling)
+        return self.await_loading()
+
+    def begin_loading(
+        self,
+        model: Path,
+        target: Target,
+        *,
+        optimise: bool = True,
+        racing: bool = False,
+        profiling: bool = False,
+    ) -> None:
+        """The first half of `load`, which lets another probe load meanwhile."""
         self.start(target.runtime)
         self.used_device |= target.device != "cpu"
         settings = target.model_dump(include={"device", "threads", "options", "provider_options"})
@@ -107,7 +120,10 @@ class Probe:
         self._build_seconds = tensorrt.BUILD_SECONDS if target.device == "tensorrt" else 0
         if target.device == "tensorrt":
             settings["provider_options"] |= tensorrt.cache_options(Path(model), target, self._environment)
-        reply = self._ask("loading the model", "load", runtime=target.runtime, model=model, settings=settings)
+        self._send("load", runtime=target.runtime, model=model, settings=settings)
+
+    def await_loading(self) -> Loaded:
+        reply = self._receive("loading the model", "load")
         self.cpu_ms, self.waited_ms = reply["cpu_ms"], reply["waited_ms"]
         placement = Placement(**reply["placement"]) if reply["placement"] else None
         device = Device(**reply["device"]) if reply["device"] else None

@@ -256,8 +256,12 @@ def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:
             stack.enter_context(Probe(side.ready.environment, side.workload.timing.timeout_seconds))
             for side in sides
         ]
+        # These loads aren't timed, so they run at once.
         for side, probe in zip(sides, probes, strict=True):
-            _load(side.ready, probe, racing=True)
+            probe.begin_loading(side.ready.prepared.model.path, side.ready.target, racing=True)
+        for side, probe in zip(sides, probes, strict=True):
+            probe.await_loading()
+            _feed(side.ready, probe)
             if cores and not side.concurrent:
                 probe.pin(cores)
             if probe.time(1)[0] < _LONG_RUN_MS and side.workload.timing.warmup:
@@ -271,8 +275,12 @@ def _in_turns(*sides: Scenario[Any]) -> list[Yielded]:
     return [_by_name(own) for own in readings]
 
 
-def _load(ready: ReadyBuild, probe: Probe, racing: bool = False) -> None:
-    probe.load(ready.prepared.model.path, ready.target, racing=racing)
+def _load(ready: ReadyBuild, probe: Probe) -> None:
+    probe.load(ready.prepared.model.path, ready.target)
+    _feed(ready, probe)
+
+
+def _feed(ready: ReadyBuild, probe: Probe) -> None:
     probe.feed(ready.prepared.timed_inputs, ready.prepared.workload.chunk_rows)
 
 
