@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from .errors import UserError
 
@@ -107,15 +107,17 @@ class Repository:
         elsewhere = (f"--git-dir={self._ask('rev-parse', '--absolute-git-dir')}", f"--work-tree={folder}")
         listed = b"\0".join(map(os.fsencode, paths))
         command = (*elsewhere, "checkout-index", "--force", "-z", "--stdin")
-        _git(folder, *command, given=listed, GIT_INDEX_FILE=str(index))
+        # A fetch that fails inside the checkout says only that a filter failed.
+        _git(folder, *command, given=listed, GIT_INDEX_FILE=str(index), GIT_LFS_SKIP_SMUDGE="1")
         for path in paths:
             self._fetch_if_pointer(folder / path, f"{commit[:10]}:{path}")
 
     def _fetch_if_pointer(self, file: Path, name: str) -> None:
-        """A clone that was made to skip LFS files, or with no `git lfs install`, leaves their pointers."""
         if not file.is_symlink() and is_lfs_pointer(file):
+            pointer = file.read_bytes()
             try:
-                file.write_bytes(_git(self.top, "lfs", "smudge", given=file.read_bytes()))
+                with file.open("wb") as content:
+                    _git(self.top, "lfs", "smudge", given=pointer, into=content)
             except GitFailed as error:
                 raise UserError(
                     f"{name} is in Git LFS, and couldn't be fetched. Install git-lfs, and run "
@@ -153,18 +155,21 @@ def _text(output: bytes) -> str:
     return os.fsdecode(output).removesuffix("\n")
 
 
-def _git(folder: Path, *arguments: str, given: bytes = b"", **variables: str) -> bytes:
+def _git(
+    folder: Path, *arguments: str, given: bytes = b"", into: BinaryIO | None = None, **variables: str
+) -> bytes:
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     quiet = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
     try:
         done = subprocess.run(
             ["git", "-C", folder, *arguments],
             input=given,
-            capture_output=True,
+            stdout=into or subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=inherited | quiet | variables,
         )
     except FileNotFoundError:
         raise UserError("Reading commits needs git, which isn't on the PATH. Install it.") from None
     if done.returncode:
         raise GitFailed(f"git says: {' '.join(done.stderr.decode(errors='replace').split())[:500]}")
-    return done.stdout
+    return done.stdout or b""

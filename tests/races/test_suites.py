@@ -185,6 +185,27 @@ def test_the_base_s_model_comes_from_git_lfs(clone, by_layers, install):
     assert gate("--json", source="net.onnx").json["verdict"] == "slower"
 
 
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+@pytest.mark.parametrize("install", [(), ("--skip-smudge",)])
+def test_a_base_model_that_the_clone_lacks_is_fetched_from_its_remote(clone, by_layers, tmp_path, install):
+    remote, objects = tmp_path / "remote.git", Path(".git/lfs/objects")
+    clone.git("init", "--quiet", "--bare", str(remote))
+    clone.git("remote", "add", "origin", remote.as_uri())
+    clone.git("lfs", "install", "--local", *install)
+    clone.git("lfs", "track", "*.onnx")
+    dense(Path("net.onnx"), layers=2)
+    clone.commit()
+    clone.git("push", "--quiet", "origin", "main")
+    dense(Path("net.onnx"), layers=4)
+    shutil.rmtree(objects)
+    assert gate("--json", source="net.onnx").json["verdict"] == "slower"
+
+    shutil.rmtree(objects)
+    shutil.rmtree(remote / "lfs")
+    result = gate(source="net.onnx")
+    assert (result.code, "git lfs fetch" in result.err) == (2, True)
+
+
 def test_a_missing_ref_a_shallow_clone_and_a_folder_outside_git_get_their_causes(project, tmp_path):
     project.commit()
     subprocess.run(
