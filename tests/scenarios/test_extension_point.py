@@ -25,6 +25,7 @@ from support.probing import normals, ready_build
 from support.suites import write_suite
 
 WIDTH = Metric(name="output_width", better="higher")
+DEPTH = Metric(name="output_depth")
 MARGIN = 2
 
 
@@ -53,6 +54,15 @@ class Unsure(Width):
     @classmethod
     def suits(cls, prepared):
         return prepared.no_such_attribute
+
+
+class Depth(Width):
+    metrics = (WIDTH, DEPTH)
+
+    def measure(self, probe):
+        yield from super().measure(probe)
+        if self.settings.fail != "depth":
+            yield [Reading(metric=DEPTH, value=1)]
 
 
 def widths(model: Model, times, fail):
@@ -169,6 +179,17 @@ def test_a_race_survives_a_scenario_that_only_the_old_side_fails(tmp_path):
     )
     with pytest.raises(NotMeasured, match="width: division by zero"):
         race_scenarios(sound, failing, min_change=0.02, limit_seconds=0.1)
+
+
+def test_a_metric_that_the_new_side_stops_giving_is_a_doubt_and_a_new_one_is_not(tmp_path, monkeypatch):
+    point = EntryPoint("width", f"{__name__}:Depth", "nightlap.scenarios")
+    monkeypatch.setitem(registered("scenario"), "width", point)
+    model = dense(tmp_path / "m.onnx")
+    whole, partial = (ready_build(model, scenarios={"width": {"fail": fail}}) for fail in ("", "depth"))
+    lost = race_scenarios(whole, partial, min_change=0.02, limit_seconds=0.1)
+    assert (lost.unraced, list(lost.changes)) == (["width"], ["output_width"])
+    assert lost.warnings == ["width couldn't be raced in full. Only the old side gave output_depth."]
+    assert race_scenarios(partial, whole, min_change=0.02, limit_seconds=0.1).unraced == []
 
 
 def test_callers_that_get_each_others_answers_are_a_mismatch():

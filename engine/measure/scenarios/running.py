@@ -164,8 +164,14 @@ def race_scenarios(
                 if key not in after:
                     raise NotMeasured("invalid", "The new model doesn't suit it.")
                 with _plugin_errors(key):
-                    raced.changes |= _race(before, after[key], names, min_change, limit_seconds, comparisons)
+                    changes, lost = _race(before, after[key], names, min_change, limit_seconds, comparisons)
+                raced.changes |= changes
                 raced.warnings += after[key].warnings
+                if lost:
+                    raced.unraced.append(key)
+                    raced.warnings.append(
+                        f"{key} couldn't be raced in full. Only the old side gave {', '.join(lost)}."
+                    )
             except NotMeasured as error:
                 if key in after and after[key].asked and not _runs(key, after[key]):
                     raise _failure(key, error) from error
@@ -189,13 +195,15 @@ def _race(
     min_change: float,
     limit_seconds: float | None,
     comparisons: int,
-) -> dict[str, MetricChange]:
-    began, values = monotonic(), dict[Metric, list[list[list[float]]]]()
+) -> tuple[dict[str, MetricChange], list[str]]:
+    """Each metric's change, and the names of those that the old side gave and the new one didn't."""
+    began, values, given = monotonic(), dict[Metric, list[list[list[float]]]](), set[str]()
     old.racing = new.racing = True
     for pairs in count(1):
         # Each pair would say the same again, with its own figures.
         new.warnings.clear()
         before, after = _pair(old, new) if pairs % 2 else _pair(new, old)[::-1]
+        given.update(before)
         for name in (name for name in names if name in before and name in after):
             both = [[reading.value for reading in side[name]] for side in (before, after)]
             values.setdefault(after[name][0].metric, []).append(both)
@@ -212,7 +220,7 @@ def _race(
         has_time = pair_seconds * (pairs + 1) <= (limit_seconds or _default_seconds(new, pair_seconds))
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
-    return changes
+    return changes, [name for name in names if name in given and name not in changes]
 
 
 def _default_seconds(scenario: Scenario[Any], pair_seconds: float) -> float:
