@@ -42,7 +42,7 @@ _STYLES = {"faster": "bold green", "same": "bold", "inconclusive": "bold yellow"
 def print_comparison(found: "Comparison", strict: bool) -> None:
     from ...engine.validation.answers.wording import comparison_lines
 
-    verdict = _verdict(found)
+    verdict = _opening(found, strict)
     style = "bold red" if found.exit_status(strict) else "bold yellow" if found.doubts else _STYLES[verdict]
     out.print(f"{verdict}: {_sentence(found, str)}", style=style)
     if found.race:
@@ -55,7 +55,7 @@ def print_comparison(found: "Comparison", strict: bool) -> None:
 def comparison_markdown(found: "Comparison", strict: bool) -> str:
     from ...engine.validation.answers.wording import comparison_lines
 
-    blocks = [f"**{_verdict(found)}**: {_sentence(found, code_span)}", MARKER]
+    blocks = [f"**{_opening(found, strict)}**: {_sentence(found, code_span)}", MARKER]
     blocks += comparison_lines(found.answers, code_span) if _has_answers(found) else []
     if race := found.race:
         tables = filter(None, (_metric_rows(race), _operator_rows(race, code_span)))
@@ -121,6 +121,12 @@ def _verdict(found: "Comparison") -> str:
     if found.race and found.answers.worse:
         return "worse"
     return found.race.verdict if found.race else found.state
+
+
+def _opening(found: "Comparison", strict: bool) -> str:
+    """A failed job must not begin with good news."""
+    verdict = _verdict(found)
+    return "failed" if verdict in ("same", "faster") and found.exit_status(strict) else verdict
 
 
 def _suite_verdict(found: "Comparison") -> str:

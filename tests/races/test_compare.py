@@ -202,6 +202,10 @@ def test_a_slow_load_is_named_in_the_first_line_and_fails_only_strict(by_layers,
     load = strict.json["metrics"]["load_ms"]
     assert (strict.code, load["verdict"], strict.json["doubts"]) == (1, "worse", ["load time is worse"])
     assert load["ratio"] == pytest.approx(100)
+    assert nightlap("compare", models[0], twin, "--strict").out.startswith(
+        "failed: twin is within 2% of old."
+    )
+    assert nightlap("compare", models[0], twin, "--strict", "--markdown").out.startswith("**failed**: ")
 
 
 def test_strict_passes_only_what_is_shown_to_be_fine(by_layers, models):
