@@ -168,6 +168,15 @@ def test_a_race_judges_a_metric_in_its_own_direction(tmp_path):
     assert race_scenarios(wide, narrow, min_change=0.02, limit_seconds=0.1, only=["other"]).changes == {}
 
 
+def test_a_gain_that_two_pairs_leave_open_is_settled_past_the_budget(tmp_path):
+    narrow, wide = (
+        ready_build(dense(tmp_path / f"{width}.onnx", width=width), scenarios={"width": True})
+        for width in (18, 24)
+    )
+    change = race_scenarios(narrow, wide, min_change=0.02, limit_seconds=0.1).changes["output_width"]
+    assert (change.verdict, change.new / change.old) == ("better", pytest.approx(1.3))
+
+
 def test_a_race_survives_a_scenario_that_only_the_old_side_fails(tmp_path):
     model = dense(tmp_path / "m.onnx")
     sound, failing = (ready_build(model, scenarios={"width": {"fail": fail}}) for fail in ("", "measure"))

@@ -18,7 +18,7 @@ from ...core.records.timing import Statistics
 from ...core.statuses import TIMED
 from ...models.prepared import ModelFile, ReadyBuild
 from ...runtimes.probes import Probe, shared_probe
-from ...stats.ratios import FEWEST_PAIRS, looks_worse, metric_change, readings_ratio
+from ...stats.ratios import FEWEST_PAIRS, is_suspected, looks_worse, metric_change, readings_ratio
 from ...stats.summary import median_interval
 from ...suite.scenarios import scenario_settings
 from ...validation.validate import ValidationResult
@@ -33,7 +33,6 @@ _LONG_RUN_MS = 100
 """In a race, one run this long is warm-up enough. More would take the time of further pairs."""
 _PAIRS_FOR_A_VERDICT = 3
 _PAIRS_FOR_A_SUSPICION = 6
-"""While a metric looks worse but isn't proven so, a race goes past its budget, up to this many pairs."""
 
 Yielded = dict[str, list[Reading]]
 """What one process yielded, by the metric's name."""
@@ -198,7 +197,6 @@ def _race(
 ) -> tuple[dict[str, MetricChange], list[str]]:
     """Each metric's change, and the names of those that the old side gave and the new one didn't."""
     began, values, given = monotonic(), dict[Metric, list[list[list[float]]]](), set[str]()
-    old.racing = new.racing = True
     for pairs in count(1):
         # Each pair would say the same again, with its own figures.
         new.warnings.clear()
@@ -215,12 +213,19 @@ def _race(
             if len(each) >= FEWEST_PAIRS
         }
         undecided = [change for change in changes.values() if change.verdict == "inconclusive"]
-        suspicious = pairs < _PAIRS_FOR_A_SUSPICION and any(looks_worse(c, min_change) for c in undecided)
+        suspicious = any(pairs < _pairs_owed(change, min_change) for change in undecided)
         pair_seconds = (monotonic() - began) / pairs
         has_time = pair_seconds * (pairs + 1) <= (limit_seconds or _default_seconds(new, pair_seconds))
         if not (suspicious or (has_time and (undecided or pairs < _PAIRS_FOR_A_VERDICT))):
             break
     return changes, [name for name in names if name in given and name not in changes]
+
+
+def _pairs_owed(undecided: MetricChange, min_change: float) -> int:
+    """While a metric seems to have moved, a race goes past its budget, up to this many pairs."""
+    if looks_worse(undecided, min_change):
+        return _PAIRS_FOR_A_SUSPICION
+    return _PAIRS_FOR_A_VERDICT if is_suspected(undecided, min_change) else 0
 
 
 def _default_seconds(scenario: Scenario[Any], pair_seconds: float) -> float:

@@ -27,8 +27,6 @@ class Scenario(Generic[S]):
         self.ready, self.settings = ready, settings
         self.asked = asked
         """False where the workload lacks the key, and `suits` chose the scenario."""
-        self.racing = False
-        """True in a race, which can only weigh a pair whose sides each yield three readings or more."""
         self.workload = ready.prepared.workload
         self.warnings: list[str] = []
 

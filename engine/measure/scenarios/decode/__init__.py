@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -14,7 +13,6 @@ from ....core.errors import NotMeasured
 from ....core.records.metrics import Metric, Reading
 from ....models.prepared import ModelFile, Prepared
 from ....runtimes.probes import Probe
-from ....stats.ratios import FEWEST_ROUNDS
 from ....suite.settings import Table
 from ..scenario import Scenario
 from .loop import cache_errors, generations
@@ -76,7 +74,7 @@ class Decode(Scenario[Lengths]):
                 )
 
     def measure(self, probe: Probe) -> Iterator[list[Reading]]:
-        batch, began, due = len(self.job["prompt"]), None, FEWEST_ROUNDS if self.racing else 1
+        batch, began = len(self.job["prompt"]), None
         for times_ms in probe.iterate(generations, **self.job):
             began = began or monotonic()
             if not times_ms:
@@ -84,10 +82,11 @@ class Decode(Scenario[Lengths]):
                 continue
             yield [
                 Reading(metric=FIRST_TOKEN, value=times_ms[0]),
-                Reading(metric=TOKEN, value=median(times_ms[1:])),
+                *(Reading(metric=TOKEN, value=token_ms) for token_ms in times_ms[1:]),
                 Reading(metric=TOKEN_RATE, value=batch * len(times_ms) * 1e3 / sum(times_ms)),
             ]
-            if (due := due - 1) <= 0 and monotonic() - began >= self.seconds_each:
+            # Processes differ more than their generations do, so a race's time goes to further pairs.
+            if monotonic() - began >= self.seconds_each:
                 return
 
     @cached_property
