@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -119,8 +120,9 @@ def _flush() -> None:
 
     # Prefect has no public way to give up. At exit it would offer each record to a dead server in turn.
     queues = [sender._queue for sender in EventsWorker._instances.values()]  # type: ignore[misc]
-    # This drains every kind of sender, that of logs too.
-    EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
+    # This drains every kind of sender, that of logs too. On a notebook's event loop it wouldn't wait.
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(lambda: EventsWorker.drain_all(timeout=_FLUSH_SECONDS)).result()
     for queue in queues:
         with queue.mutex:
             while queue.queue and queue.queue[0] is not None:

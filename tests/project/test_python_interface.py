@@ -79,6 +79,9 @@ def test_a_mistake_raises_a_user_error_that_names_it(call, words, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings(
+    "error:coroutine .* never awaited", "error::pytest.PytestUnraisableExceptionWarning"
+)
 def test_a_notebook_runs_a_night_and_queries_it(prefect_api, tmp_path):
     async def cell():
         return nightlap.run(dense(tmp_path / "net.onnx"), home=tmp_path / "elsewhere", **QUICK)
