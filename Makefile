@@ -30,8 +30,9 @@ test: $(READY)
 slow-tests: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
+# A drill spends half its time waiting for a heartbeat or a schedule.
 drills: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m drill
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m drill
 
 # mypy and import-linter know a package by its folder's name, so they get a link called nightlap.
 lint: $(READY)
