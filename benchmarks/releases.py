@@ -48,7 +48,8 @@ OLDEST_TO_NEWEST = ("1.16.3", "1.32.0")
 CHANGES = [
     Change("lrn", "onnxruntime", "slower", "LRN", ("1.20.1", "1.21.0"), OLDEST_TO_NEWEST),
     Change("layernorm", "onnxruntime", "slower", "LayerNorm", ("1.26.0", "1.27.0"), OLDEST_TO_NEWEST),
-    Change("gemm_f16", "onnxruntime", "slower", "Gemm", ("1.28.0", "1.29.0"), ("1.25.0", "1.32.0")),
+    # This release is far slower too, but it is less accurate than float16's tolerance, and so isn't timed.
+    Change("gemm_f16", "onnxruntime", "wrong_output", None, ("1.28.0", "1.29.0"), ("1.25.0", "1.32.0")),
     Change("erf", "onnxruntime", "faster", "Erf", ("1.29.0", "1.30.0"), ("1.25.0", "1.32.0")),
     Change("selu", "onnxruntime", "faster", "Selu", ("1.20.1", "1.21.0"), ("1.18.1", "1.23.2")),
     Change("lrn", "opencv", "slower", "LRN", ("4.11.0.86", "4.12.0.88"), ("4.8.1.78", "4.14.0.94")),
