@@ -13,6 +13,8 @@ from support import warehouse
 from support.nights import HOSTILE, store_night
 from support.records import build, machine, measurement, night, statistics
 
+pytestmark = pytest.mark.slow
+
 ACCURACY = Metric(name="accuracy", better="higher", compare="difference", min_change=0.01, watched=False)
 
 
@@ -34,7 +36,6 @@ def scored(value, data_id="a"):
     return {"readings": [Reading(metric=ACCURACY, value=value)], "answers": check}
 
 
-@pytest.mark.slow
 def test_an_old_figure_beside_a_fresh_one_carries_its_date(visit, home):
     store_night(home, 0, measurement(1, target="webgpu", agent="gpu"))
     store_night(home, 30, measurement(10))
@@ -67,7 +68,6 @@ def test_releases_stand_side_by_side(visit, report):
     expect(page.get_by_role("row", name="encoder")).to_contain_text("1.30× slower")
 
 
-@pytest.mark.slow
 def test_a_release_that_was_never_timed_shows_its_status(visit, home):
     store_night(home, 0, measurement())
     store_night(home, 1, measurement(status="mismatch", reason="It is off by 3.", build=build("1.27.0")))
@@ -76,7 +76,6 @@ def test_a_release_that_was_never_timed_shows_its_status(visit, home):
     expect(page.locator("td")).to_have_text(["encoder", "10.0 ms", "mismatch"])
 
 
-@pytest.mark.slow
 def test_no_speedup_is_claimed_for_noise_or_for_another_model(visit, home):
     other_model = build(model_sha256="c" * 64)
     store_night(
@@ -101,7 +100,6 @@ def test_a_sweep_is_a_curve_for_each_form_with_speedups_over_native(visit, repor
     expect(page.locator(".legendtext")).to_have_text(["hidden=32", "hidden=128", "hidden=1024"])
 
 
-@pytest.mark.slow
 def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_timed(visit, home):
     targets = [
         {"target": "a", "status": "unsupported"},
@@ -116,7 +114,6 @@ def test_a_sweep_puts_the_gpu_beside_the_cpu_and_compares_with_a_curve_that_was_
     expect(page.locator(".contrast")).to_have_text(2 * ["12.0× slower"] + 2 * ["4.00× faster"])
 
 
-@pytest.mark.slow
 def test_a_sweep_that_fills_no_grid_opens_on_its_longest_curve(visit, home):
     points = [(0, 5, "10x10"), (0, 500, "10x10"), (0, 50, "9x9x9"), (1, 50, "9x9x9"), (2, 50, "9x9x9")]
     names = [f"topk[axis={axis},k={k},shape={shape}]" for axis, k, shape in points]
@@ -166,7 +163,6 @@ def test_a_sweep_keeps_apart_series_that_name_no_batch_and_compares_like_with_li
     expect(page.locator(".figure").first).to_have_text("0.750 ms")
 
 
-@pytest.mark.slow
 def test_a_setting_with_anothers_name_or_with_no_value_hides_no_series(visit, home):
     names = [f"m[{size},target={kind},n={n}]" for size in ("big", "small") for kind in "xy" for n in (1, 2)]
     store_night(home, 0, *(measurement(1 + number, workload=name) for number, name in enumerate(names)))
@@ -178,7 +174,6 @@ def test_a_setting_with_anothers_name_or_with_no_value_hides_no_series(visit, ho
     }
 
 
-@pytest.mark.slow
 def test_a_sweep_joins_no_points_years_apart_and_doubts_a_ratio_within_the_intervals(visit, home):
     def swept(form, n, median_ms):
         wide = statistics(
@@ -237,7 +232,6 @@ def test_a_failed_night_stands_beside_its_releases_good_ones_and_releases_are_in
     expect(page.locator(".cell").nth(4)).to_have_text("60.0 msperhaps 6.00× slower (other hardware)")
 
 
-@pytest.mark.slow
 def test_versions_along_a_sweeps_axis_are_in_order_of_release(visit, home):
     versions = ["1.9", "1.10", "1.11rc1", "1.11"]
     store_night(home, 0, *(measurement(target=f"ort[version={v}]", build=build(v)) for v in versions))
@@ -246,7 +240,6 @@ def test_versions_along_a_sweeps_axis_are_in_order_of_release(visit, home):
     assert traces(page)["ort"]["y"] == [10] * 4
 
 
-@pytest.mark.slow
 def test_a_search_keeps_the_baseline_and_a_huge_gap_reads_as_one(visit, home):
     wide = statistics(570, median_low_ms=1, median_high_ms=9000)
     others = [measurement(workload=name, target="b") for name in ("x", "y")]
@@ -282,7 +275,6 @@ def test_quality_stands_beside_latency_and_any_metric_can_be_compared(visit, hom
     expect(page.locator(".cell > .contrast")).to_have_text(["2.00× worse", "2.00× better"])
 
 
-@pytest.mark.slow
 def test_a_releases_quality_is_its_last_score_and_two_units_are_two_metrics(visit, home):
     for number, (version, accuracy, unit) in enumerate([("1", 0.9, "J"), ("2", 0.2, "J"), ("2", 0.8, "mJ")]):
         fields = scored(accuracy)
@@ -309,7 +301,6 @@ def test_correctness_dates_a_silent_agents_results_and_finds_them_by_target(visi
     expect(page.locator(".badge.good")).to_have_count(0)
 
 
-@pytest.mark.slow
 def test_a_series_that_turned_wrong_says_whose_distribution_it_shows(visit, home):
     store_night(home, 0, measurement())
     store_night(home, 1, measurement(workload="b"), measurement(), ad_hoc=True)

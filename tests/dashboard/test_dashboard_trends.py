@@ -25,6 +25,8 @@ from support.command import nightlap
 from support.nights import finding, store_night
 from support.records import build, measurement, night, statistics
 
+pytestmark = pytest.mark.slow
+
 NIGHTS, SPIKE, STEP, DAMAGE = 300, 40, 120, 290
 LATENCY = "series/encoder/ort/cpu?metric=median_ms"
 ACCURACY = Metric(name="accuracy", title="accuracy", better="higher", compare="difference", min_change=0.005)
@@ -171,7 +173,6 @@ def test_the_sql_gives_the_points_of_the_period_on_show(visit, long_report, quer
     )
 
 
-@pytest.mark.slow
 def test_a_drag_goes_into_the_address_and_a_double_click_takes_it_out(visit, long_report):
     page = visit(long_report, LATENCY, viewport={"width": 1280, "height": 2400})
     drawn(page)
@@ -188,7 +189,6 @@ def test_a_drag_goes_into_the_address_and_a_double_click_takes_it_out(visit, lon
     expect(page).to_have_url(re.compile("metric=median_ms$"))
 
 
-@pytest.mark.slow
 def test_keys_zoom_in_on_a_finding_and_pan_without_losing_the_focus(visit, long_report):
     page = visit(long_report, "findings/step")
     page.get_by_role("button", name="Zoom in").focus()
@@ -205,7 +205,6 @@ def test_keys_zoom_in_on_a_finding_and_pan_without_losing_the_focus(visit, long_
     expect(page.get_by_role("button", name="Reset")).to_be_focused()
 
 
-@pytest.mark.slow
 def test_a_phone_zooms_by_dates_given_in_either_order(visit, long_report):
     phone = {"viewport": {"width": 340, "height": 700}, "has_touch": True, "is_mobile": True}
     page = visit(long_report, LATENCY, **phone)
@@ -217,7 +216,6 @@ def test_a_phone_zooms_by_dates_given_in_either_order(visit, long_report):
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
-@pytest.mark.slow
 def test_a_period_that_is_empty_or_garbled_leaves_a_way_back(visit, long_report):
     page = visit(long_report, f"{LATENCY}&from=2031-01-01")
     expect(page.get_by_text("Nothing was measured in this period")).to_be_visible()
@@ -227,7 +225,6 @@ def test_a_period_that_is_empty_or_garbled_leaves_a_way_back(visit, long_report)
 
 
 @pytest.mark.parametrize(("scale", "value_at"), [("", float), ("log", lambda place: 10**place)])
-@pytest.mark.slow
 def test_a_spike_is_marked_at_the_edge_and_flattens_nothing(visit, long_report, scale, value_at):
     page = visit(long_report, f"{LATENCY}&scale={scale}")
     traces = drawn(page)
@@ -239,7 +236,6 @@ def test_a_spike_is_marked_at_the_edge_and_flattens_nothing(visit, long_report, 
     assert value_at(drawn(page)["range"][1]) > 600
 
 
-@pytest.mark.slow
 def test_the_table_reaches_every_row_and_the_focus_goes_to_the_first_new_one(visit, long_report):
     page = visit(long_report, f"{LATENCY}&days=90")
     page.get_by_text("Table of measurements").click()
@@ -250,7 +246,6 @@ def test_the_table_reaches_every_row_and_the_focus_goes_to_the_first_new_one(vis
     expect(rows.nth(60)).to_be_focused()
 
 
-@pytest.mark.slow
 def test_a_finding_on_any_metric_has_its_sparkline_and_opens_its_chart(visit, long_report):
     page = visit(long_report)
     card = page.locator(".finding", has_text="more memory")
@@ -283,7 +278,6 @@ def test_a_fall_in_quality_shows_beside_latency_with_the_examples_that_were_lost
     }
 
 
-@pytest.mark.slow
 def test_an_earlier_curve_and_an_ad_hoc_runs_answers_do_not_pass_for_the_latest(visit, home):
     outputs = [OutputChange(name="y", kind="scores", changed=0, flipped=0)]
     answers = Answers(verdict="same", examples=200, changed=0, outputs=outputs)
@@ -299,7 +293,6 @@ def test_an_earlier_curve_and_an_ad_hoc_runs_answers_do_not_pass_for_the_latest(
     expect(page.get_by_role("row").filter(has_text="same answers")).to_contain_text("ad hoc")
 
 
-@pytest.mark.slow
 def test_the_list_of_series_shows_quality_beside_latency_or_any_other_metric(visit, long_report):
     page = visit(long_report, "series")
     expect(page.locator("td.column-median")).to_have_text("13.0 msAccuracy 0.915")

@@ -26,6 +26,8 @@ from support.records import build, measurement, race
 from support.server import is_alive
 from support.suites import QUICK_TIMING
 
+pytestmark = pytest.mark.slow
+
 APPROXIMATE = '{ "optimization.enable_gelu_approximation" = true }'
 
 
@@ -123,7 +125,6 @@ def test_a_search_that_dies_says_why(monkeypatch, code, words):
     assert outcome_sentence(found) == f"None yet, since the search {words}"
 
 
-@pytest.mark.slow
 def test_with_no_time_left_the_finding_gives_a_command_that_needs_no_suite_and_no_warehouse(
     monkeypatch, home
 ):
@@ -158,7 +159,6 @@ def test_a_slowdown_gets_the_search_of_a_later_race_of_its_build_and_no_other_fi
     assert explanations == {"regression": found, "broken": None, "stale": None}
 
 
-@pytest.mark.slow
 def test_explaining_that_breaks_down_or_is_turned_off_leaves_the_night_whole(prefect_api, monkeypatch):
     calls = []
 
@@ -172,7 +172,6 @@ def test_explaining_that_breaks_down_or_is_turned_off_leaves_the_night_whole(pre
         assert (result.code, result.json["ingested"], calls) == (0, 1, [1])
 
 
-@pytest.mark.slow
 def test_by_morning_every_surface_has_the_blame_and_the_remedy(prefect_api, webhook, home):
     alerts = f'[alerts]\nurls = ["{webhook.url}"]\n'
     assert nightlap("run", write_suite(more=alerts)).code == 0
